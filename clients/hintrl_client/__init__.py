@@ -1,0 +1,24 @@
+"""Clients of hintrl's services. Importing them needs only httpx, pydantic and tenacity."""
+
+from hintrl_client.errors import HintrlError, InputError, ServiceError
+from hintrl_client.hints import AsyncHintClient, HintClient
+from hintrl_client.reward import AsyncRewardClient, RewardClient
+from hintrl_client.text import problem_id
+from hintrl_client.wire import HintItem, HintQuery, HintResult, RewardItem, StoredHint, Verdict
+
+__all__ = [
+    "AsyncHintClient",
+    "AsyncRewardClient",
+    "HintClient",
+    "HintItem",
+    "HintQuery",
+    "HintResult",
+    "HintrlError",
+    "InputError",
+    "RewardClient",
+    "RewardItem",
+    "ServiceError",
+    "StoredHint",
+    "Verdict",
+    "problem_id",
+]

@@ -1,0 +1,67 @@
+"""Clients of the hint service."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from hintrl_client.transport import AsyncClient, Call, Client, split
+from hintrl_client.wire import (
+    HintHistory,
+    HintItem,
+    HintQuery,
+    HintResult,
+    ImportRequest,
+    LookupRequest,
+    Results,
+)
+
+Queries = Iterable[HintQuery | Mapping[str, Any]]
+Items = Iterable[HintItem | Mapping[str, Any]]
+
+
+def _lookups(queries: Queries, generate: bool) -> Iterator[Call[Results[HintResult]]]:
+    # A teacher takes seconds for a hint, so batches that may need it are small enough to meet the timeout.
+    for batch in split([HintQuery.model_validate(query) for query in queries], 32 if generate else 1024):
+        yield Call(
+            "POST", "/v1/hints/lookup", Results[HintResult], LookupRequest(items=batch, generate=generate)
+        )
+
+
+def _imports(items: Items, origin: str) -> Iterator[Call[Results[HintResult]]]:
+    for batch in split([HintItem.model_validate(item) for item in items], 1024):
+        yield Call("PUT", "/v1/hints", Results[HintResult], ImportRequest(items=batch, origin=origin))
+
+
+def _history(problem_id: str) -> Call[HintHistory]:
+    return Call("GET", f"/v1/hints/{quote(problem_id, safe='')}", HintHistory)
+
+
+class HintClient(Client):
+    service = "hint service"
+
+    def lookup(self, queries: Queries, *, generate: bool = True) -> list[HintResult]:
+        """The newest hint for each question and answer, in order."""
+        return [result for call in _lookups(queries, generate) for result in self.send(call).results]
+
+    def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:
+        """Store hints as new versions. One that gives its answer away is `rejected`."""
+        return [result for call in _imports(items, origin) for result in self.send(call).results]
+
+    def history(self, problem_id: str) -> HintHistory:
+        """Every hint of a problem. Raises a ServiceError with status 404 if it has none."""
+        return self.send(_history(problem_id))
+
+
+class AsyncHintClient(AsyncClient):
+    """`HintClient`'s methods, as coroutines."""
+
+    service = HintClient.service
+
+    async def lookup(self, queries: Queries, *, generate: bool = True) -> list[HintResult]:
+        return [result for call in _lookups(queries, generate) for result in (await self.send(call)).results]
+
+    async def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:
+        return [result for call in _imports(items, origin) for result in (await self.send(call)).results]
+
+    async def history(self, problem_id: str) -> HintHistory:
+        return await self.send(_history(problem_id))

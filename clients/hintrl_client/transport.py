@@ -1,0 +1,205 @@
+"""HTTP with retries and plain errors, blocking and async."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Generic, Self, TypeVar
+
+import httpx
+import tenacity
+from pydantic import BaseModel, ValidationError
+
+from hintrl_client.errors import InputError, ServiceError
+from hintrl_client.text import is_http_url, without_secrets
+from hintrl_client.wire import MAX_BODY_BYTES, ErrorBody, ItemT
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+_TRANSIENT = (None, 408, 429, 500, 502, 503, 504)
+_backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.05, max=5)
+
+
+@dataclass(frozen=True)
+class Call(Generic[ReplyT]):
+    """One request. Every route is idempotent, so any call may be sent again."""
+
+    method: str
+    path: str
+    reply: type[ReplyT]
+    body: BaseModel | None = None
+
+
+class _Ready(BaseModel):
+    service: str
+
+
+def split(items: Sequence[ItemT], size: int) -> Iterator[list[ItemT]]:
+    """Cut items into batches of at most `size` that stay well under the limit on a body."""
+    batch: list[ItemT] = []
+    weight = 0
+    for item in items:
+        # JSON spends at most six bytes on a character.
+        cost = 100 + 6 * sum(len(value) for value in vars(item).values() if isinstance(value, str))
+        if batch and (len(batch) == size or weight + cost > MAX_BODY_BYTES // 2):
+            yield batch
+            batch, weight = [], 0
+        batch.append(item)
+        weight += cost
+    if batch:
+        yield batch
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    value = response.headers.get("retry-after", "")
+    if value.replace(".", "", 1).isdecimal():
+        return float(value)
+    try:
+        return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
+    except (ValueError, TypeError):
+        return None
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.retry_after if isinstance(error, ServiceError) else None
+    return (asked or 0.0) + _backoff(state)
+
+
+class _Endpoint:
+    service = "service"
+
+    def __init__(
+        self, url: str, *, api_key: str | None = None, timeout: float = 600.0, retry_for: float = 60.0
+    ) -> None:
+        """`timeout` bounds one request, and `retry_for` the time after which a failed one is given up.
+
+        The key defaults to HINTRL_API_KEY.
+        """
+        self._name = f"the {self.service} at {without_secrets(url)}"
+        if not is_http_url(url):
+            raise InputError(f"{self._name} needs a URL of the form http://HOST:PORT")
+        key = os.environ.get("HINTRL_API_KEY") if api_key is None else api_key
+        self._retry_for = retry_for
+        self._options: dict[str, Any] = {
+            "base_url": url,
+            "headers": {"content-type": "application/json"}
+            | ({"authorization": f"Bearer {key}"} if key else {}),
+            "timeout": httpx.Timeout(timeout, connect=min(timeout, 5.0), pool=None),
+            # A cluster's HTTP_PROXY cannot reach this machine's loopback.
+            "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+        }
+
+    def _retry_policy(self) -> dict[str, Any]:
+        return {
+            "retry": tenacity.retry_if_exception(
+                lambda e: isinstance(e, ServiceError) and e.status in _TRANSIENT
+            ),
+            "wait": _wait,
+            "stop": tenacity.stop_before_delay(self._retry_for),
+            "reraise": True,
+        }
+
+    def _unreachable(self, error: httpx.RequestError) -> ServiceError:
+        cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
+        return ServiceError(
+            f"cannot reach {self._name}: {cause or type(error).__name__}. Check that it runs, and the URL."
+        )
+
+    def _parse(self, call: Call[ReplyT], response: httpx.Response) -> ReplyT:
+        status = response.status_code
+        if not response.is_success:
+            try:
+                cause = ErrorBody.model_validate_json(response.content).error.message
+            except ValidationError:
+                cause = " ".join(response.text.split())[:200]
+            message = f"{self._name} answered {status} to {call.path}: {cause}"
+            raise ServiceError(message, status=status, retry_after=_retry_after(response))
+        try:
+            return call.reply.model_validate_json(response.content)
+        except ValidationError as error:
+            message = f"{self._name} sent an unexpected reply to {call.path}. Is that another kind of server?"
+            raise ServiceError(message, status=status) from error
+
+    def _confirm(self, ready: _Ready) -> None:
+        if f"{ready.service} service" != self.service:
+            raise ServiceError(
+                f"expected {self._name}, but the {ready.service} service answers there", status=200
+            )
+
+
+def _content(call: Call[Any]) -> str | None:
+    return call.body.model_dump_json() if call.body is not None else None
+
+
+class Client(_Endpoint):
+    """A blocking client. It starts no event loop, so it works in a notebook."""
+
+    _session: httpx.Client | None = None
+
+    def check(self, timeout: float = 10.0) -> None:
+        """Raise at once unless the right service is there and ready."""
+        call = Call("GET", "/readyz", _Ready)
+        self._confirm(self._send_once(call, timeout=timeout))
+
+    def send(self, call: Call[ReplyT]) -> ReplyT:
+        return tenacity.Retrying(**self._retry_policy())(self._send_once, call)
+
+    def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
+        if self._session is None:
+            self._session = httpx.Client(**self._options)
+        try:
+            response = self._session.request(call.method, call.path, content=_content(call), **options)
+        except httpx.RequestError as error:
+            raise self._unreachable(error) from error
+        return self._parse(call, response)
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+            self._session = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Endpoint):
+    """An asyncio client. It may be used from one event loop after another."""
+
+    _session: httpx.AsyncClient | None = None
+    _loop: asyncio.AbstractEventLoop | None = None
+
+    async def check(self, timeout: float = 10.0) -> None:  # noqa: ASYNC109
+        """Raise at once unless the right service is there and ready."""
+        call = Call("GET", "/readyz", _Ready)
+        self._confirm(await self._send_once(call, timeout=timeout))
+
+    async def send(self, call: Call[ReplyT]) -> ReplyT:
+        reply: ReplyT = await tenacity.AsyncRetrying(**self._retry_policy())(self._send_once, call)
+        return reply
+
+    async def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
+        loop = asyncio.get_running_loop()
+        if self._session is None or self._loop is not loop:  # connections die with the loop that made them
+            self._session, self._loop = httpx.AsyncClient(**self._options), loop
+        try:
+            response = await self._session.request(call.method, call.path, content=_content(call), **options)
+        except httpx.RequestError as error:
+            raise self._unreachable(error) from error
+        return self._parse(call, response)
+
+    async def close(self) -> None:
+        if self._session is not None and self._loop is asyncio.get_running_loop():
+            await self._session.aclose()
+        self._session = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

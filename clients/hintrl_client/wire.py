@@ -1,0 +1,119 @@
+"""The JSON bodies of the services' routes."""
+
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from hintrl_client.text import storable
+
+MAX_BATCH_ITEMS = 4096
+MAX_BODY_BYTES = 32 * 2**20
+
+Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
+Kind = Literal["math", "choice"]
+Extraction = Literal["boxed", "math_verify"]
+VerdictStatus = Literal["correct", "incorrect", "no_answer", "timeout", "bad_gold", "error"]
+HintStatus = Literal["stored", "generated", "missing", "rejected", "error"]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+
+class Request(Body):
+    """Requests refuse unknown fields, since a misspelt option would otherwise be ignored in silence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+ItemT = TypeVar("ItemT", bound=Body)
+
+
+class Batch(Request, Generic[ItemT]):
+    items: list[ItemT] = Field(max_length=MAX_BATCH_ITEMS)
+
+
+class Results(Body, Generic[ItemT]):
+    results: list[ItemT]
+    """One for each item, in the items' order."""
+
+
+class ErrorDetail(Body):
+    code: str
+    message: str
+
+
+class ErrorBody(Body):
+    error: ErrorDetail
+
+
+class RewardItem(Request):
+    completion: Text = Field(examples=["Half of one is \\boxed{0.5}"])
+    answer: Text = Field(examples=["\\frac12"])
+    """The gold answer: LaTeX, a number, or an option's letter."""
+    kind: Kind = "math"
+
+
+class RewardRequest(Batch[RewardItem]):
+    pass
+
+
+class Verdict(Body):
+    reward: float | None = Field(examples=[1.0])
+    """1 if correct; null for `bad_gold` and `error`, which say nothing about the completion; else 0."""
+    status: VerdictStatus
+    extracted: str | None = Field(default=None, examples=["0.5"])
+    """The answer that was found in the completion."""
+
+    @classmethod
+    def of(cls, status: VerdictStatus, extracted: str | None = None) -> "Verdict":
+        reward = None if status in ("bad_gold", "error") else float(status == "correct")
+        return cls(reward=reward, status=status, extracted=extracted)
+
+
+class HintQuery(Request):
+    question: Text = Field(examples=["How many positive integers below 1000 are multiples of 3 and of 5?"])
+    answer: Text = Field(examples=["66"])
+
+
+class HintItem(HintQuery):
+    hint: Text = Field(examples=["A common multiple of coprime numbers is a multiple of their product."])
+
+
+class LookupRequest(Batch[HintQuery]):
+    generate: bool = True
+    """Ask the teacher, if the service has one, for the hints that are not stored."""
+
+
+class ImportRequest(Batch[HintItem]):
+    origin: Text = Field(default="api", max_length=500, examples=["hints.jsonl"])
+    """Where the hints come from, such as a file's name. It is stored with them."""
+
+
+class HintResult(Body):
+    problem_id: str = Field(examples=["38d46ad3618826cf660df542bcf13a3b"])
+    hint: str | None = None
+    status: HintStatus
+    version: int | None = None
+    reason: str | None = None
+    """Why the status is `rejected` or `error`."""
+
+
+class StoredHint(Body):
+    problem_id: str
+    question: str
+    answer: str
+    hint: str
+    version: int
+    """Counts from 1 for each problem and answer. The highest is served."""
+    origin: str
+    """The file that it was imported from, or `teacher`."""
+    teacher: str | None = None
+    template: str | None = None
+    created_at: str
+
+
+class HintHistory(StoredHint):
+    """The problem's newest hint, and all its versions."""
+
+    versions: list[StoredHint]

@@ -1,0 +1,1 @@
+"""The reward, hint and inference services."""

@@ -1,0 +1,68 @@
+"""The FastAPI application that every service starts from."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Response
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from hintrl_client.wire import MAX_BATCH_ITEMS, MAX_BODY_BYTES, ErrorBody
+from hintrl_services.common.errors import install_error_handlers
+from hintrl_services.common.gate import Gate
+from hintrl_services.common.metrics import RequestMetrics
+from hintrl_services.common.settings import ServiceSettings
+
+_FAILURES = {
+    400: "The body cannot be read",
+    401: "The API key is missing or wrong",
+    413: f"The body is over {MAX_BODY_BYTES} bytes",
+    422: f"The request is malformed, or has over {MAX_BATCH_ITEMS} items",
+    429: "The service is at its limit; see Retry-After",
+    503: "A part that the service depends on is down",
+}
+
+
+def create_base_app(
+    name: str,
+    settings: ServiceSettings,
+    registry: CollectorRegistry,
+    *,
+    resources: AbstractAsyncContextManager[object],
+    check: Callable[[], Awaitable[None]],
+) -> FastAPI:
+    """An app that holds `resources` while it serves, and is ready when `check` raises nothing."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with resources:
+            yield
+
+    app = FastAPI(
+        title=f"hintrl {name} service",
+        version=version("hintrl"),
+        lifespan=lifespan,
+        responses={status: {"model": ErrorBody, "description": text} for status, text in _FAILURES.items()},
+        # This only declares the key in the OpenAPI document. The gate enforces it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.api_key else [],
+    )
+    install_error_handlers(app)
+    app.add_middleware(Gate, settings=settings)
+    app.add_middleware(RequestMetrics, registry=registry)
+    ProcessCollector(registry=registry)
+
+    @app.get("/healthz", tags=["operations"])
+    async def alive() -> dict[str, str]:
+        return {"status": "alive", "service": name}
+
+    @app.get("/readyz", tags=["operations"])
+    async def ready() -> dict[str, str]:
+        await check()
+        return {"status": "ready", "service": name}
+
+    @app.get("/metrics", tags=["operations"], response_class=Response)
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app

@@ -1,0 +1,103 @@
+"""SQLite and PostgreSQL connections, and their Alembic migrations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy.dialects import postgresql, sqlite
+
+from hintrl_client import HintrlError, InputError
+from hintrl_client.text import without_secrets
+
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only INTEGER keys by itself
+
+_WRITE_LOCK = 0x68696E74726C
+
+
+def parse_url(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is not None and url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url is not None and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url
+    raise InputError(
+        f"{without_secrets(text)!r} is not a database URL. "
+        "Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
+    )
+
+
+def sqlite_url(path: Path) -> sa.URL:
+    return sa.URL.create("sqlite", database=str(path.absolute()))
+
+
+class Database:
+    """Hands out transactions, and turns the database's failures into errors that name it."""
+
+    def __init__(self, url: sa.URL) -> None:
+        self._sqlite = url.get_backend_name() == "sqlite"
+        self.name = str(url.database) if self._sqlite else without_secrets(url.render_as_string())
+        if self._sqlite:
+            # Python's driver would begin transactions late and commit before DDL, so `transaction` begins them.
+            self._engine = sa.create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
+            sa.event.listen(self._engine, "connect", _enforce_foreign_keys)
+        else:
+            self._engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+
+    @contextmanager
+    def transaction(self, *, exclusive: bool = False) -> Iterator[sa.Connection]:
+        """Exclusive transactions take turns, across processes, so they can read and then write safely."""
+        try:
+            with self._engine.begin() as connection:
+                if self._sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if exclusive else "BEGIN")
+                elif exclusive:
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
+                yield connection
+        except sa.exc.DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise HintrlError(f"cannot use the database {self.name}: {cause}") from error
+
+    def check(self) -> None:
+        """Raise unless the database can be reached. This creates nothing."""
+        if self._sqlite and not Path(self.name).exists():
+            if not Path(self.name).parent.is_dir():
+                raise InputError(f"cannot create the database {self.name}: its folder does not exist")
+            return
+        with self.transaction() as connection:
+            sa.inspect(connection).get_table_names()
+
+    def migrate(self, migrations: Path, version_table: str) -> None:
+        """Create or upgrade the tables, all or nothing. A newer release's database is refused untouched."""
+        config = Config()
+        config.set_main_option("script_location", str(Path(__file__).with_name("alembic")).replace("%", "%%"))
+        config.set_main_option("path_separator", "newline")
+        config.set_main_option("version_locations", str(migrations).replace("%", "%%"))
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        with self.transaction(exclusive=True) as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": version_table})
+            if (current := context.get_current_revision()) and current not in known:
+                raise InputError(f"the database {self.name} has the newer schema {current}. Upgrade hintrl.")
+            config.attributes.update(connection=connection, version_table=version_table)
+            command.upgrade(config, "head")
+
+    def insert_new(self, connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+        """Insert the rows whose primary key is not there yet."""
+        if rows:
+            insert = sqlite.insert(table) if self._sqlite else postgresql.insert(table)
+            connection.execute(insert.on_conflict_do_nothing(), rows)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _enforce_foreign_keys(connection: Any, record: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")

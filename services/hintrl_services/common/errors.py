@@ -1,0 +1,50 @@
+"""Every failure of a request, as `{"error": {"code", "message"}}`."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from hintrl_client import HintrlError
+from hintrl_client.text import storable
+
+_CODES = {413: "body_too_large", 422: "invalid_request", 429: "busy", 500: "internal", 503: "unavailable"}
+
+
+def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    code = _CODES.get(status, HTTPStatus(status).name.lower())
+    return JSONResponse({"error": {"code": code, "message": storable(message)}}, status, headers)
+
+
+def busy(message: str) -> HTTPException:
+    return HTTPException(429, f"{message}; try again shortly", {"Retry-After": "1"})
+
+
+def install_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> JSONResponse:
+        return error_response(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        if isinstance(error.body, bytes):
+            return error_response(422, "send JSON, with the header Content-Type: application/json")
+        faults = [
+            f"the body is not JSON: {fault['ctx']['error']} at character {fault['loc'][-1]}"
+            if fault["type"] == "json_invalid"
+            else f"{'.'.join(map(str, fault['loc'][1:] or fault['loc']))[:100]}: {fault['msg']}"
+            for fault in error.errors()[:5]
+        ]
+        return error_response(422, "; ".join(faults))
+
+    @app.exception_handler(HintrlError)
+    async def unavailable(request: Request, error: HintrlError) -> JSONResponse:
+        return error_response(503, str(error), {"Retry-After": "1"})
+
+    @app.exception_handler(Exception)
+    async def crashed(request: Request, error: Exception) -> JSONResponse:
+        # Starlette raises the error again afterwards, which puts its traceback in the log.
+        return error_response(500, "the service failed; its log has the cause")

@@ -1,0 +1,61 @@
+"""What a request must pass before a route sees it: the API key, and the limits on size and load."""
+
+import hmac
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hintrl_client.wire import MAX_BODY_BYTES
+from hintrl_services.common.errors import busy, error_response
+from hintrl_services.common.settings import ServiceSettings
+
+PROBES = ("/healthz", "/readyz")
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES} bytes; send smaller batches")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
+        self._app = app
+        self._settings = settings
+        self._in_progress = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in PROBES:
+            return await self._app(scope, receive, send)
+        if refusal := self._refusal(scope):
+            return await error_response(refusal.status_code, refusal.detail, refusal.headers)(
+                scope, receive, send
+            )
+
+        received = 0
+
+        async def receive_within_limit() -> Message:  # a chunked body declares no length
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY_BYTES:
+                raise _too_large()
+            return message
+
+        self._in_progress += 1
+        try:
+            return await self._app(scope, receive_within_limit, send)
+        finally:
+            self._in_progress -= 1
+
+    def _refusal(self, scope: Scope) -> HTTPException | None:
+        headers = Headers(scope=scope)
+        if key := self._settings.api_key:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), key.encode()):
+                message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"
+                return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return _too_large()
+        if self._in_progress >= self._settings.max_requests and scope["path"] != "/metrics":
+            return busy(f"{self._in_progress} requests are in progress, which is the limit")
+        return None

@@ -1,0 +1,68 @@
+"""Runs an app under uvicorn, on its own or as the child of a run."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+
+import uvicorn
+from fastapi import FastAPI
+
+from hintrl_client import HintrlError, InputError
+
+_SHUTDOWN_SECONDS = 30
+
+
+def listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot resolve --host {host!r}: {error}") from error
+    if not may_be_public and not ipaddress.ip_address(address[0]).is_loopback:
+        raise InputError(
+            f"--host {host} lets other machines call this service, and it has no key. "
+            "Set HINTRL_API_KEY, or pass --allow-no-key if that is meant."
+        )
+    # asyncio sets TCP_NODELAY only on sockets that name their protocol. Without it a reply can wait 40 ms.
+    listener = socket.socket(family, kind, protocol)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen(2048)
+    except OSError as error:
+        listener.close()
+        raise HintrlError(
+            f"cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
+        ) from error
+    return listener
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Serve until SIGINT or SIGTERM, then finish the requests in progress and return."""
+    # uvicorn raises the signal again once it has shut down. A clean stop should exit with 0.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    config = uvicorn.Config(
+        app, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS, timeout_keep_alive=75
+    )
+    server = uvicorn.Server(config)
+    server.run(sockets=[listener])
+    if not server.started:
+        raise HintrlError("the service failed to start")
+
+
+def exit_with_parent() -> None:
+    """End this process and its group when standard input closes, which even `kill -9` of the parent does."""
+
+    def watch() -> None:
+        while os.read(sys.stdin.fileno(), 1024):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(1)
+        if os.getpgrp() == os.getpid():
+            os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, name="parent-watch", daemon=True).start()

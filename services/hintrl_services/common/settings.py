@@ -1,0 +1,25 @@
+"""The environment variables that every service reads."""
+
+from typing import Self
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from hintrl_client import InputError
+
+
+class ServiceSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="HINTRL_", env_ignore_empty=True, frozen=True)
+
+    api_key: str | None = None
+    max_requests: int = Field(default=512, ge=1)
+    """Requests in progress, beyond which the service answers 429."""
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            first = error.errors()[0]
+            variable = f"HINTRL_{str(first['loc'][0]).upper()}: " if first["loc"] else ""
+            raise InputError(variable + first["msg"].removeprefix("Value error, ")) from error

@@ -1,0 +1,86 @@
+"""Worker processes for computations that may never end.
+
+Math-Verify's own timeout cannot interrupt big-number arithmetic, and works only on a main thread.
+Only killing the process is certain.
+"""
+
+import asyncio
+import multiprocessing
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pebble
+
+T = TypeVar("T")
+
+
+class OverLimitError(Exception):
+    """The job itself ran past the deadline or the memory cap."""
+
+
+class WorkerError(Exception):
+    """The job failed for another reason, which says nothing about its input."""
+
+
+def _cap_memory(megabytes: int) -> None:
+    if sys.platform == "linux":  # other systems do not enforce the limit
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        limit, hard = mapped + megabytes * 2**20, resource.getrlimit(resource.RLIMIT_AS)[1]
+        resource.setrlimit(resource.RLIMIT_AS, (limit if hard < 0 else min(limit, hard), hard))
+
+
+def _run_limited(deadline: float, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    # With no handler, SIGPROF makes the kernel end the process, even inside C code and after the service has
+    # died. Its timer counts processor time, so a busy machine turns no right answer into a timeout.
+    signal.setitimer(signal.ITIMER_PROF, deadline)
+    try:
+        return function(*arguments)
+    except MemoryError:
+        signal.raise_signal(signal.SIGPROF)  # a fresh worker gives the memory back
+        raise
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+class Workers:
+    def __init__(self, count: int, *, deadline: float, memory_mb: int, preload: str) -> None:
+        """Workers are forked from a process that has imported `preload`, so replacing one is quick."""
+        self._count = count
+        self._deadline = deadline
+        self._memory_mb = memory_mb
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([preload])
+        self._pool: pebble.ProcessPool | None = None
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        if self._pool is None or not self._pool.active:
+            self.close()
+            self._pool = pebble.ProcessPool(
+                self._count, initializer=_cap_memory, initargs=(self._memory_mb,), context=self._context
+            )
+        # The wall-clock timeout is for a worker that has stalled without using the processor.
+        job = self._pool.schedule(
+            _run_limited, (self._deadline, function, arguments), timeout=30 + 10 * self._deadline
+        )
+        try:
+            result: T = await asyncio.wrap_future(job)
+        except pebble.ProcessExpired as error:
+            if error.exitcode == -signal.SIGPROF:
+                raise OverLimitError from error
+            raise WorkerError(f"a worker died with exit code {error.exitcode}") from error
+        except (TimeoutError, BrokenProcessPool) as error:
+            raise WorkerError("a worker stalled") from error
+        except Exception as error:
+            raise WorkerError(repr(error)) from error
+        return result
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.stop()
+            self._pool.join()
+            self._pool = None

@@ -1,0 +1,1 @@
+"""The hint service: a versioned store of screened hints."""

@@ -1,0 +1,1 @@
+"""The built-in engine, which samples from any causal model of transformers. It needs torch."""

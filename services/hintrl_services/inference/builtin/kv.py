@@ -1,0 +1,77 @@
+"""Storage for keys and values. Each attention call of a forward pass has two buffers: keys, then values."""
+
+from collections.abc import Sequence
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from hintrl_services.inference.builtin.attention import TreeAttention
+from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.builtin.prefix_tree import PrefixTree
+
+
+class Lanes:
+    """Buffers of shape [lanes, heads, tokens, width] that grow as they are used."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Tensor] = []
+
+    def reserve(self, index: int, like: Tensor, lanes: int, tokens: int) -> Tensor:
+        """Buffer `index`, with at least that much room for states like `like` [heads, any, width]."""
+        if index == len(self.buffers):
+            self.buffers.append(like.new_zeros(0, like.shape[0], 0, like.shape[2]))
+        old = self.buffers[index]
+        if lanes > old.shape[0] or tokens > old.shape[2]:
+            room = old.shape[2] if tokens <= old.shape[2] else tokens + max(16, tokens // 4)
+            self.buffers[index] = old.new_zeros(max(lanes, old.shape[0]), old.shape[1], room, old.shape[3])
+            self.buffers[index][: old.shape[0], :, : old.shape[2]] = old
+        return self.buffers[index]
+
+    def keep(self, lanes: Sequence[int], tokens: int) -> list[int]:
+        """Close the gaps between `lanes` by moving the last ones. Returns their old numbers, in the new order."""
+        staying = set(lanes)
+        gaps = [lane for lane in range(len(lanes)) if lane not in staying]
+        moved = [lane for lane in lanes if lane >= len(lanes)]
+        if gaps and self.buffers:
+            target, source = torch.tensor([gaps, moved], device=self.buffers[0].device)
+            for buffer in self.buffers:
+                buffer[target, :, :tokens] = buffer[source, :, :tokens]
+        source_of = dict(zip(gaps, moved, strict=True))
+        return [source_of.get(lane, lane) for lane in range(len(lanes))]
+
+
+class PrefixCache:
+    """The keys and values of the prompts seen so far. No prefix goes through the model twice."""
+
+    def __init__(self, model: CausalModel) -> None:
+        self._model = model
+        self._tree = PrefixTree()
+        self._pool = Lanes()
+
+    def __len__(self) -> int:
+        return len(self._tree)
+
+    def copy_out(self, prefixes: Sequence[Sequence[int]], target: Lanes, first_lane: int) -> None:
+        """Compute what is new in `prefixes`, and put each one's keys and values in a lane of `target`."""
+        start = len(self._tree)
+        paths = [self._tree.add(prefix) for prefix in prefixes]
+        if (end := len(self._tree)) > start:
+            attention, buffers = TreeAttention(paths, self._model.device), count()
+
+            def stored(states: Tensor) -> Tensor:
+                pool = self._pool.reserve(next(buffers), states, 1, end)[0]
+                pool[:, start:end] = states
+                return pool
+
+            self._model.packed_states(
+                self._tree.tokens[start:],
+                self._tree.positions[start:],
+                lambda query, key, value, scale: attention(query, stored(key), stored(value), scale),
+            )
+        longest = max(map(len, prefixes))
+        padded = [path.nodes + [0] * (longest - len(path.nodes)) for path in paths]
+        nodes = torch.tensor(padded, dtype=torch.long, device=self._model.device)
+        for index, pool in enumerate(self._pool.buffers):
+            lanes = target.reserve(index, pool[0], first_lane + len(paths), longest)
+            lanes[first_lane : first_lane + len(paths), :, :longest] = pool[0][:, nodes].transpose(0, 1)

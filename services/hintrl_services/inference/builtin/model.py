@@ -1,0 +1,147 @@
+"""A transformers model, cut into the two halves that sampling and learning need: states, and logits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Cache, PreTrainedModel
+
+from hintrl_services.inference.builtin.attention import IMPLEMENTATION, Attend, TreeAttention
+from hintrl_services.inference.builtin.prefix_tree import PrefixTree
+
+_PROBE = [[5, 9, 3, 7, 4, 8], [5, 9, 3, 6, 10], [11, 4, 7]]
+
+
+class CausalModel(torch.nn.Module):
+    """Each shortcut is tried against the model's own forward pass, and is left off unless the two agree.
+
+    The model stays in evaluation mode: dropout would make the learner's policy differ from the sampler's.
+    """
+
+    def __init__(self, network: PreTrainedModel, *, share_prefixes: bool = True) -> None:
+        super().__init__()
+        self.network: Any = network
+        self.eval()
+        config = network.config.get_text_config()
+        self._softcap: float | None = getattr(config, "final_logit_softcapping", None)
+        self._scale: float = (getattr(config, "logit_scale", None) or 1) / (
+            getattr(config, "logits_scaling", None) or 1
+        )
+        self._own_head = True
+        self.unpackable: str | None = "model.share_prefixes is off"
+        """Why sequences go through the model one by one, or None if they are packed."""
+        with torch.no_grad():
+            expected = torch.cat([network(self._row(row), use_cache=False).logits[0] for row in _PROBE])
+            self._own_head = self._head_fits() and self._agrees(expected)
+            self.cache_name = self._find_cache(expected[len(_PROBE[0]) - 1])
+            """The argument that takes the model's own cache, or None if it has none that works."""
+            if share_prefixes:
+                self._try_packing(expected)
+
+    @property
+    def device(self) -> torch.device:
+        device: torch.device = self.network.device
+        return device
+
+    def states(self, sequences: Sequence[Sequence[int]]) -> tuple[Tensor, list[list[int]]]:
+        """The input of `logits` for every token, as [nodes, width], and each sequence's nodes."""
+        if self.unpackable is None:
+            tree = PrefixTree()
+            paths = [tree.add(sequence) for sequence in sequences]
+            states = self.packed_states(tree.tokens, tree.positions, TreeAttention(paths, self.device))
+            return states, [path.nodes for path in paths]
+        nodes: list[list[int]] = []
+        for sequence in sequences:
+            start = nodes[-1][-1] + 1 if nodes else 0
+            nodes.append(list(range(start, start + len(sequence))))
+        return torch.cat([self.plain_states(self._row(sequence))[0] for sequence in sequences]), nodes
+
+    def packed_states(self, tokens: Sequence[int], positions: Sequence[int], attend: Attend) -> Tensor:
+        output = self.network.base_model(
+            input_ids=self._row(tokens), position_ids=self._row(positions), use_cache=False, attend=attend
+        )
+        states: Tensor = output[0][0]
+        return states
+
+    def plain_states(self, tokens: Tensor) -> Tensor:
+        """[rows, tokens] -> [rows, tokens, width]. With a head that cannot run apart, these are the logits."""
+        states: Tensor = (self.network.base_model if self._own_head else self.network)(
+            tokens, use_cache=False
+        )[0]
+        return states
+
+    def next_states(self, tokens: Tensor, cache: Cache | None) -> tuple[Tensor, Cache]:
+        """The last states of rows that continue `cache`, on the model's own cache."""
+        module = self.network.base_model if self._own_head else self.network
+        passed = {} if cache is None else {str(self.cache_name): cache}
+        output = module(tokens, use_cache=True, **passed)
+        return output[0][:, -1], output[self.cache_name]
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, vocabulary], in at least 32 bits."""
+        wide = torch.promote_types(states.dtype, torch.float32)
+        if not self._own_head:
+            return states.to(wide)
+        logits: Tensor = self.network.get_output_embeddings()(states).to(wide)
+        if self._scale != 1:
+            logits = logits * self._scale
+        return self._softcap * torch.tanh(logits / self._softcap) if self._softcap else logits
+
+    def _row(self, tokens: Sequence[int]) -> Tensor:
+        return torch.tensor([tokens], device=self.device)
+
+    def _close(self, logits: Tensor, expected: Tensor) -> bool:
+        tolerance = 1e-3 if self.network.dtype.itemsize >= 4 else 0.1
+        expected = expected.to(logits.dtype)
+        spread = (expected - expected.mean(-1, keepdim=True)).norm()
+        return logits.shape == expected.shape and bool((logits - expected).norm() <= tolerance * spread)
+
+    def _head_fits(self) -> bool:
+        head = self.network.get_output_embeddings()
+        return (
+            isinstance(head, torch.nn.Linear)
+            and self.network.base_model is not self.network
+            and self.plain_states(self._row(_PROBE[0])).shape[-1] == head.in_features
+        )
+
+    def _agrees(self, expected: Tensor) -> bool:
+        states, nodes = self.states(_PROBE)
+        return self._close(self.logits(states[[node for path in nodes for node in path]]), expected)
+
+    def _find_cache(self, expected: Tensor) -> str | None:
+        row = self._row(_PROBE[0])
+        output = (self.network.base_model if self._own_head else self.network)(row[:, :-1], use_cache=True)
+        for self.cache_name, cache in output.items():
+            if isinstance(cache, Cache):
+                cache.reorder_cache(torch.zeros(2, dtype=torch.long, device=self.device))
+                states, _ = self.next_states(row[:, -1:].expand(2, 1), cache)
+                return self.cache_name if self._close(self.logits(states)[1], expected) else None
+        return None
+
+    def _try_packing(self, expected: Tensor) -> None:
+        self.unpackable = _obstacle(self.network) or (None if self._own_head else "its head cannot run apart")
+        if self.unpackable:
+            return
+        original = self.network.config._attn_implementation
+        self.network.set_attn_implementation(IMPLEMENTATION)
+        try:
+            self.unpackable = None if self._agrees(expected) else "packed sequences change its output"
+        except (NotImplementedError, TypeError, AttributeError) as error:
+            self.unpackable = str(error)
+        if self.unpackable:
+            self.network.set_attn_implementation(original)
+
+
+def _obstacle(network: PreTrainedModel) -> str | None:
+    """What rules packing out. Most of it shows only on sequences far longer than a probe's."""
+    config = network.config.get_text_config()
+    if not network.is_backend_compatible():
+        return "its attention cannot be replaced"
+    if kinds := set(getattr(config, "layer_types", None) or ()) - {"full_attention"}:
+        return f"it has {', '.join(sorted(kinds))} layers"
+    if not hasattr(config, "layer_types") and getattr(config, "sliding_window", None):
+        return "it has a sliding window"
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
+        return "its position encoding depends on the batch's length"
+    return None

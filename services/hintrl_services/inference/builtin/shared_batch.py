@@ -1,0 +1,122 @@
+"""Decoding in which a prompt's keys are held once for all its samples, and rows come and go at any token."""
+
+import math
+from collections.abc import Sequence
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from hintrl_services.inference.builtin.kv import Lanes, PrefixCache
+from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.builtin.rows import Row, extend
+from hintrl_services.inference.sampler import Tokens
+
+_PREFILL_TOKENS = 16_384
+_CACHE_TOKENS = 32_768
+
+
+class SharedBatch:
+    """A prompt's last token is decoded with each row, so that prefilling needs no logits."""
+
+    def __init__(self, model: CausalModel) -> None:
+        self._model = model
+        self._cache = PrefixCache(model)
+        self.rows: list[Row] = []
+        self._row_lanes = Lanes()
+        self._prompts: list[Tokens] = []
+        self._prompt_lanes = Lanes()
+        self._prompt_of: dict[Row, int] = {}
+
+    def add(self, rows: Sequence[Row]) -> None:
+        new = [p for p in dict.fromkeys(row.request.prompt for row in rows) if p not in self._prompts]
+        at_once = max(1, _PREFILL_TOKENS // max(map(len, new), default=1))
+        for start in range(0, len(new), at_once):
+            if len(self._cache) > _CACHE_TOKENS:
+                self._cache = PrefixCache(self._model)
+            prompts = new[start : start + at_once]
+            self._cache.copy_out([prompt[:-1] for prompt in prompts], self._prompt_lanes, len(self._prompts))
+            self._prompts += prompts
+        self.rows += rows
+        self._prompt_of |= {row: self._prompts.index(row.request.prompt) for row in rows}
+
+    def step(self) -> None:
+        """Give every row one token, and drop those that it finishes."""
+        tokens = [(row.tokens or row.request.prompt)[-1] for row in self.rows]
+        own = [len(row.tokens) for row in self.rows]
+        prompts = [self._prompt_of[row] for row in self.rows]
+        shared = [len(prompt) - 1 for prompt in self._prompts]
+        attend = _Decode(self._row_lanes, own, self._prompt_lanes, shared, prompts, self._model.device)
+        positions = [shared[prompt] + length for prompt, length in zip(prompts, own, strict=True)]
+        extend(self.rows, self._model.logits(self._model.packed_states(tokens, positions, attend)))
+
+        going = [lane for lane, row in enumerate(self.rows) if row.finish_reason is None]
+        if len(going) < len(self.rows):
+            needed = self._prompt_lanes.keep(sorted({prompts[lane] for lane in going}), max(shared))
+            renumbered = {old: new for new, old in enumerate(needed)}
+            self._prompts = [self._prompts[old] for old in needed]
+            self.rows = [self.rows[old] for old in self._row_lanes.keep(going, max(own) + 1)]
+            self._prompt_of = {row: renumbered[self._prompt_of[row]] for row in self.rows}
+
+
+class _Decode:
+    """Attention for one new token a row: one softmax over its prompt's keys and its own.
+
+    A prompt's rows sit side by side in a grid, so that its keys are read once and never copied.
+    """
+
+    def __init__(
+        self,
+        row_lanes: Lanes,
+        row_lengths: list[int],
+        prompt_lanes: Lanes,
+        prompt_lengths: list[int],
+        prompt_of_row: list[int],
+        device: torch.device,
+    ) -> None:
+        self._row_lanes, self._prompt_lanes = row_lanes, prompt_lanes
+        self._buffers = count()
+        self._own, self._shared = max(row_lengths) + 1, max(prompt_lengths)
+        counters = [count() for _ in prompt_lengths]
+        seats = [next(counters[prompt]) for prompt in prompt_of_row]
+        self._grid = (len(prompt_lengths), max(seats) + 1)
+        self._row, self._length, self._prompt, self._seat, shared = torch.tensor(
+            [
+                range(len(seats)),
+                row_lengths,
+                prompt_of_row,
+                seats,
+                [prompt_lengths[p] for p in prompt_of_row],
+            ],
+            device=device,
+        )
+        beyond_prompt = torch.arange(self._shared, device=device) >= shared[:, None]
+        beyond_own = torch.arange(self._own, device=device) > self._length[:, None]
+        self._hidden = torch.cat([beyond_prompt, beyond_own], 1)[:, None, None]
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        prompt_keys, own_keys = self._append(key)
+        prompt_values, own_values = self._append(value)
+        query = (
+            (query * scale).transpose(0, 1).unflatten(1, (len(key), -1))
+        )  # [rows, kv heads, repeats, width]
+        scores = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ own_keys.mT], -1)
+        weights = scores.masked_fill_(self._hidden, -math.inf).softmax(-1)
+        on_prompt, on_own = weights.split([self._shared, self._own], -1)
+        output = self._by_prompt(on_prompt, prompt_values) + on_own @ own_values
+        return output.flatten(1, 2).transpose(0, 1)
+
+    def _append(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        index, rows, prompts = next(self._buffers), states.shape[1], self._grid[0]
+        own = self._row_lanes.reserve(index, states, rows, self._own)
+        own[self._row, :, self._length] = states.transpose(0, 1)
+        shared = self._prompt_lanes.reserve(index, states, prompts, self._shared)
+        return shared[:prompts, :, : self._shared], own[:rows, :, : self._own]
+
+    def _by_prompt(self, left: Tensor, right: Tensor) -> Tensor:
+        """Multiply each row's [heads, repeats, a] by its prompt's [heads, a, b]."""
+        (prompts, seats), (_, heads, repeats, width) = self._grid, left.shape
+        grid = left.new_zeros(prompts, heads, seats, repeats, width)
+        grid[self._prompt, :, self._seat] = left
+        product: Tensor = (grid.flatten(2, 3) @ right).unflatten(2, (seats, repeats))
+        return product[self._prompt, :, self._seat]

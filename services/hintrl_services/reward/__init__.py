@@ -1,0 +1,1 @@
+"""The reward service: does a completion end in the gold answer?"""

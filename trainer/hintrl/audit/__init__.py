@@ -1,0 +1,1 @@
+"""Every group, rollout and metric, in SQL."""

@@ -1,0 +1,92 @@
+"""The audit's tables. `migrations/` creates them, and a test holds the two together."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from hintrl_services.common.database import Id
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+VERSION_TABLE = "audit_alembic_version"
+
+metadata = sa.MetaData()
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("config", sa.JSON, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("ended_at", sa.DateTime(timezone=True)),
+)
+
+problems = sa.Table(
+    "problems",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("question", sa.Text, nullable=False),
+)
+
+rollout_groups = sa.Table(
+    "rollout_groups",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("step", sa.Integer, nullable=False),
+    sa.Column("slot", sa.Integer, nullable=False),
+    sa.Column("problem_id", sa.String(32), sa.ForeignKey("problems.id"), nullable=False, index=True),
+    sa.Column("answer", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("stage", sa.Integer, nullable=False),
+    sa.Column("guidance", sa.Text, nullable=False),
+    sa.Column("hint", sa.Text),
+    sa.Column("hint_version", sa.Integer),
+    sa.Column("weight_version", sa.Integer, nullable=False),
+    sa.Column("used", sa.Boolean, nullable=False),
+    sa.Column("affinity", sa.Double),
+    sa.Column("hint_gap", sa.Double),
+    sa.Column("rollout_prompt", sa.Text, nullable=False),
+    sa.Column("policy_prompt", sa.Text, nullable=False),
+    sa.Index("ix_rollout_groups_place", "run_id", "step", "slot", "stage", unique=True),
+)
+
+rollouts = sa.Table(
+    "rollouts",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    sa.Column("group_id", Id, sa.ForeignKey("rollout_groups.id"), nullable=False),
+    sa.Column("sample", sa.Integer, nullable=False),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("reward", sa.Double),
+    sa.Column("advantage", sa.Double),
+    sa.Column("tokens", sa.Integer, nullable=False),
+    sa.Column("finish_reason", sa.Text, nullable=False),
+    sa.Column("seed", sa.BigInteger),
+    sa.Column("extracted", sa.Text),
+    sa.Column("completion", sa.Text, nullable=False),
+    sa.Index("ix_rollouts_place", "group_id", "sample", unique=True),
+)
+
+metrics = sa.Table(
+    "metrics",
+    metadata,
+    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("step", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Double, nullable=False),
+)
+
+evaluations = sa.Table(
+    "evaluations",
+    metadata,
+    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("step", sa.Integer, primary_key=True),
+    sa.Column("dataset", sa.Text, primary_key=True),
+    sa.Column("metric", sa.Text, primary_key=True),
+    sa.Column("value", sa.Double, nullable=False),
+)

@@ -1,0 +1,59 @@
+"""The `hintrl` command. Each command imports what it needs when it runs, so that the light ones start fast."""
+
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from hintrl.cli import serve, sql, train
+from hintrl.cli.terminal import log_to_stderr, printable
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(train.train)
+app.command()(serve.serve)
+app.command()(sql.sql)
+
+_INTERRUPTED = 130
+_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "jinja2", "numpy", "safetensors")
+
+
+@app.callback()
+def _options(local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0) -> None:
+    """Reinforcement learning with hints, for problems that are too hard for the model."""
+    # DeepSpeed's launcher passes --local_rank, and sets LOCAL_RANK too, which is what the run reads.
+
+
+def _fail(message: str, status: int) -> None:
+    print(printable(message), file=sys.stderr)
+    sys.exit(status)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Treat SIGTERM as Ctrl-C. While asyncio runs it has its own handler for that, which cancels cleanly."""
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
+
+
+def main() -> None:
+    log_to_stderr()
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app(prog_name="hintrl")
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            _fail("interrupted", _INTERRUPTED)
+        raise
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_EXTRA:
+            raise
+        _fail(f"error: this command needs {error.name}. Install hintrl with its `train` extra.", 1)
+    except Exception as error:
+        from hintrl_client import HintrlError, InputError
+
+        if not isinstance(error, HintrlError):
+            raise
+        _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)

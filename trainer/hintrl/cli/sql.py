@@ -1,0 +1,19 @@
+"""`hintrl sql`."""
+
+from typing import Annotated
+
+import typer
+
+from hintrl.cli.tables import Format, print_rows
+
+
+def sql(
+    statement: Annotated[str, typer.Argument(metavar="QUERY")],
+    db: Annotated[str, typer.Option(metavar="URL_OR_RUN_FOLDER", help="A run's folder, or a database URL.")],
+    form: Annotated[Format, typer.Option("--format", help="`json` is one array of objects.")] = Format.TABLE,
+) -> None:
+    """Query the audit. The query cannot write."""
+    from hintrl.audit.query import locate, query
+
+    with query(locate(db), statement) as result:
+        print_rows(result.columns, result.rows, form)

@@ -1,0 +1,63 @@
+"""A run's closing words, read back from its audit."""
+
+import shlex
+import textwrap
+from typing import Any
+
+import sqlalchemy as sa
+
+from hintrl.cli.terminal import printable
+from hintrl.preflight import Plan
+
+_TOTALS = """
+SELECT count(DISTINCT CASE WHEN g.stage > 1 THEN g.id END),
+       count(DISTINCT CASE WHEN g.stage > 1 AND r.reward = 1 THEN g.id END),
+       count(*),
+       (SELECT sum(value) FROM metrics WHERE run_id = {run} AND name = 'updates')
+FROM rollout_groups g JOIN rollouts r ON r.group_id = g.id WHERE g.run_id = {run}"""
+
+_RESCUE = """SELECT g.step, p.question, g.answer, g.hint, w.completion AS first_try, r.completion AS with_hint
+FROM rollout_groups g
+JOIN problems p ON p.id = g.problem_id
+JOIN rollouts r ON r.group_id = g.id AND r.reward = 1
+JOIN rollout_groups f ON (f.run_id, f.step, f.slot, f.stage) = (g.run_id, g.step, g.slot, 1)
+JOIN rollouts w ON w.group_id = f.id AND w.sample = 0
+WHERE g.run_id = {run} AND g.hint IS NOT NULL
+ORDER BY g.hint_gap DESC NULLS LAST, r.id LIMIT 1"""
+
+_CURVE = "SELECT step, name, value FROM metrics WHERE run_id = {run} AND name IN ('reward', 'rescue_rate')"
+
+
+def _field(label: str, value: Any) -> str:
+    text = " ".join(printable(str(value)).split())
+    text = text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"
+    return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
+
+
+def summary(plan: Plan, run_id: int) -> str:
+    with plan.database.transaction() as connection:
+        retried, rescued, rollouts, updates = connection.execute(sa.text(_TOTALS.format(run=run_id))).one()
+        rescue = connection.execute(sa.text(_RESCUE.format(run=run_id))).mappings().first()
+    where = plan.config.public()["audit"]["url"] or str(plan.output.path)
+
+    def command(query: str) -> str:
+        return textwrap.indent(f'hintrl sql --db {shlex.quote(where)} "{query.format(run=run_id)}"', "  ")
+
+    lines = [f"Finished {plan.order.steps} steps: {rollouts} rollouts and {updates:.0f} updates."]
+    if not updates:
+        lines.append("No group had both a right and a wrong answer, so the weights are unchanged.")
+    if retried:
+        lines.append(f"{retried} all-wrong groups were sampled again, and {rescued} of them were rescued.")
+    if rescue:
+        lines += [
+            "",
+            f"Rescued at step {rescue['step']}, after {plan.config.rollout.group_size} wrong answers:",
+        ]
+        lines += [_field(name.replace("_", " "), value) for name, value in rescue.items() if name != "step"]
+        lines += ["", "Found by:", command(_RESCUE)]
+    lines += [
+        "",
+        f"Model: {plan.output.model}",
+        f"Audit: {plan.config.public()['audit']['url'] or plan.output.audit}",
+    ]
+    return "\n".join([*lines, "", "Next, see how the run went:", command(_CURVE)])

@@ -1,0 +1,87 @@
+"""Rows on standard output, for people and for programs."""
+
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+from hintrl.cli.terminal import printable
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
+    plain = ([_plain(value) for value in row] for row in rows)
+    {Format.TABLE: _table, Format.JSON: _json, Format.CSV: _csv}[form](columns, plain)
+
+
+def _plain(value: Any) -> Any:
+    """The value as one of JSON's types."""
+    if isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, bytes | memoryview):
+        return value.hex()
+    return value if value is None or isinstance(value, str | int | float | list | dict) else str(value)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
+
+
+def _json(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+    names: list[str] = []
+    for column in columns:  # a join may repeat a name, and an object would keep only the last
+        name, copy = column, 1
+        while name in names:
+            name = f"{column}_{(copy := copy + 1)}"
+        names.append(name)
+    separator = "["
+    for row in rows:
+        sys.stdout.write(separator + json.dumps(dict(zip(names, row, strict=True)), default=str))
+        separator = ",\n "
+    print("[]" if separator == "[" else "]")
+
+
+def _csv(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+    def cell(value: Any) -> str:
+        text = "" if value is None else _text(value)
+        # A spreadsheet would run such a text as a formula. A leading apostrophe keeps it text.
+        formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+        return f"'{text}" if formula and not _NUMBER.fullmatch(text) else text
+
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(cell, columns))
+    writer.writerows(map(cell, row) for row in rows)
+
+
+def _table(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def cell(value: Any) -> Text:
+        if value is None:
+            return Text("NULL", style="dim")
+        text = f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e5 else printable(_text(value))
+        return Text(text, justify="right" if isinstance(value, int | float) else "left")
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(Text(printable(column)), overflow="fold")
+    for row in rows:
+        table.add_row(*map(cell, row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)

@@ -1,0 +1,1 @@
+"""Problems, from the files that hold them."""

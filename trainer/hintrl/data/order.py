@@ -1,0 +1,39 @@
+"""Which problems each step trains on."""
+
+import math
+import random
+from collections.abc import Sequence
+
+from hintrl.data.problem import Problem
+
+
+class DataOrder:
+    """Epochs are shuffled anew and joined end to end. A batch depends on nothing but the seed and its step."""
+
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        *,
+        seed: int,
+        batch_size: int,
+        steps: int | None,
+        epochs: float | None,
+    ) -> None:
+        self._problems = problems
+        self._seed = seed
+        self._batch_size = batch_size
+        self._total = steps * batch_size if steps else max(1, round((epochs or 1) * len(problems)))
+        self.steps = math.ceil(self._total / batch_size)
+        self._epoch: tuple[int, list[Problem]] = (-1, [])
+
+    def batch(self, step: int) -> list[Problem]:
+        """Steps count from 1. A run measured in epochs may end on a smaller batch."""
+        start = (step - 1) * self._batch_size
+        return [self._at(index) for index in range(start, min(start + self._batch_size, self._total))]
+
+    def _at(self, index: int) -> Problem:
+        epoch, offset = divmod(index, len(self._problems))
+        if epoch != self._epoch[0]:
+            shuffled = random.Random(f"{self._seed}:{epoch}").sample(self._problems, len(self._problems))
+            self._epoch = (epoch, shuffled)
+        return self._epoch[1][offset]

@@ -1,0 +1,85 @@
+"""Cuts a step's groups into updates, and an update into micro-batches for each rank."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from hintrl.rollout.group import Group
+from hintrl_services.inference.builtin.prefix_tree import PrefixTree
+from hintrl_services.inference.sampler import Tokens
+
+
+@dataclass(frozen=True)
+class Response:
+    """Sampled tokens, joined to the prompt that they are scored under."""
+
+    slot: int
+    sample: int
+    prompt: Tokens
+    tokens: Tokens
+    advantage: float
+
+    @property
+    def inputs(self) -> Tokens:
+        """The last token predicts nothing, so the model never sees it."""
+        return self.prompt + self.tokens[:-1]
+
+
+MicroBatch = list[Response]
+
+FILLER = Response(slot=-1, sample=0, prompt=(0,), tokens=(0,), advantage=0.0)
+"""Work for a rank that has none. A rank that skipped a backward pass would leave the others waiting."""
+
+
+def split_updates(groups: Sequence[Group], updates: int) -> list[Sequence[Group]]:
+    """Runs of whole groups whose sizes differ by at most one."""
+    edges = [-(-len(groups) * index // updates) for index in range(updates + 1)]
+    return [groups[start:end] for start, end in pairwise(edges) if end > start]
+
+
+def with_advantage(groups: Sequence[Group], *, plain: bool = False) -> list[Response]:
+    """The responses that have a gradient, under the policy prompt or the plain one."""
+    return [
+        Response(
+            group.slot,
+            index,
+            group.plain_prompt if plain else group.policy_prompt,
+            rollout.sample.tokens,
+            advantage,
+        )
+        for group in groups
+        for index, rollout in enumerate(group.rollouts)
+        if (advantage := rollout.advantage)
+    ]
+
+
+def deal(responses: Sequence[Response], ranks: int, budget: int, *, shared: bool) -> list[list[MicroBatch]]:
+    """Each rank's micro-batches, the same number for all. A group stays on one rank, to share its prompt."""
+    groups = [list(group) for _, group in groupby(responses, key=lambda response: response.slot)]
+    hands: list[list[Response]] = [[] for _ in range(ranks)]
+    loads = [0] * ranks
+    for group in sorted(groups, key=_size, reverse=True):
+        rank = loads.index(min(loads))
+        hands[rank] += group
+        loads[rank] += _size(group)
+    batches = [_pack(hand, budget, shared) for hand in hands]
+    most = max(map(len, batches))
+    return [own + [[FILLER]] * (most - len(own)) for own in batches]
+
+
+def _size(group: Sequence[Response]) -> int:
+    return len(group[0].prompt) + sum(len(response.tokens) for response in group)
+
+
+def _pack(responses: Sequence[Response], budget: int, shared: bool) -> list[MicroBatch]:
+    """Sorting puts common prefixes side by side. A response longer than the budget goes alone."""
+    batches: list[MicroBatch] = []
+    tree, used = PrefixTree(), 0
+    for response in sorted(responses, key=lambda response: response.inputs):
+        inputs = response.inputs
+        if not batches or used + len(inputs) - len(tree.find(inputs)) > budget:
+            batches.append([])
+            tree, used = PrefixTree(), 0
+        batches[-1].append(response)
+        used += tree.add(inputs).new if shared else len(inputs)
+    return batches

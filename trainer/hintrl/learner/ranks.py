@@ -1,0 +1,66 @@
+"""The processes of a run, as `deepspeed` and `torchrun` start them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from hintrl_client import HintrlError
+from hintrl_services.inference.builtin.loading import local_device
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    size: int
+    device: torch.device
+    messages: dist.ProcessGroup | None
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value, on every rank."""
+        box = [value]
+        if self.size > 1:
+            with _peers():
+                dist.broadcast_object_list(box, src=0, group=self.messages)
+        return box[0]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            with _peers():
+                dist.all_gather_object(values, value, group=self.messages)
+        return values
+
+
+@contextmanager
+def _peers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise HintrlError(f"rank {dist.get_rank()} stops, because another rank has gone") from error
+
+
+@contextmanager
+def join_ranks() -> Iterator[Ranks]:
+    os.environ.setdefault("LOCAL_RANK", "0")  # DeepSpeed reads it
+    device = local_device(int(os.environ["LOCAL_RANK"]))
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        dist.init_process_group(backend)
+        # The other ranks wait here while rank 0 samples, which may outlast any timeout fit for a collective.
+        messages = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    else:
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)  # needs no port
+        messages = None
+    try:
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device, messages)
+    finally:
+        dist.destroy_process_group()

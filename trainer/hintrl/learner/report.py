@@ -1,0 +1,33 @@
+"""What the learner measured in a step."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from hintrl.objectives.affinity import AffinitySums
+
+
+@dataclass(frozen=True)
+class GroupReport:
+    behaviour: AffinitySums
+    """On the ratio of the starting policy under the plain prompt to the sampler under the prompt that it saw."""
+    hint_gap: float | None
+    """That ratio's mean logarithm over the tokens of the right responses."""
+
+
+@dataclass
+class Report:
+    groups: dict[int, GroupReport] = field(default_factory=dict)
+    """By slot. A group without advantage never reaches the model, and has none."""
+    update_sums: defaultdict[int, AffinitySums] = field(default_factory=lambda: defaultdict(AffinitySums))
+    """By slot, on the loss's own ratio, over all passes."""
+    losses: list[float] = field(default_factory=list)
+    grad_norms: list[float] = field(default_factory=list)
+    """One for each update taken, as are the losses."""
+    lr: float = 0.0
+
+    def merge(self, other: "Report") -> "Report":
+        """Join two ranks' reports. Their groups are disjoint, and their losses are shares."""
+        losses = [ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=True)]
+        return Report(
+            self.groups | other.groups, self.update_sums | other.update_sums, losses, self.grad_norms, self.lr
+        )

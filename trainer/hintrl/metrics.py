@@ -1,0 +1,53 @@
+"""A step's metrics. docs/audit.md defines each."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from hintrl.learner.report import Report
+from hintrl.objectives.affinity import AffinitySums
+from hintrl.rollout.group import Group
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    values = list(values)
+    return fmean(values) if values else None
+
+
+def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
+    """An undefined value is left out."""
+    first = [group for group in groups if group.stage == 1 and group.graded]
+    tries = [rollout for group in first if not group.guided for rollout in group.rollouts]
+    retried = {group.slot for group in groups if group.stage > 1}
+    used = [group for group in groups if group.used]
+    metrics = {
+        "reward": _mean(rollout.right for rollout in tries),
+        "reward_used": _mean(
+            r.verdict.reward or 0.0 for g in used for r in g.rollouts if r.advantage is not None
+        ),
+        "valid_fraction": _mean(group.valid for group in used),
+        "hint_rate": _mean(group.slot in retried for group in first),
+        "rescue_rate": _mean(group.valid for group in used if group.stage > 1),
+        "cut_off_rate": _mean(rollout.cut_off for rollout in tries),
+        "unboxed_rate": _mean(r.verdict.status == "no_answer" and not r.cut_off for r in tries),
+        "length": _mean(len(rollout.sample.tokens) for rollout in tries),
+        "tokens": sum(len(rollout.sample.tokens) for group in groups for rollout in group.rollouts),
+        "loss": _mean(report.losses),
+        "grad_norm": _mean(report.grad_norms),
+        "updates": len(report.losses),
+        "lr": report.lr,
+    }
+    for suffix, part in (
+        ("", used),
+        ("_guided", [group for group in used if group.guided]),
+        ("_plain", [group for group in used if not group.guided]),
+    ):
+        metrics["entropy" + suffix] = _mean(-lp for g in part for r in g.rollouts for lp in r.sample.logprobs)
+        slots = [group.slot for group in part if group.slot in report.groups]
+        for prefix, sums in (
+            ("", [report.groups[slot].behaviour for slot in slots]),
+            ("update_", [report.update_sums[slot] for slot in slots]),
+        ):
+            pooled = sum(sums, AffinitySums())
+            for name, value in (("eur", pooled.eur), ("uc", pooled.uc), ("affinity", pooled.affinity)):
+                metrics[prefix + name + suffix] = value
+    return {name: float(value) for name, value in metrics.items() if value is not None}

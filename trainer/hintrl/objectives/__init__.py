@@ -1,0 +1,1 @@
+"""Advantages, losses and Affinity, as pure tensor functions."""

@@ -1,0 +1,48 @@
+"""EUR, UC and Affinity: how much of the learning signal lies in the trust region, and how evenly."""
+
+import math
+from dataclasses import astuple, dataclass
+
+from torch import Tensor
+
+DELTA = math.log(1.2)
+
+
+@dataclass(frozen=True)
+class AffinitySums:
+    """With l a token's log-ratio, a = |A| and I the tokens with |l| <= delta. Adding two pools their tokens."""
+
+    total: float = 0.0
+    """The sum of a."""
+    inside: float = 0.0
+    """The sum of a over I."""
+    first: float = 0.0
+    """The sum of a l over I."""
+    second: float = 0.0
+    """The sum of a l^2 over I."""
+
+    @classmethod
+    def of(cls, log_ratios: Tensor, advantages: Tensor | float) -> "AffinitySums":
+        ratios = log_ratios.detach().double()
+        weights = (ratios.new_ones(len(ratios)) * advantages).abs()
+        inside = ratios.abs() <= DELTA
+        moments = (float((weights[inside] * ratios[inside] ** power).sum()) for power in range(3))
+        return cls(float(weights.sum()), *moments)
+
+    def __add__(self, other: "AffinitySums") -> "AffinitySums":
+        return AffinitySums(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def eur(self) -> float | None:
+        return self.inside / self.total if self.total else None
+
+    @property
+    def uc(self) -> float | None:
+        """The weighted standard deviation of l over I."""
+        if not self.inside:
+            return None
+        return math.sqrt(max(0.0, self.second / self.inside - (self.first / self.inside) ** 2))
+
+    @property
+    def affinity(self) -> float | None:
+        return None if self.eur is None else self.eur * math.exp(-(self.uc or 0.0) / (DELTA / 2))

@@ -1,0 +1,1 @@
+"""From a problem to graded groups: prompts, guidance and the two-stage rollout."""

@@ -1,0 +1,67 @@
+"""What a rollout produces, and the learner and the audit consume."""
+
+from dataclasses import dataclass
+
+from hintrl.data.problem import Problem
+from hintrl_client import Verdict
+from hintrl_services.inference.sampler import Sample, Tokens
+
+
+@dataclass(frozen=True)
+class Hint:
+    text: str
+    version: int | None = None
+    """Its version in the hint store, or None for a problem's own hint."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    sample: Sample
+    seed: int
+    completion: str
+    verdict: Verdict
+    advantage: float | None = None
+    """None unless the rollout counts in the loss."""
+
+    @property
+    def right(self) -> bool:
+        return self.verdict.status == "correct"
+
+    @property
+    def cut_off(self) -> bool:
+        return self.sample.finish_reason == "length"
+
+
+@dataclass(frozen=True)
+class Group:
+    """The samples of one problem under one prompt."""
+
+    slot: int
+    stage: int
+    problem: Problem
+    guidance: str
+    hint: Hint | None
+    plain_prompt: Tokens
+    rollout_prompt: Tokens
+    """What the sampler saw."""
+    policy_prompt: Tokens
+    """What the learner sees."""
+    rollouts: tuple[Rollout, ...]
+    used: bool = False
+
+    @property
+    def guided(self) -> bool:
+        return self.rollout_prompt != self.plain_prompt
+
+    @property
+    def graded(self) -> bool:
+        """False if the gold could not be graded, so that the rewards mean nothing."""
+        return all(rollout.verdict.reward is not None for rollout in self.rollouts)
+
+    @property
+    def valid(self) -> bool:
+        return any(rollout.right for rollout in self.rollouts)
+
+    @property
+    def all_wrong(self) -> bool:
+        return self.graded and not self.valid

@@ -1,0 +1,125 @@
+"""Turns questions into token ids, and sampled ids into text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from hintrl.config import PromptConfig
+from hintrl_client import InputError
+from hintrl_services.inference.sampler import Sample, Tokens
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_MARK = "\ufdd0"  # a Unicode noncharacter, reserved for a program's internal use
+
+
+class Prompts:
+    def __init__(
+        self,
+        config: PromptConfig,
+        tokenizer: "PreTrainedTokenizerBase",
+        *,
+        eos_ids: Iterable[int] = (),
+        stop_tokens: Sequence[str] = (),
+    ) -> None:
+        self._config = config
+        self.tokenizer = tokenizer
+        self._chat = config.chat and bool(tokenizer.chat_template)
+        special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        self._special = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))) or "(?!)")
+        self._check_template_args()
+        ends = {*eos_ids, tokenizer.eos_token_id, self._end_of_turn(), *map(self._single_token, stop_tokens)}
+        self.stop = frozenset(token for token in ends if token is not None)
+        """The tokens that end a response."""
+
+    def encode(self, question: str, hint: str | None = None) -> Tokens:
+        """The only place where text becomes tokens."""
+        turn = self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint))
+        pieces = self._render(turn).split(_MARK)
+        tokens = self._start()
+        for index, piece in enumerate(pieces):
+            text = bytes.fromhex(piece).decode() if index % 2 else piece
+            tokens += self.tokenizer.encode(
+                text, add_special_tokens=False, split_special_tokens=bool(index % 2)
+            )
+        return tuple(tokens)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """With special tokens, since some tokenizers count `</think>` among them."""
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def completion(self, sample: Sample) -> str:
+        return self.decode(sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens)
+
+    def opens_thinking(self, prompt: Tokens) -> bool:
+        """Some templates write `<think>` themselves, so that the response begins inside it."""
+        return self.decode(prompt[-8:]).rstrip().endswith("<think>")
+
+    def _set_aside(self, text: str) -> str:
+        """A special token that a question spells out must not end the turn. Mark it to be encoded as text."""
+        return self._special.sub(lambda m: _MARK + m[0].encode().hex() + _MARK, text.replace(_MARK, "\ufffd"))
+
+    def _user_turn(self, question: str, hint: str | None) -> str:
+        # Not str.format, which would trip over the braces of LaTeX.
+        template = self._config.plain if hint is None else self._config.hinted
+        return re.sub(
+            r"\{(question|hint)\}", lambda m: question if m[1] == "question" else hint or "", template
+        )
+
+    def _render(self, user_turn: str) -> str:
+        system = self._config.system
+        examples = [(self._user_turn(e.question, e.hint), e.response) for e in self._config.examples]
+        if not self._chat:
+            # Each worked answer ends as the model's own should.
+            end = self.tokenizer.eos_token or ""
+            shown = [f"Problem: {question}\nSolution: {response}{end}" for question, response in examples]
+            return "\n\n".join([*([system] if system else []), *shown, f"Problem: {user_turn}\nSolution:"])
+        messages = [("system", system)] if system else []
+        for question, response in examples:
+            messages += [("user", question), ("assistant", response)]
+        return self._apply_template([*messages, ("user", user_turn)], add_generation_prompt=True)
+
+    def _apply_template(self, messages: Sequence[tuple[str, str]], *, add_generation_prompt: bool) -> str:
+        try:
+            text = self.tokenizer.apply_chat_template(
+                [{"role": role, "content": content} for role, content in messages],
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                **self._config.template_args,
+            )
+        except jinja2.TemplateError as error:
+            raise InputError(
+                f"the model's chat template refuses the prompt: {error}. "
+                "If it takes no system message, set prompt.system = '' and put the instruction in prompt.plain."
+            ) from error
+        return str(text)
+
+    def _start(self) -> list[int]:
+        """BOS, if the tokenizer wants one and no chat template is there to write it."""
+        bos = self.tokenizer.bos_token_id
+        return [bos] if not self._chat and bos is not None and self.tokenizer.encode("a")[0] == bos else []
+
+    def _end_of_turn(self) -> int | None:
+        """The token with which the template closes a reply. A base model's EOS is often another one."""
+        if not self._chat:
+            return None
+        text = self._apply_template([("user", "?"), ("assistant", _MARK)], add_generation_prompt=False)
+        closing = self._special.match(text.partition(_MARK)[2].lstrip())
+        return self._single_token(closing[0]) if closing else None
+
+    def _single_token(self, text: str) -> int:
+        tokens = self.tokenizer.encode(text, add_special_tokens=False)
+        if len(tokens) != 1:
+            raise InputError(f"rollout.stop_tokens: {text!r} is {len(tokens)} tokens for this model, not one")
+        return int(tokens[0])
+
+    def _check_template_args(self) -> None:
+        template = str(self.tokenizer.chat_template) if self._chat else ""
+        for name in self._config.template_args:
+            if not re.search(rf"\b{re.escape(name)}\b", template):
+                raise InputError(
+                    f"prompt.template_args.{name} would do nothing: no chat template here reads it"
+                )
