@@ -6,7 +6,10 @@ from urllib.parse import quote
 
 from hintrl_client.transport import AsyncClient, Call, Client, split
 from hintrl_client.wire import (
+    Batch,
     HintHistory,
+    HintPage,
+    Screening,
     HintItem,
     HintQuery,
     HintResult,
@@ -32,6 +35,15 @@ def _imports(items: Items, origin: str) -> Iterator[Call[Results[HintResult]]]:
         yield Call("PUT", "/v1/hints", Results[HintResult], ImportRequest(items=batch, origin=origin))
 
 
+def _screenings(items: Items) -> Iterator[Call[Results[Screening]]]:
+    for batch in split([HintItem.model_validate(item) for item in items], 1024):
+        yield Call("POST", "/v1/hints/screen", Results[Screening], Batch[HintItem](items=batch))
+
+
+def _page(after: int, all_versions: bool) -> Call[HintPage]:
+    return Call("GET", f"/v1/hints?after={after:d}&all_versions={all_versions:d}", HintPage)
+
+
 def _history(problem_id: str) -> Call[HintHistory]:
     return Call("GET", f"/v1/hints/{quote(problem_id, safe='')}", HintHistory)
 
@@ -46,6 +58,14 @@ class HintClient(Client):
     def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:
         """Store hints as new versions. One that gives its answer away is `rejected`."""
         return [result for call in _imports(items, origin) for result in self.send(call).results]
+
+    def screen(self, items: Items) -> list[str | None]:
+        """Why each hint would be rejected, or None. Nothing is stored."""
+        return [result.reason for call in _screenings(items) for result in self.send(call).results]
+
+    def page(self, after: int = 0, *, all_versions: bool = False) -> HintPage:
+        """Part of the store. Pass its `next` as `after` for the rest."""
+        return self.send(_page(after, all_versions))
 
     def history(self, problem_id: str) -> HintHistory:
         """Every hint of a problem. Raises a ServiceError with status 404 if it has none."""
@@ -62,6 +82,12 @@ class AsyncHintClient(AsyncClient):
 
     async def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:
         return [result for call in _imports(items, origin) for result in (await self.send(call)).results]
+
+    async def screen(self, items: Items) -> list[str | None]:
+        return [result.reason for call in _screenings(items) for result in (await self.send(call)).results]
+
+    async def page(self, after: int = 0, *, all_versions: bool = False) -> HintPage:
+        return await self.send(_page(after, all_versions))
 
     async def history(self, problem_id: str) -> HintHistory:
         return await self.send(_history(problem_id))

@@ -193,7 +193,7 @@ class AsyncClient(_Endpoint):
             raise self._unreachable(error) from error
         return self._parse(call, response)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if self._session is not None and self._loop is asyncio.get_running_loop():
             await self._session.aclose()
         self._session = None
@@ -202,4 +202,4 @@ class AsyncClient(_Endpoint):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+        await self.aclose()

@@ -55,7 +55,9 @@ class RewardItem(Request):
 
 
 class RewardRequest(Batch[RewardItem]):
-    pass
+    extraction: Extraction = "boxed"
+    """`math_verify` grades maths with Math-Verify as it comes, which also finds unboxed answers. It is for
+    comparing with published scores, and is easier for a policy to exploit."""
 
 
 class Verdict(Body):
@@ -74,6 +76,8 @@ class Verdict(Body):
 class HintQuery(Request):
     question: Text = Field(examples=["How many positive integers below 1000 are multiples of 3 and of 5?"])
     answer: Text = Field(examples=["66"])
+    solution: Text | None = Field(default=None, examples=[None])
+    """Shown to the teacher, if it is asked for a hint. It is not stored."""
 
 
 class HintItem(HintQuery):
@@ -88,15 +92,6 @@ class LookupRequest(Batch[HintQuery]):
 class ImportRequest(Batch[HintItem]):
     origin: Text = Field(default="api", max_length=500, examples=["hints.jsonl"])
     """Where the hints come from, such as a file's name. It is stored with them."""
-
-
-class HintResult(Body):
-    problem_id: str = Field(examples=["38d46ad3618826cf660df542bcf13a3b"])
-    hint: str | None = None
-    status: HintStatus
-    version: int | None = None
-    reason: str | None = None
-    """Why the status is `rejected` or `error`."""
 
 
 class StoredHint(Body):
@@ -117,3 +112,27 @@ class HintHistory(StoredHint):
     """The problem's newest hint, and all its versions."""
 
     versions: list[StoredHint]
+
+
+class HintPage(Body):
+    hints: list[StoredHint]
+    next: int | None
+    """The `after` of the next page, or null on the last."""
+
+
+class HintResult(Body):
+    problem_id: str = Field(examples=["38d46ad3618826cf660df542bcf13a3b"])
+    hint: str | None = None
+    status: HintStatus
+    version: int | None = None
+    reason: str | None = None
+    """Why the status is `rejected` or `error`."""
+
+    @classmethod
+    def of(cls, stored: StoredHint, status: HintStatus) -> "HintResult":
+        return cls(problem_id=stored.problem_id, hint=stored.hint, version=stored.version, status=status)
+
+
+class Screening(Body):
+    reason: str | None = Field(examples=["it states the answer, as 66"])
+    """Why the hint would not be served, or null."""

@@ -44,7 +44,7 @@ Numbers = dict[str, int]
 
 
 def parts(rng: random.Random) -> Numbers:
-    a, b, c = rng.randint(5, 30), rng.randint(2, 12), rng.randint(2, 6)
+    a, b, c = rng.randint(5, 15), rng.randint(2, 9), rng.randint(2, 5)
     return {"a": a, "b": b, "c": c, "sum": a + b, "all": a + b + c, "net": a + b - c}
 
 

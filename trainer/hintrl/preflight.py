@@ -64,13 +64,13 @@ def prepare(config: Config) -> Iterator[Plan]:
         )
         runner = stack.enter_context(asyncio.Runner())
         rewards = reward_address.client(AsyncRewardClient, config.services.retry_for)
-        stack.callback(lambda: runner.run(rewards.close()))
+        stack.callback(lambda: runner.run(rewards.aclose()))
         runner.run(rewards.check(reward_address.start_seconds))
         problems = runner.run(_gradable(problems, rewards))
         hints = None
         if hint_address:
             hint_client = hint_address.client(AsyncHintClient, config.services.retry_for)
-            stack.callback(lambda: runner.run(hint_client.close()))
+            stack.callback(lambda: runner.run(hint_client.aclose()))
             runner.run(hint_client.check(hint_address.start_seconds))
             hints = HintBook(hint_client)
             runner.run(hints.prefetch(problems))

@@ -30,7 +30,7 @@ def create_base_app(
     registry: CollectorRegistry,
     *,
     resources: AbstractAsyncContextManager[object],
-    check: Callable[[], Awaitable[None]],
+    check: Callable[[], Awaitable[None]] | None = None,
 ) -> FastAPI:
     """An app that holds `resources` while it serves, and is ready when `check` raises nothing."""
 
@@ -58,7 +58,8 @@ def create_base_app(
 
     @app.get("/readyz", tags=["operations"])
     async def ready() -> dict[str, str]:
-        await check()
+        if check is not None:
+            await check()
         return {"status": "ready", "service": name}
 
     @app.get("/metrics", tags=["operations"], response_class=Response)

@@ -1,5 +1,6 @@
 """The environment variables that every service reads."""
 
+import os
 from typing import Self
 
 from pydantic import Field, ValidationError
@@ -8,10 +9,17 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from hintrl_client import InputError
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class ServiceSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="HINTRL_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix="HINTRL_", env_ignore_empty=True, frozen=True, use_attribute_docstrings=True)
 
     api_key: str | None = None
+    """Callers must send it as a bearer token."""
+    redis_url: str | None = None
+    """Unset, the cache is in memory."""
     max_requests: int = Field(default=512, ge=1)
     """Requests in progress, beyond which the service answers 429."""
 

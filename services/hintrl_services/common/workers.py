@@ -56,15 +56,12 @@ class Workers:
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload([preload])
         self._pool: pebble.ProcessPool | None = None
+        self._starting = asyncio.Lock()
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        if self._pool is None or not self._pool.active:
-            self.close()
-            self._pool = pebble.ProcessPool(
-                self._count, initializer=_cap_memory, initargs=(self._memory_mb,), context=self._context
-            )
+        pool = await self._working_pool()
         # The wall-clock timeout is for a worker that has stalled without using the processor.
-        job = self._pool.schedule(
+        job = pool.schedule(
             _run_limited, (self._deadline, function, arguments), timeout=30 + 10 * self._deadline
         )
         try:
@@ -78,6 +75,16 @@ class Workers:
         except Exception as error:
             raise WorkerError(repr(error)) from error
         return result
+
+    async def _working_pool(self) -> pebble.ProcessPool:
+        async with self._starting:
+            if self._pool is None or not self._pool.active:
+                self.close()
+                self._pool = pool = pebble.ProcessPool(
+                    self._count, initializer=_cap_memory, initargs=(self._memory_mb,), context=self._context
+                )
+                await asyncio.to_thread(lambda: pool.active)  # asking starts the workers, which can take seconds
+            return self._pool
 
     def close(self) -> None:
         if self._pool is not None:

@@ -1,69 +1,59 @@
 """The hint service's routes."""
 
-import asyncio
-from contextlib import AsyncExitStack
+from contextlib import aclosing
+from typing import Annotated
 
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Path, Query
 from prometheus_client import CollectorRegistry
 
-from hintrl_client import HintResult, problem_id
-from hintrl_client.wire import HintHistory, ImportRequest, LookupRequest, Results
+from hintrl_client.wire import (
+    Batch,
+    ErrorBody,
+    HintHistory,
+    HintItem,
+    HintPage,
+    HintResult,
+    ImportRequest,
+    LookupRequest,
+    Results,
+    Screening,
+)
 from hintrl_services.common.app import create_base_app
-from hintrl_services.common.settings import ServiceSettings
-from hintrl_services.hints.screen import objection
-from hintrl_services.hints.store import HintStore, Origin, hint_key
+from hintrl_services.hints.service import HintService
+from hintrl_services.hints.settings import HintSettings
 
-
-class HintSettings(ServiceSettings):
-    database_url: str | None = None
+ProblemId = Annotated[str, Path(pattern="^[0-9a-f]{32}$", examples=["38d46ad3618826cf660df542bcf13a3b"])]
 
 
 def create_app(settings: HintSettings) -> FastAPI:
-    store = HintStore(settings.database_url)
-    resources = AsyncExitStack()
-    resources.callback(store.close)
-    app = create_base_app(
-        "hint",
-        settings,
-        CollectorRegistry(),
-        resources=resources,
-        check=lambda: asyncio.to_thread(store.check),
-    )
+    registry = CollectorRegistry()
+    service = HintService(settings, settings.http_teacher(), registry)
+    app = create_base_app("hint", settings, registry, resources=aclosing(service), check=service.check)
 
-    @app.post("/v1/hints/lookup")
-    def lookup(request: LookupRequest) -> Results[HintResult]:
-        found = store.newest([hint_key(item) for item in request.items])
-        return Results[HintResult](
-            results=[
-                HintResult(problem_id=hit.problem_id, hint=hit.hint, version=hit.version, status="stored")
-                if (hit := found.get(hint_key(item)))
-                else HintResult(problem_id=problem_id(item.question), status="missing")
-                for item in request.items
-            ]
-        )
+    @app.post("/v1/hints/lookup", tags=["hints"])
+    async def lookup(request: LookupRequest) -> Results[HintResult]:
+        """The newest hint for each question and answer."""
+        return Results[HintResult](results=await service.lookup(request.items, generate=request.generate))
 
-    @app.put("/v1/hints")
-    def put(request: ImportRequest) -> Results[HintResult]:
-        origin, screened = Origin(request.origin), [(item, objection(item)) for item in request.items]
-        store.reject([(item, reason) for item, reason in screened if reason], origin)
-        added = iter(store.add([item for item, reason in screened if not reason], origin))
-        return Results[HintResult](
-            results=[
-                HintResult(problem_id=problem_id(item.question), status="rejected", reason=reason)
-                if reason
-                else HintResult(
-                    problem_id=(hit := next(added)).problem_id,
-                    hint=hit.hint,
-                    version=hit.version,
-                    status="stored",
-                )
-                for item, reason in screened
-            ]
-        )
+    @app.put("/v1/hints", tags=["hints"])
+    async def put(request: ImportRequest) -> Results[HintResult]:
+        """Screen hints, and store each that passes as its problem's next version."""
+        return Results[HintResult](results=await service.put(request.items, origin=request.origin))
 
-    @app.get("/v1/hints/{problem_id}")
-    def history(problem_id: str) -> HintHistory:
-        if not (versions := store.history(problem_id)):
+    @app.post("/v1/hints/screen", tags=["hints"])
+    async def screen(request: Batch[HintItem]) -> Results[Screening]:
+        """Say which hints would be rejected, and store none."""
+        return Results[Screening](results=[Screening(reason=reason) for reason in await service.screen(request.items)])
+
+    @app.get("/v1/hints", tags=["hints"])
+    async def export(after: Annotated[int, Query(ge=0, lt=2**62)] = 0, all_versions: bool = False) -> HintPage:
+        """The stored hints, a page at a time. Pass a page's `next` as `after`."""
+        return await service.page(after, all_versions=all_versions)
+
+    @app.get("/v1/hints/{problem_id}", tags=["hints"], responses={404: {"model": ErrorBody}})
+    async def history(problem_id: ProblemId) -> HintHistory:
+        """A problem's newest hint, and all its versions."""
+        if not (versions := await service.history(problem_id)):
             raise HTTPException(404, "this problem has no hint")
         return HintHistory(**versions[-1].model_dump(), versions=versions)
 

@@ -1,7 +1,7 @@
 """Hints in SQL. A hint is never changed or deleted: a different one becomes the next version."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,11 +11,13 @@ import platformdirs
 import sqlalchemy as sa
 
 from hintrl_client import HintItem, HintQuery, InputError, StoredHint, problem_id
+from hintrl_client.wire import HintPage
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 from hintrl_services.hints.tables import hints, rejections
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "hints_alembic_version"
+PAGE_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -91,19 +93,35 @@ class HintStore:
             query = sa.select(hints).where(hints.c.problem_id == problem).order_by(hints.c.id)
             return [_stored(row) for row in connection.execute(query).mappings()]
 
-    def export(self, *, all_versions: bool) -> Iterator[StoredHint]:
-        """Reads a page at a time, so that a slow reader keeps no writer waiting."""
-        query, last = (sa.select(hints) if all_versions else _newest()).order_by(hints.c.id).limit(1000), 0
-        while True:
-            with self.database.transaction() as connection:
-                rows = connection.execute(query.where(hints.c.id > last)).mappings().all()
-            if not rows:
-                return
-            yield from map(_stored, rows)
-            last = rows[-1]["id"]
+    def newest_stamps(self, keys: Sequence[str]) -> dict[str, tuple[str, int, str]]:
+        """The problem's id, and the newest version's number and time, which tells it from another store's."""
+        columns = hints.c.key, hints.c.problem_id, hints.c.version, hints.c.created_at
+        with self.database.transaction() as connection:
+            rows = connection.execute(_newest().with_only_columns(*columns).where(hints.c.key.in_(keys)))
+            return {key: (problem, version, made.isoformat()) for key, problem, version, made in rows}
 
-    def add(self, items: Sequence[HintItem], origin: Origin) -> list[StoredHint]:
-        """Store each hint as its problem's next version, unless it is the newest already."""
+    def texts(self, versions: Mapping[str, int]) -> dict[str, str]:
+        query = sa.select(hints.c.key, hints.c.version, hints.c.hint).where(hints.c.key.in_(versions))
+        with self.database.transaction() as connection:
+            return {key: hint for key, version, hint in connection.execute(query) if version == versions[key]}
+
+    def page(self, after: int, *, all_versions: bool) -> HintPage:
+        query = (sa.select(hints) if all_versions else _newest()).where(hints.c.id > after).order_by(hints.c.id)
+        with self.database.transaction() as connection:
+            rows = connection.execute(query.limit(PAGE_SIZE)).mappings().all()
+        return HintPage(hints=list(map(_stored, rows)), next=rows[-1]["id"] if len(rows) == PAGE_SIZE else None)
+
+    def rejection_reasons(self, key: str, origin: Origin) -> list[str]:
+        """Of one teacher and template, oldest first."""
+        query = sa.select(rejections.c.reason).filter_by(key=key, teacher=origin.teacher, template=origin.template)
+        with self.database.transaction() as connection:
+            return list(connection.execute(query.order_by(rejections.c.id)).scalars())
+
+    def add(self, items: Sequence[HintItem], origin: Origin, *, supersede: bool = True) -> list[StoredHint]:
+        """Store each hint as its problem's next version, unless it is the newest already. Returns the newest.
+
+        Without `supersede`, a problem that has a hint keeps it.
+        """
         rows = [_row(item, origin) for item in items]
         stored, new = [], []
         with self.database.transaction(exclusive=True) as connection:
@@ -111,7 +129,7 @@ class HintStore:
             newest = {row["key"]: dict(row) for row in connection.execute(query).mappings()}
             for row in rows:
                 current = newest.get(row["key"])
-                if current is None or current["hint"] != row["hint"]:
+                if current is None or (supersede and current["hint"] != row["hint"]):
                     newest[row["key"]] = current = row | {"version": current["version"] + 1 if current else 1}
                     new.append(current)
                 stored.append(_stored(current))

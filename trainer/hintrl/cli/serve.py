@@ -46,12 +46,14 @@ def serve(
 
     if service is Service.REWARD:
         from hintrl_services.reward import app as reward
+        from hintrl_services.reward.grader import GraderSettings
 
-        app = reward.create_app(reward.RewardSettings.from_environment())
+        app = reward.create_app(GraderSettings.from_environment())
     else:
         from hintrl_services.hints import app as hints
+        from hintrl_services.hints.settings import HintSettings
 
-        app = hints.create_app(hints.HintSettings.from_environment())
+        app = hints.create_app(HintSettings.from_environment())
     if inherited is None:
         shown = f"[{host}]" if ":" in host else host
         log.info(

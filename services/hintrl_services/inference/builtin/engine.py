@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from hintrl_client import HintrlError
+from hintrl_services.inference.builtin.cpu_linear import ArrangedLinears
 from hintrl_services.inference.builtin.model import CausalModel
 from hintrl_services.inference.builtin.plain_batch import PlainBatch
 from hintrl_services.inference.builtin.rows import Row
@@ -77,6 +78,8 @@ class Engine:
         jobs: list[_Job] = []
         queue: deque[Row] = deque()
         try:
+            with torch.no_grad():
+                linears = ArrangedLinears(self._model)
             while jobs or self._arrived or self._awaited:
                 await self._wait_for_callers()
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []
@@ -84,7 +87,7 @@ class Engine:
                 queue.extend(row for job in arrived for row in job.rows)
                 room = min(len(queue), self._max_rows - len(batch.rows))
                 admitted = [row for _ in range(room) if not (row := queue.popleft()).abandoned]
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, admitted)
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, linears, admitted)
                 for job in [job for job in jobs if all(row.finish_reason for row in job.rows)]:
                     jobs.remove(job)
                     self._answer(job)
@@ -97,12 +100,13 @@ class Engine:
             self._awaited.clear()
 
     @torch.inference_mode()
-    def _step(self, batch: SharedBatch | PlainBatch, admitted: list[Row]) -> None:
+    def _step(self, batch: SharedBatch | PlainBatch, linears: ArrangedLinears, admitted: list[Row]) -> None:
         try:
-            if admitted:
-                batch.add(admitted)
-            if batch.rows:
-                batch.step()
+            with linears.in_use():
+                if admitted:
+                    batch.add(admitted)
+                if batch.rows:
+                    batch.step()
         except torch.OutOfMemoryError as error:
             message = f"out of memory while sampling. Lower rollout.max_rows (now {self._max_rows})."
             raise HintrlError(message) from error

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: install demo test lint bench
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hintrl needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable '.[train,dev]'
+	@touch $@
+
+# A run's folder is never overwritten, so each demo takes the next free one.
+demo: install
+	@output=runs/quickstart; n=1; while [ -e $$output ]; do n=$$((n + 1)); output=runs/quickstart-$$n; done; \
+	set -x; $(BIN)/hintrl train examples/quickstart.toml --set output=$$output
+	@printf '\nRun `source .venv/bin/activate` to put hintrl on your PATH.\n'
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	$(PIP) --editable '.[bench]'
+	$(BIN)/python benchmarks/step.py

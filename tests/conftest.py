@@ -1,0 +1,85 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+# Before anything imports torch or the hub's client. One thread is the fastest for tiny models.
+os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", TOKENIZERS_PARALLELISM="false")
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import processes, servers  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test reads the user's settings or hint store."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("HINTRL_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets, which is not part of the repository."""
+    folder = Path(os.environ.get("TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip(f"the public data sets are not in {folder}; TEST_DATA names their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reward_url(_isolated):
+    with processes.serve("reward", reward_deadline=2) as served:
+        yield served.url
+
+
+@pytest.fixture(scope="session")
+def hints_url(_isolated, tmp_path_factory):
+    with processes.serve("hints", database_url=f"sqlite:///{tmp_path_factory.mktemp('hints')}/hints.db") as served:
+        yield served.url
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres_server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    import psycopg
+
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres}/{name}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    return f"sqlite:///{tmp_path}/test.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def redis_server():
+    server = servers.RedisServer()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def guesser(tmp_path_factory):
+    from tests.support.models import save_guesser
+
+    return save_guesser(tmp_path_factory.mktemp("guesser"))
+
+
+@pytest.fixture(scope="session")
+def ranks():
+    from hintrl.learner.ranks import join_ranks
+
+    with join_ranks() as joined:
+        yield joined

@@ -1,0 +1,53 @@
+"""An HTTP server that answers as a test scripts it, for the faults that real services do not have on demand."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Scripted:
+    url: str = ""
+    bodies: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
+
+
+@contextmanager
+def scripted_server(answer):
+    """`answer(body, number)` gives (status, JSON[, headers]), or None to drop the connection."""
+    seen, lock = Scripted(), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
+            with lock:
+                number = len(seen.bodies)
+                seen.bodies.append(body)
+                seen.headers.append(self.headers)
+            if (reply := answer(body, number)) is None:
+                return
+            status, content, headers = (*reply, {})[:3]
+            with suppress(ConnectionError):  # the caller may have timed out
+                self.send_response(status)
+                for name, value in {"content-type": "application/json", **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(json.dumps(content).encode())
+
+        do_GET = do_POST = do_PUT = respond
+
+        def log_message(self, *arguments):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        seen.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield seen
+        finally:
+            server.shutdown()

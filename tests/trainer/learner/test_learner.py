@@ -1,0 +1,114 @@
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from hintrl.metrics import step_metrics
+from hintrl_client import HintrlError
+from hintrl_services.inference.builtin.model import CausalModel
+from tests.support import models
+from tests.support.groups import make_config, make_group
+from tests.support.processes import free_port
+from tests.support.update_cases import CASES, check, make_learner
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_update_equals_plain_pytorch(name, ranks):
+    assert check(CASES[name], ranks) < 1e-3
+
+
+def test_the_update_equals_plain_pytorch_on_two_ranks(pytestconfig):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.update_cases"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
+    assert result.returncode == 0, result.stderr[-5000:]
+    assert result.stdout.count("agrees") == 2 * len(CASES)
+
+
+def tokens_through(model):
+    counts = []
+    model.network.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    return counts
+
+
+def test_a_step_without_advantage_runs_no_forward_pass_and_no_update(ranks):
+    model = models.model()
+    learner = make_learner(model, make_config(optimizer__lr=0.1, optimizer__weight_decay=0.5), ranks)
+    learner.step(1, [make_group(0, [1, 0])])  # gives Adam momentum, which an empty update would spend
+    before, counts = [p.clone() for p in model.parameters()], tokens_through(model)
+    report = learner.step(2, [make_group(0, [0, 0]), make_group(1, [1, 1])])
+    assert (counts, report.losses) == ([], [])
+    assert all(map(torch.equal, before, model.parameters()))
+
+
+def test_each_distinct_prefix_goes_through_the_model_once(ranks):
+    model, groups = models.model(), [make_group(0, [1, 0, 0, 0]), make_group(1, [0] * 4), make_group(2, [1, 1, 0, 1])]
+    learner, counts = make_learner(model, make_config(), ranks), tokens_through(model)
+    learner.step(1, groups)
+    rows = [group.plain_prompt + r.sample.tokens[:-1] for group in (groups[0], groups[2]) for r in group.rollouts]
+    assert counts == [len({row[:end] for row in rows for end in range(1, len(row) + 1)})]
+
+
+def test_a_masked_response_counts_in_neither_the_loss_nor_its_denominator(ranks):
+    group, extra = make_group(0, [1, 0, 0]), make_group(1, [0, 0], used=False).rollouts
+    norms = [
+        make_learner(models.model(), make_config(), ranks).step(1, [each]).grad_norms
+        for each in (group, replace(group, rollouts=group.rollouts + extra))
+    ]
+    assert norms[0] == norms[1]
+
+
+@pytest.mark.parametrize("ratio", ["plain", "corrected", "conditioned"])
+@pytest.mark.parametrize("updates", [1, 2])
+def test_affinity_compares_the_starting_policy_without_the_hint_to_the_sampler(ratio, updates, ranks):
+    groups = [make_group(0, [1, 0, 0, 0], ratio=ratio), make_group(1, [0, 1, 0, 1], hinted=True, ratio=ratio)]
+    config = make_config(ratio=ratio, optimizer__updates=updates, optimizer__lr=0.01)
+    report = make_learner(models.model(), config, ranks).step(1, groups)
+
+    hinted, network, tokens, right = groups[1], models.network(), [], []
+    for rollout in hinted.rollouts:
+        plain = models.solo_logprobs(network, hinted.plain_prompt, rollout.sample.tokens, 0.9).tolist()
+        gaps = [lo - sampled for lo, sampled in zip(plain, rollout.sample.logprobs, strict=True)]
+        tokens += gaps  # every |A| is the same in this group
+        right += gaps * rollout.right
+    inside = torch.tensor([gap for gap in tokens if abs(gap) <= math.log(1.2)])
+    eur, uc = len(inside) / len(tokens), float(inside.std(correction=0))
+    assert 0 < eur < 1
+
+    metrics = step_metrics(groups, report)
+    assert (metrics["eur_guided"], metrics["uc_guided"]) == pytest.approx((eur, uc), abs=1e-4)
+    assert metrics["affinity_guided"] == pytest.approx(eur * math.exp(-2 * uc / math.log(1.2)), abs=1e-3)
+    assert metrics["affinity_plain"] == pytest.approx(1, abs=1e-3)
+    assert report.groups[1].hint_gap == pytest.approx(sum(right) / len(right), abs=1e-4)
+    if updates == 1:
+        assert metrics["update_eur_guided"] == pytest.approx(eur if ratio == "corrected" else 1)
+
+
+@pytest.mark.parametrize(("stage", "offload"), [(0, False), (1, False), (2, False), (2, True)])
+def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks):
+    from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
+
+    config = make_config(learner__zero_stage=stage, learner__offload=offload, learner__micro_batch_tokens=40)
+    groups = [make_group(0, [1, 0, 0, 0]), make_group(1, [0, 1, 1, 0])]
+    exact = make_learner(models.model(), config, ranks).step(1, groups)
+    model = CausalModel(models.network().to(torch.bfloat16))
+    learner, weight = make_learner(model, config, ranks), model.network.model.norm.weight
+    report = learner.step(1, groups)
+
+    assert model.unpackable is None
+    assert report.grad_norms == pytest.approx(exact.grad_norms, rel=0.05)
+    assert (weight == 1).all()  # bfloat16 cannot hold 1 + 1e-6
+    assert (safe_get_full_fp32_param(weight) - 1).abs().tolist() == pytest.approx([1e-6] * 32, rel=0.1)
+    assert safe_get_full_optimizer_state(weight, "exp_avg").dtype == torch.float32
+
+
+@pytest.mark.parametrize("stage", [0, 2])
+def test_a_gradient_that_is_not_finite_stops_the_run(stage, ranks):
+    model = models.model()
+    learner = make_learner(model, make_config(learner__zero_stage=stage), ranks)
+    model.network.model.norm.weight.data[0] = math.inf
+    with pytest.raises(HintrlError, match="not finite"):
+        learner.step(1, [make_group(0, [1, 0])])

@@ -1,0 +1,80 @@
+import pytest
+
+from hintrl.config import Example, PromptConfig
+from hintrl.data.problem import Problem
+from hintrl.rollout.group import Hint
+from hintrl.rollout.model_text import PromptLimit, load_prompts
+from hintrl.rollout.prompts import Prompts
+from hintrl_client import InputError
+from tests.support import models
+
+EXAMPLES = [Example(question="Q1", response="R1"), Example(question="Q2", hint="H2", response="R2")]
+
+
+def prompts(chat=True, **settings):
+    return Prompts(PromptConfig(**{"system": "S"} | settings), models.tokenizer(chat=chat))
+
+
+def test_a_chat_prompt_has_the_examples_and_then_the_hinted_question():
+    made = prompts(examples=EXAMPLES)
+    turns = ["s:S", "u:Q1", "a:R1", "u:Q2\nHint: H2", "a:R2", "u:Q\nHint: H"]
+    assert made.decode(made.encode("Q", "H")) == "<s>" + "".join(f"<|user|>{t}<|end|>" for t in turns) + "<|user|>a:"
+
+
+def test_a_base_model_gets_plain_text_whose_examples_end_in_eos():
+    made = prompts(chat=False, examples=EXAMPLES[:1])
+    assert made.decode(made.encode("Q")) == "<s>S\n\nProblem: Q1\nSolution: R1</s>\n\nProblem: Q\nSolution:"
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_there_is_one_bos(chat):
+    assert prompts(chat).encode("Q").count(models.BOS) == 1
+
+
+def test_braces_and_placeholders_in_a_question_stay_as_they_are():
+    made = prompts(hinted="Given {hint}, \\boxed{} {question}")
+    assert "Given \\1 {question}, \\boxed{} \\frac{a}{b} {hint}" in made.decode(made.encode("\\frac{a}{b} {hint}", "\\1 {question}"))
+
+
+def test_a_special_token_spelt_in_a_question_does_not_end_the_turn():
+    made = prompts()
+    tokens = made.encode("What is <|end|> for?", "See </s>.")
+    assert (tokens.count(models.END), tokens.count(models.EOS)) == (2, 0)
+    assert "What is <|end|> for?\nHint: See </s>." in made.decode(tokens)
+
+
+def test_template_arguments_reach_the_template_and_a_misspelt_one_is_refused():
+    thinking, plain = prompts(template_args={"enable_thinking": True}), prompts()
+    assert thinking.opens_thinking(thinking.encode("Q"))
+    assert not plain.opens_thinking(plain.encode("Q"))
+    with pytest.raises(InputError, match="enable_thinkng would do nothing"):
+        prompts(template_args={"enable_thinkng": True})
+
+
+def test_a_template_that_refuses_a_system_message_is_explained():
+    tokenizer = models.tokenizer()
+    tokenizer.chat_template = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}x"
+    with pytest.raises(InputError, match=r"no system.*prompt\.system"):
+        Prompts(PromptConfig(), tokenizer).encode("Q")
+
+
+def test_every_declared_eos_and_the_end_of_a_turn_stop_a_response(tmp_path):
+    network = models.network()
+    network.generation_config.eos_token_id = [40, 41]
+    network.save_pretrained(tmp_path)
+    models.tokenizer().save_pretrained(tmp_path)
+    made, context = load_prompts(str(tmp_path), PromptConfig(), ["\n"])
+    assert made.stop == {models.EOS, models.END, 40, 41, models.VOCABULARY.index("\n")}
+    assert context == 2048
+    with pytest.raises(InputError, match="'ab' is 2 tokens"):
+        load_prompts(str(tmp_path), PromptConfig(), ["ab"])
+
+
+def test_the_limit_leaves_room_for_the_response_and_counts_the_hint():
+    made, problem = prompts(), Problem("Q", "1", source="row 7")
+    limit = PromptLimit.of(2048, len(made.encode("Q")) + 30, 30, "rollout.max_tokens")
+    limit.check(made, [(problem, None)])
+    with pytest.raises(InputError, match=r"row 7.*lower rollout\.max_tokens"):
+        limit.check(made, [(problem, Hint("H"))])
+    with pytest.raises(InputError, match="leaves no room"):
+        PromptLimit.of(2048, 1024, 1024, "rollout.max_tokens")
