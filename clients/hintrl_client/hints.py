@@ -8,14 +8,14 @@ from hintrl_client.transport import AsyncClient, Call, Client, split
 from hintrl_client.wire import (
     Batch,
     HintHistory,
-    HintPage,
-    Screening,
     HintItem,
+    HintPage,
     HintQuery,
     HintResult,
     ImportRequest,
     LookupRequest,
     Results,
+    Screening,
 )
 
 Queries = Iterable[HintQuery | Mapping[str, Any]]
@@ -25,9 +25,7 @@ Items = Iterable[HintItem | Mapping[str, Any]]
 def _lookups(queries: Queries, generate: bool) -> Iterator[Call[Results[HintResult]]]:
     # A teacher takes seconds for a hint, so batches that may need it are small enough to meet the timeout.
     for batch in split([HintQuery.model_validate(query) for query in queries], 32 if generate else 1024):
-        yield Call(
-            "POST", "/v1/hints/lookup", Results[HintResult], LookupRequest(items=batch, generate=generate)
-        )
+        yield Call("POST", "/v1/hints/lookup", Results[HintResult], LookupRequest(items=batch, generate=generate))
 
 
 def _imports(items: Items, origin: str) -> Iterator[Call[Results[HintResult]]]:

@@ -85,8 +85,7 @@ class _Endpoint:
         self._retry_for = retry_for
         self._options: dict[str, Any] = {
             "base_url": url,
-            "headers": {"content-type": "application/json"}
-            | ({"authorization": f"Bearer {key}"} if key else {}),
+            "headers": {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5.0), pool=None),
             # A cluster's HTTP_PROXY cannot reach this machine's loopback.
             "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
@@ -94,9 +93,7 @@ class _Endpoint:
 
     def _retry_policy(self) -> dict[str, Any]:
         return {
-            "retry": tenacity.retry_if_exception(
-                lambda e: isinstance(e, ServiceError) and e.status in _TRANSIENT
-            ),
+            "retry": tenacity.retry_if_exception(lambda e: isinstance(e, ServiceError) and e.status in _TRANSIENT),
             "wait": _wait,
             "stop": tenacity.stop_before_delay(self._retry_for),
             "reraise": True,
@@ -125,9 +122,7 @@ class _Endpoint:
 
     def _confirm(self, ready: _Ready) -> None:
         if f"{ready.service} service" != self.service:
-            raise ServiceError(
-                f"expected {self._name}, but the {ready.service} service answers there", status=200
-            )
+            raise ServiceError(f"expected {self._name}, but the {ready.service} service answers there", status=200)
 
 
 def _content(call: Call[Any]) -> str | None:

@@ -169,9 +169,7 @@ def problems(kind: Kind, phrasing: str, rng: random.Random) -> list[dict[str, st
 
 def splits() -> dict[str, list[dict[str, str]]]:
     rng = random.Random(0)
-    train = [
-        row for kind in KINDS for phrasing in kind.phrasings[:-1] for row in problems(kind, phrasing, rng)
-    ]
+    train = [row for kind in KINDS for phrasing in kind.phrasings[:-1] for row in problems(kind, phrasing, rng)]
     test = [row for kind in KINDS for row in problems(kind, kind.phrasings[-1], rng)]
     return {"train": rng.sample(train, len(train)), "test": rng.sample(test, len(test))}
 

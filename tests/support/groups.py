@@ -43,7 +43,9 @@ def make_group(slot, rewards, *, hinted=False, ratio="plain", temperature=0.9, f
         with torch.no_grad():
             logprobs = tuple(models.solo_logprobs(network, seen, response, temperature).tolist())
         verdict = Verdict.of("correct" if reward else "incorrect", str(reward))
-        rollouts.append(Rollout(Sample(response, logprobs, "stop", 0), index, "text", verdict, advantage if used else None))
+        rollouts.append(
+            Rollout(Sample(response, logprobs, "stop", 0), index, "text", verdict, advantage if used else None)
+        )
     return Group(
         slot=slot,
         stage=2 if hinted else 1,

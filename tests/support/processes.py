@@ -11,6 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
 HINTRL = [sys.executable, "-m", "hintrl"]
 
 
@@ -81,3 +84,10 @@ def serve(name, *arguments, port=0, **variables):
         finally:
             process.terminate()
             process.wait(60)
+
+
+def metric(url, name, **labels):
+    """The sum of a Prometheus metric's samples that have these labels."""
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics", timeout=60).text)
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -17,7 +17,11 @@ def _logprobs(network, rows, temperature):
     real, response = torch.zeros_like(ids), torch.zeros_like(ids, dtype=torch.bool)
     for row, (prompt, tokens) in enumerate(rows):
         end = len(prompt) + len(tokens)
-        ids[row, :end], real[row, :end], response[row, len(prompt) : end] = torch.tensor(prompt + tokens), 1, True
+        ids[row, :end], real[row, :end], response[row, len(prompt) : end] = (
+            torch.tensor(prompt + tokens),
+            1,
+            True,
+        )
     logits = network(ids, attention_mask=real).logits[:, :-1] / temperature
     return logits.log_softmax(-1).gather(2, ids[:, 1:, None])[..., 0], response[:, 1:]
 
@@ -33,7 +37,10 @@ def train(network, steps, config):
         for indices in np.array_split(range(len(used)), settings.updates):
             members = [(used[index], rollout) for index in indices for rollout in used[index].rollouts]
             rows = [
-                (group.rollout_prompt if config.ratio == "conditioned" else group.plain_prompt, rollout.sample.tokens)
+                (
+                    group.rollout_prompt if config.ratio == "conditioned" else group.plain_prompt,
+                    rollout.sample.tokens,
+                )
                 for group, rollout in members
             ]
             with torch.no_grad():

@@ -63,11 +63,18 @@ def check(case, ranks):
     steps = [
         [
             make_group(99, [0, 1, 0, 0], used=False, **options),
-            *(make_group(10 * step + i, rewards, hinted=i % 2 == 1, **options) for i, rewards in enumerate(case.rewards)),
+            *(
+                make_group(10 * step + i, rewards, hinted=i % 2 == 1, **options)
+                for i, rewards in enumerate(case.rewards)
+            ),
         ]
         for step in range(2)
     ]
-    start, expected, model = models.network(case.family), models.network(case.family), models.model(case.family)
+    start, expected, model = (
+        models.network(case.family),
+        models.network(case.family),
+        models.model(case.family),
+    )
     history = reference.train(expected, steps, config)
     learner = make_learner(model, config, ranks)
     reports = [learner.step(step, groups) for step, groups in enumerate(steps, 1)]

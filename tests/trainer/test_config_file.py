@@ -20,7 +20,11 @@ def load(tmp_path):
 def test_an_override_takes_the_type_of_its_setting(load):
     config = load(
         *("optimizer.lr=3e-5", "rollout.temperature=1", "output=2024", "method=grpo", "learner.offload=true"),
-        *("prompt.system=Box it: \\boxed{}", "prompt.template_args.enable_thinking=false", "learner.zero_stage=1"),
+        *(
+            "prompt.system=Box it: \\boxed{}",
+            "prompt.template_args.enable_thinking=false",
+            "learner.zero_stage=1",
+        ),
     )
     assert (config.optimizer.lr, config.rollout.temperature, config.output) == (3e-5, 1.0, "2024")
     assert (config.method, config.learner.offload, config.learner.zero_stage) == ("grpo", True, 1)
@@ -86,5 +90,8 @@ def test_a_bad_file_is_explained(load, text, message):
 
 
 def test_the_stored_config_holds_no_password(load):
-    config = load("audit.url=postgresql://me:hun@ter2@db/runs?password=hunter3", "services.reward_url=http://a:hunter4@h")
+    config = load(
+        "audit.url=postgresql://me:hun@ter2@db/runs?password=hunter3",
+        "services.reward_url=http://a:hunter4@h",
+    )
     assert "ter" not in str([config.public()["audit"], config.public()["services"]])

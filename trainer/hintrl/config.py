@@ -199,7 +199,5 @@ class Config(Section):
         """Every setting's value, without the passwords in URLs."""
         values = self.model_dump(mode="json")
         for section in (values["services"], values["audit"]):
-            section |= {
-                key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url
-            }
+            section |= {key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url}
         return values

@@ -119,9 +119,7 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def _unknown(key: str, value: Any) -> str:
-    while (
-        isinstance(value, dict) and value
-    ):  # name a setting of the unknown table, so that one can be suggested
+    while isinstance(value, dict) and value:  # name a setting of the unknown table, so that one can be suggested
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"
     leaf = key.rpartition(".")[2]

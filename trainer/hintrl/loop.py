@@ -18,9 +18,7 @@ from hintrl_services.inference.sampler import Sampler
 log = logging.getLogger(__name__)
 
 
-def lead(
-    plan: Plan, sampler: Sampler, learner: Learner, ranks: Ranks, audit: Audit, progress: Progress
-) -> None:
+def lead(plan: Plan, sampler: Sampler, learner: Learner, ranks: Ranks, audit: Audit, progress: Progress) -> None:
     """Rank 0: sample, grade, learn, record."""
     config, run = plan.config, plan.runner.run
     rollout = config.rollout

@@ -21,9 +21,7 @@ def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
     used = [group for group in groups if group.used]
     metrics = {
         "reward": _mean(rollout.right for rollout in tries),
-        "reward_used": _mean(
-            r.verdict.reward or 0.0 for g in used for r in g.rollouts if r.advantage is not None
-        ),
+        "reward_used": _mean(r.verdict.reward or 0.0 for g in used for r in g.rollouts if r.advantage is not None),
         "valid_fraction": _mean(group.valid for group in used),
         "hint_rate": _mean(group.slot in retried for group in first),
         "rescue_rate": _mean(group.valid for group in used if group.stage > 1),

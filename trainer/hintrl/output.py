@@ -48,9 +48,7 @@ class Output:
         except OSError as error:
             raise InputError(f"cannot write to output {self.path}: {error.strerror}") from error
 
-    def save_model(
-        self, model: "CausalModel", tokenizer: "PreTrainedTokenizerBase", stop: frozenset[int]
-    ) -> None:
+    def save_model(self, model: "CausalModel", tokenizer: "PreTrainedTokenizerBase", stop: frozenset[int]) -> None:
         """`model/` appears whole or not at all."""
         from safetensors import SafetensorError
         from transformers import GenerationConfig

@@ -59,9 +59,7 @@ def prepare(config: Config) -> Iterator[Plan]:
         from hintrl.rollout.model_text import load_prompts
 
         method = find_method(config.method)
-        hint_address = (
-            stack.enter_context(service("hints", config.services.hints_url)) if method.uses_hints else None
-        )
+        hint_address = stack.enter_context(service("hints", config.services.hints_url)) if method.uses_hints else None
         runner = stack.enter_context(asyncio.Runner())
         rewards = reward_address.client(AsyncRewardClient, config.services.retry_for)
         stack.callback(lambda: runner.run(rewards.aclose()))
@@ -90,20 +88,14 @@ def prepare(config: Config) -> Iterator[Plan]:
 
 async def _gradable(problems: Sequence[Problem], rewards: AsyncRewardClient) -> list[Problem]:
     golds = list(dict.fromkeys((problem.answer, problem.kind) for problem in problems))
-    verdicts = await rewards.grade(
-        RewardItem(completion="", answer=answer, kind=kind) for answer, kind in golds
-    )
+    verdicts = await rewards.grade(RewardItem(completion="", answer=answer, kind=kind) for answer, kind in golds)
     bad = {gold for gold, verdict in zip(golds, verdicts, strict=True) if verdict.status == "bad_gold"}
     left_out = [problem for problem in problems if (problem.answer, problem.kind) in bad]
     if len(left_out) == len(problems):
-        raise InputError(
-            f"no answer can be graded; the first is {problems[0].answer!r} in {problems[0].source}"
-        )
+        raise InputError(f"no answer can be graded; the first is {problems[0].answer!r} in {problems[0].source}")
     if left_out:
         examples = "; ".join(f"{problem.answer!r} in {problem.source}" for problem in left_out[:3])
-        log.warning(
-            "%d problems are left out, as their answers cannot be graded: %s", len(left_out), examples
-        )
+        log.warning("%d problems are left out, as their answers cannot be graded: %s", len(left_out), examples)
     return [problem for problem in problems if (problem.answer, problem.kind) not in bad]
 
 

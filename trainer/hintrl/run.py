@@ -19,9 +19,7 @@ log = logging.getLogger(__name__)
 
 def _load(config: Config, ranks: Ranks) -> tuple[CausalModel, Learner]:
     settings = config.model
-    model = load_model(
-        settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes
-    )
+    model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
     return model, Learner(model, config, find_method(config.method).objective(config.objective), ranks)
 
 

@@ -65,9 +65,7 @@ def service(name: Literal["reward", "hints"], url: str | None) -> Iterator[Addre
             if f"{address.url}:" not in str(error) or not _has_ended(child):
                 raise
             log.seek(0)
-            last_words = (
-                log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
-            )
+            last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
             cause = last_words or f"exit status {child.returncode}"
             raise HintrlError(f"the embedded {name} service has stopped: {cause}") from error
         finally:

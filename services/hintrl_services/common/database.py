@@ -30,8 +30,7 @@ def parse_url(text: str) -> sa.URL:
     if url is not None and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
         return url
     raise InputError(
-        f"{without_secrets(text)!r} is not a database URL. "
-        "Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
+        f"{without_secrets(text)!r} is not a database URL. Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
     )
 
 
@@ -44,7 +43,9 @@ class Database:
 
     def __init__(self, url: sa.URL) -> None:
         self._sqlite = url.get_backend_name() == "sqlite"
-        self.name = str(url.database) if self._sqlite else without_secrets(url.render_as_string())
+        self.name = (
+            str(url.database) if self._sqlite else without_secrets(url.set(drivername="postgresql").render_as_string())
+        )
         if self._sqlite:
             # Python's driver would begin transactions late and commit before DDL, so `transaction` begins them.
             self._engine = sa.create_engine(url, connect_args={"timeout": 60, "isolation_level": None})

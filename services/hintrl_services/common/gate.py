@@ -27,9 +27,7 @@ class Gate:
         if scope["type"] != "http" or scope["path"] in PROBES:
             return await self._app(scope, receive, send)
         if refusal := self._refusal(scope):
-            return await error_response(refusal.status_code, refusal.detail, refusal.headers)(
-                scope, receive, send
-            )
+            return await error_response(refusal.status_code, refusal.detail, refusal.headers)(scope, receive, send)
 
         received = 0
 

@@ -34,9 +34,7 @@ def listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:
         listener.listen(2048)
     except OSError as error:
         listener.close()
-        raise HintrlError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
-        ) from error
+        raise HintrlError(f"cannot listen on {host}:{port}: {error.strerror}. Choose another --port.") from error
     return listener
 
 

@@ -14,7 +14,9 @@ def usable_cores() -> int:
 
 
 class ServiceSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="HINTRL_", env_ignore_empty=True, frozen=True, use_attribute_docstrings=True)
+    model_config = SettingsConfigDict(
+        env_prefix="HINTRL_", env_ignore_empty=True, frozen=True, use_attribute_docstrings=True
+    )
 
     api_key: str | None = None
     """Callers must send it as a bearer token."""

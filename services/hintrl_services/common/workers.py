@@ -61,9 +61,7 @@ class Workers:
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         pool = await self._working_pool()
         # The wall-clock timeout is for a worker that has stalled without using the processor.
-        job = pool.schedule(
-            _run_limited, (self._deadline, function, arguments), timeout=30 + 10 * self._deadline
-        )
+        job = pool.schedule(_run_limited, (self._deadline, function, arguments), timeout=30 + 10 * self._deadline)
         try:
             result: T = await asyncio.wrap_future(job)
         except pebble.ProcessExpired as error:

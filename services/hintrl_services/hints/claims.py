@@ -24,7 +24,9 @@ async def claimed(database: Database, key: str) -> AsyncIterator[None]:
         with database.transaction(exclusive=True) as connection:
             connection.execute(claims.delete().where(claims.c.key == key, claims.c.expires_at < time.time()))
             database.insert_new(connection, claims, [{"key": key, "owner": owner, "expires_at": 0}])
-            return bool(connection.execute(claims.update().where(mine).values(expires_at=time.time() + LEASE_SECONDS)).rowcount)
+            return bool(
+                connection.execute(claims.update().where(mine).values(expires_at=time.time() + LEASE_SECONDS)).rowcount
+            )
 
     def release() -> None:
         with database.transaction(exclusive=True) as connection:

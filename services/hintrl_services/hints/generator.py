@@ -20,7 +20,12 @@ def without_hint(query: HintQuery, status: HintStatus, reason: object = None) ->
 
 class Generator:
     def __init__(
-        self, teacher: Teacher, store: HintStore, screen: Screen, settings: HintSettings, registry: CollectorRegistry
+        self,
+        teacher: Teacher,
+        store: HintStore,
+        screen: Screen,
+        settings: HintSettings,
+        registry: CollectorRegistry,
     ) -> None:
         self._teacher = teacher
         self._store = store

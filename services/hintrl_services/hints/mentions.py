@@ -33,7 +33,9 @@ _GRAMMAR = re.compile(
     rf"(?:hundred|thousand|million|{_PART}))|(?<!exactly )(?<!only )(?<!just )(?<![a-z]y[- ])(?<!and )"
     rf"one(?=[ -](?!hundred|thousand|million|billion|point|over|out|in \w+[.,]|percent|{_PART})[a-z])|first|second|third(?<!a third)(?<!one third)(?<!one-third)(?=\W))"
 )
-_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?:[^\W\d_]{2,}|[aAI](?= [a-z]{2}| \d))(?![a-zA-Z}(])|\$|\\[()\[\]]|[;?\"]|[.:](?!\d)|\\boxed")
+_PROSE = re.compile(
+    r"(?<![\\a-zA-Z{])(?:[^\W\d_]{2,}|[aAI](?= [a-z]{2}| \d))(?![a-zA-Z}(])|\$|\\[()\[\]]|[;?\"]|[.:](?!\d)|\\boxed"
+)
 _RELATION = re.compile(r"=|[<>]|\\(?:approx|[lg]eq?|equiv)\b")
 _STANDALONE = re.compile(r"(?<![\w.^{/])(?<!\\times )-?\d+(?:,\d{3})*(?:\.\d+)?(?![\d^}/]|\.\d)")
 _CLAIM = re.compile(

@@ -37,7 +37,9 @@ class Screen:
         # A value that the question holds is no secret, unless the hint calls it the result.
         doubtful = [bool(hits) and not any(hit.claimed for hit in hits) for hits, _ in equal]
         asked = await asyncio.to_thread(
-            lambda: [mentions(item.question[:20_000]) if doubt else [] for item, doubt in zip(items, doubtful, strict=True)]
+            lambda: [
+                mentions(item.question[:20_000]) if doubt else [] for item, doubt in zip(items, doubtful, strict=True)
+            ]
         )
         in_question = await self._equal_to_answer(items, asked)
 
@@ -66,7 +68,12 @@ class Screen:
         results = []
         for mentioned in suspects:
             statuses = [next(verdicts).status for _ in mentioned]
-            results.append(([m for m, status in zip(mentioned, statuses, strict=True) if status == "correct"], set(statuses)))
+            results.append(
+                (
+                    [m for m, status in zip(mentioned, statuses, strict=True) if status == "correct"],
+                    set(statuses),
+                )
+            )
         return results
 
 
@@ -93,7 +100,7 @@ def _occurrences(phrase: str, text: str) -> list[int]:
 def _says_word(item: HintItem, word: str) -> bool:
     places = _occurrences(word, item.hint)
     if word.lower() in ("yes", "no", "true", "false"):
-        return any(claimed_at(item.hint, at) or re.match(r"\w+[,.:;!]", item.hint) and at == 0 for at in places)
+        return any(claimed_at(item.hint, at) or (re.match(r"\w+[,.:;!]", item.hint) and at == 0) for at in places)
     if _occurrences(word, item.question):
         return any(claimed_at(item.hint, at) or item.hint[:at].endswith((" is ", " be ")) for at in places)
     return bool(places)

@@ -83,7 +83,9 @@ class HintService:
         """
         stamps = await asyncio.to_thread(self._store.newest_stamps, keys)
         names = {key: f"hintrl:hint:{key}:{version}:{made}" for key, (_, version, made) in stamps.items()}
-        texts = {key: text for key, text in zip(names, await self._cache.get(list(names.values())), strict=True) if text}
+        texts = {
+            key: text for key, text in zip(names, await self._cache.get(list(names.values())), strict=True) if text
+        }
         self._cache_hits.inc(len(texts))
         if absent := {key: stamps[key][1] for key in stamps.keys() - texts.keys()}:
             read = await asyncio.to_thread(self._store.texts, absent)

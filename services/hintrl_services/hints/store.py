@@ -38,9 +38,7 @@ def _default_url() -> sa.URL:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        message = (
-            f"cannot keep hints in {folder}: {error.strerror}. Set HINTRL_DATABASE_URL or XDG_CACHE_HOME."
-        )
+        message = f"cannot keep hints in {folder}: {error.strerror}. Set HINTRL_DATABASE_URL or XDG_CACHE_HOME."
         raise InputError(message) from error
     return sqlite_url(folder / "hints.db")
 
@@ -67,9 +65,7 @@ def _stored(row: Any) -> StoredHint:
 
 def _newest() -> sa.Select[Any]:
     later = hints.alias("later")
-    return sa.select(hints).where(
-        ~sa.exists().where(later.c.key == hints.c.key, later.c.version > hints.c.version)
-    )
+    return sa.select(hints).where(~sa.exists().where(later.c.key == hints.c.key, later.c.version > hints.c.version))
 
 
 class HintStore:

@@ -67,7 +67,11 @@ class HttpTeacher:
 
     async def reply(self, messages: Sequence[Message], *, seed: int, max_tokens: int, temperature: float) -> Reply:
         body = _ChatRequest(
-            model=self.name, messages=list(messages), seed=seed, max_tokens=max_tokens, temperature=temperature
+            model=self.name,
+            messages=list(messages),
+            seed=seed,
+            max_tokens=max_tokens,
+            temperature=temperature,
         )
         choice = (await self._client.send(Call("POST", "/chat/completions", _ChatResponse, body))).choices[0]
         return Reply(choice.message.content or "", cut_off=choice.finish_reason == "length")

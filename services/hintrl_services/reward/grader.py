@@ -80,7 +80,11 @@ def triage(item: RewardItem, extraction: Extraction) -> Verdict | _Job:
         correct: bool | None = option(answer) == option(item.answer)
     else:
         correct = True if answer == item.answer else _fast_path(item.answer, answer)
-    return _Job("boxed", item.answer, answer) if correct is None else Verdict.of("correct" if correct else "incorrect", answer)
+    return (
+        _Job("boxed", item.answer, answer)
+        if correct is None
+        else Verdict.of("correct" if correct else "incorrect", answer)
+    )
 
 
 def _fast_path(gold: str, answer: str) -> bool | None:
@@ -100,7 +104,12 @@ class Grader:
         # that hang cannot hold up the rest.
         deadlines = sorted({min(_FIRST_SLICE_SECONDS, settings.reward_deadline), settings.reward_deadline})
         self._lanes = [
-            Workers(settings.reward_workers, deadline=deadline, memory_mb=settings.reward_memory_mb, preload=jobs.PRELOAD)
+            Workers(
+                settings.reward_workers,
+                deadline=deadline,
+                memory_mb=settings.reward_memory_mb,
+                preload=jobs.PRELOAD,
+            )
             for deadline in deadlines
         ]
         self._flights = SingleFlight[Verdict](settings.max_queue, "answers")

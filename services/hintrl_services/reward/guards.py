@@ -36,7 +36,9 @@ def values_differ(gold: Any, answer: Any) -> bool:
     if any(value is None for side in values for value in side):
         return False
     if any(side.has(sympy.FiniteSet, sympy.Union) for side in (gold, answer)):
-        values = [sorted(side, key=lambda value: sympy.N(sympy.re(value) + sympy.pi * sympy.im(value))) for side in values]
+        values = [
+            sorted(side, key=lambda value: sympy.N(sympy.re(value) + sympy.pi * sympy.im(value))) for side in values
+        ]
     tolerance = TOLERANCE if gold.has(sympy.Float) or answer.has(sympy.Float) else 10.0 ** (10 - _DIGITS)
     return any(abs(a - b) > tolerance * max(abs(a), abs(b)) for a, b in zip(*values, strict=True))
 
@@ -71,6 +73,10 @@ def _value(expression: Any) -> Any:
     point = {s: sympy.Rational(random.Random(str(s)).randrange(3000, 9000), 10007) for s in expression.free_symbols}
     try:
         value = expression.evalf(_DIGITS, subs=point, strict=True)
-    except (ArithmeticError, TypeError, ValueError):  # such as a zero that no precision tells from a tiny value
+    except (
+        ArithmeticError,
+        TypeError,
+        ValueError,
+    ):  # such as a zero that no precision tells from a tiny value
         return None
     return value if all(part.is_Number and part.is_finite for part in value.as_real_imag()) else None

@@ -39,6 +39,8 @@ def quickly_equal(gold: str, answer: str) -> bool | None:
     ours, theirs = exact_value(gold), exact_value(answer)
     if ours is None or theirs is None:
         return None
-    if ours != theirs and ("." not in gold + answer or abs(ours - theirs) > 2 * TOLERANCE * max(abs(ours), abs(theirs))):
+    if ours != theirs and (
+        "." not in gold + answer or abs(ours - theirs) > 2 * TOLERANCE * max(abs(ours), abs(theirs))
+    ):
         return False
     return True if ours == theirs else None  # a rounded decimal is Math-Verify's to judge

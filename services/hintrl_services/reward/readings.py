@@ -41,7 +41,10 @@ def _words(gold: str, answer: str) -> bool | None:
     )
     if not wordlike and "\\text" not in gold + answer:
         return None
-    ours, theirs = (sorted(re.sub(r"\W", "", part) for part in re.split(r",? and |,", side.casefold())) for side in bare)
+    ours, theirs = (
+        sorted(re.sub(r"\W|(?<=\w{4})s\b", "", part) for part in re.split(r",? and |,", side.casefold()))
+        for side in bare
+    )
     return ours == theirs
 
 

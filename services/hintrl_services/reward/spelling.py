@@ -24,7 +24,7 @@ _FONT = re.compile(
 )
 _DECORATION = re.compile(
     r"(\\\\|\\\$)|(\\[,;: ]|\\q?quad\b|~)|\\!|\$|\\[()\[\]]"
-    r"|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])"
+    r"|\\(?:text)?color ?\{\w+\}|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])"
 )
 _SCIENTIFIC = re.compile(
     r"(?<![\w.^])(\d+)(?:\.(\d*))?"
@@ -41,15 +41,17 @@ def unicode_symbols(text: str) -> str:
     text = re.sub("[¼-¾⅐-⅞]", lambda m: "\\frac{" + unicodedata.normalize("NFKC", m[0]).replace("⁄", "}{") + "}", text)
     text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
     for sign, command in (("√", "\\\\sqrt"), ("∛", "\\\\sqrt[3]")):
-        text = re.sub(rf"{sign} ?(?:\(([^()]*)\)|\{{([^{{}}]*)\}}|(\d+(?:\.\d+)?|\\?[a-zA-Z]+))", rf"{command}{{\1\2\3}}", text)
+        text = re.sub(
+            rf"{sign} ?(?:\(([^()]*)\)|\{{([^{{}}]*)\}}|(\d+(?:\.\d+)?|\\?[a-zA-Z]+))", rf"{command}{{\1\2\3}}", text
+        )
     return text
 
 
 def decoration(text: str) -> str:
-    """Maths delimiters, spacing, sizes and a closing full stop carry no meaning."""
+    """Maths delimiters, spacing, sizes, colours and a closing full stop carry no meaning."""
     text = _DECORATION.sub(lambda m: m[1] or (" " if m[2] else ""), text)
     text = re.sub(r"\\[dtc]frac", r"\\frac", " ".join(text.split()))
-    return re.sub(r"^\*\*(.*)\*\*$", r"\1", text).removesuffix(".").strip()
+    return re.sub(r"^\*\*(.*)\*\*$|^\{([^{},]*)\}$", r"\1\2", text).removesuffix(".").strip()
 
 
 def fonts(text: str) -> str:
@@ -79,7 +81,10 @@ def synonyms(text: str) -> str:
 
 
 def digit_groups(text: str) -> str:
-    """`45\\,000` and `1{,}234` are one number each, and `1 1/2` is a mixed one. Plain commas are left for later."""
+    """`45\\,000` and `1{,}234` are one number each, and `1 1/2` is a mixed one. So is `1,234` where no list can be."""
+    grouped = r"[1-9]\d{0,2}(?:,\d{3})+"
+    no_list = rf"(?<=[}}ct]\{{){grouped}(?=\}})|^-?{grouped}(?= ?\\(?:pi|sqrt)[^,]*$)"
+    text = re.sub(no_list, lambda m: m[0].replace(",", ""), text)
     text = re.sub(r"(?<=\d) ?\{ ?, ?\} ?(?=\d{3}(?!\d))", "", text)
     text = re.sub(r"(?<![\w.^_}])(?<!frac )[1-9]\d{0,2}(?: \d{3})+(?!\d)", lambda m: m[0].replace(" ", ""), text)
     return re.sub(r"^(-?\d+) (\d+)/(\d+)\b", r"\1\\frac{\2}{\3}", text)
@@ -101,6 +106,29 @@ def scientific(text: str) -> str:
     return _SCIENTIFIC.sub(exact, text).strip()
 
 
+def products(text: str) -> str:
+    """Math-Verify reads `2(3)` as a mixed number, and stops reading at `\\sqrt(3)`."""
+    text = re.sub(r"\\?(?<![a-zA-Z])sqrt ?\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}", text)
+    return re.sub(r"(?<![\w.^_])(\d+) ?(?=\((?:[-\d. /{}]|\\frac)+\))", r"\1\\cdot", text)
+
+
+def repeating_decimals(text: str) -> str:
+    """`0.1\\overline{6}` is a sixth."""
+
+    def fraction(match: re.Match[str]) -> str:
+        fixed, cycle = match[1] + match[2], match[3] or match[4]
+        return f"\\frac{{{int(fixed + cycle) - int(fixed or 0)}}}{{{'9' * len(cycle)}{'0' * len(match[2])}}}"
+
+    return re.sub(r"(?<!\d)(\d{0,40})\.(\d{0,40}) ?\\(?:overline|bar) ?(?:\{(\d{1,40})\}|(\d))", fraction, text)
+
+
+def plus_or_minus(text: str) -> str:
+    """A value with one `\\pm` is a list of two. Math-Verify knows that only outside fractions and brackets."""
+    if len(parts := re.split(r"\\(?:pm|mp)(?![a-zA-Z])", text)) != 2 or not re.search(r"[({]", parts[0]):
+        return text
+    return text if "=" in text or "\\{" in text else f"{'+'.join(parts)}, {'-'.join(parts)}"
+
+
 RULES: tuple[Callable[[str], str], ...] = (
     unicode_symbols,
     decoration,
@@ -109,6 +137,9 @@ RULES: tuple[Callable[[str], str], ...] = (
     synonyms,
     digit_groups,
     scientific,
+    products,
+    repeating_decimals,
+    plus_or_minus,
 )
 
 

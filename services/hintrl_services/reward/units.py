@@ -17,7 +17,7 @@ _MEASURES = {
 }
 # After a number, these words hedge it or change it.
 _NOT_UNITS = re.compile(
-    r"(?i)\b(?:or|and|not|no|least|most|than|maybe|perhaps|possibly|probably|if|unless|except|plus|minus|to|above|"
+    r"(?i)\b(?:or|and|not|no|least|most|than|maybe|perhaps|possibly|probably|wrong|incorrect|if|unless|except|plus|minus|to|above|"
     r"below|over|under|half|halves|thirds?|fourths?|fifths?|tenths?|dozen|factorial|pi|mod|sqrt|sinh?|cosh?|tanh?|"
     r"log|ln|alpha|beta|theta)\b|^ ?(?:squared|cubed)"
 )
@@ -58,14 +58,15 @@ def split_unit(text: str, *, bare_letters: bool = False) -> Quantity:
     if (tail := _TAIL.search(value)) and re.search(r"[\w})\]!] ?$", head := value[: tail.start()]):
         if _is_unit(words := _words(tail[0]), bare=False):
             return _quantity(head.replace(tail[0], "").strip(), f"{unit} {words}")
-    elif (bare := _BARE.fullmatch(value)) and _is_unit(words := _words(bare[2]), bare=True):
-        if bare_letters or re.search("[a-z]{2}", words):
+    elif bare := _BARE.fullmatch(value):
+        words = _words(bare[2])
+        if _is_unit(words, bare=True) and (bare_letters or re.search("[a-z]{2}", words)):
             return _quantity(bare[1], f"{unit} {words}")
     return _quantity(value, unit)
 
 
 def _words(unit: str) -> str:
-    unit = re.sub(_DEGREE, " deg ", unit).replace("%", " percent ").replace("/", " / ").replace(".", "")
+    unit = re.sub("%|per cent", " percent ", re.sub(_DEGREE, " deg ", unit)).replace("/", " / ").replace(".", "")
     unit = re.sub(r"\^ ?\{? ?(-?\d)", r" ^\1 ", re.sub(r"\\text|\\cdot", " ", unit))
     return " ".join(re.sub(r"[\\{}()]", " ", unit).lower().split())
 

@@ -74,7 +74,11 @@ def test_a_runs_status_says_how_it_ended(database):
     for ending in (KeyboardInterrupt, HintrlError):
         with pytest.raises(ending), run(database):
             raise ending
-    assert rows(database, "SELECT status FROM runs ORDER BY id") == [("finished",), ("interrupted",), ("failed",)]
+    assert rows(database, "SELECT status FROM runs ORDER BY id") == [
+        ("finished",),
+        ("interrupted",),
+        ("failed",),
+    ]
 
 
 def test_a_newer_schema_is_refused(database):

@@ -15,7 +15,10 @@ from tests.support.processes import dead_url, hintrl, refusal, succeeded
 
 @pytest.fixture
 def audit(database_url):
-    with closing(Database(parse_url(database_url))) as db, record_run(db, name="50%: a", method="m", model="m", config={}):
+    with (
+        closing(Database(parse_url(database_url))) as db,
+        record_run(db, name="50%: a", method="m", model="m", config={}),
+    ):
         pass
     return database_url
 

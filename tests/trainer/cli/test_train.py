@@ -56,15 +56,35 @@ def test_those_checks_notice_each_fault(finished, tmp_path):
 
 def test_every_metric_is_stored_and_the_sampler_agrees_with_the_learner_after_each_update(finished):
     names = {name for (name,) in select(finished.output, "SELECT name FROM metrics")}
-    assert names >= {"reward", "reward_used", "valid_fraction", "hint_rate", "rescue_rate", "eur", "uc", "affinity"}
-    assert names >= {"entropy", "loss", "grad_norm", "time_sample", "time_update", "time_step", "update_affinity"}
+    assert names >= {
+        "reward",
+        "reward_used",
+        "valid_fraction",
+        "hint_rate",
+        "rescue_rate",
+        "eur",
+        "uc",
+        "affinity",
+    }
+    assert names >= {
+        "entropy",
+        "loss",
+        "grad_norm",
+        "time_sample",
+        "time_update",
+        "time_step",
+        "update_affinity",
+    }
     on_policy = select(finished.output, "SELECT value FROM metrics WHERE name = 'affinity_plain'")
     assert [value for (value,) in on_policy] == pytest.approx([1] * 3, abs=1e-3)
 
 
 def test_the_result_is_a_changed_model_that_transformers_loads(finished):
     trained = finished.output / "model"
-    assert AutoModelForCausalLM.from_pretrained(trained).generate(torch.tensor([[0, 9]]), max_new_tokens=1).shape == (1, 3)
+    assert AutoModelForCausalLM.from_pretrained(trained).generate(torch.tensor([[0, 9]]), max_new_tokens=1).shape == (
+        1,
+        3,
+    )
     assert AutoTokenizer.from_pretrained(trained).chat_template == models.TEMPLATE
     assert 0 < (weights(trained) - weights(finished.model)).abs().max() < 0.01
     assert "hintrl" not in (trained / "config.json").read_text()
@@ -98,7 +118,11 @@ def test_a_run_on_shared_services_and_postgresql_repeats_the_embedded_one_exactl
     project = Project(tmp_path, finished.model)
     HintClient(hints_url).put(PROBLEMS[:8])
     write_jsonl(tmp_path / "problems.jsonl", [{"question": p["question"], "answer": p["answer"]} for p in PROBLEMS])
-    urls = [f"services.reward_url={reward_url}", f"services.hints_url={hints_url}", f"audit.url={postgres_url}"]
+    urls = [
+        f"services.reward_url={reward_url}",
+        f"services.hints_url={hints_url}",
+        f"audit.url={postgres_url}",
+    ]
     result = succeeded(project.train(*urls))
 
     assert select(postgres_url, ROLLOUTS) == select(finished.output, ROLLOUTS)
@@ -133,6 +157,8 @@ def test_a_base_model_that_never_answers_is_told_so_at_step_one_and_still_ends(t
     write_jsonl(tmp_path / "problems.jsonl", PROBLEMS[8:] * 7)
     result = succeeded(project.train("epochs=1", "method=retry"))
 
-    assert re.search(r"step 1/2.*\nwarning: most first answers .* cut off .*rollout\.max_tokens.*\nstep 2/2", result.stderr)
+    assert re.search(
+        r"step 1/2.*\nwarning: most first answers .* cut off .*rollout\.max_tokens.*\nstep 2/2", result.stderr
+    )
     assert "the weights are unchanged" in result.stdout
     assert torch.equal(weights(project.output / "model"), weights(tmp_path / "base"))

@@ -72,7 +72,8 @@ def alive(processes):
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "interrupted"), (signal.SIGKILL, "running")]
+    ("number", "status"),
+    [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "interrupted"), (signal.SIGKILL, "running")],
 )
 def test_no_child_outlives_the_run(project, number, status):
     """On a terminal, so that this also runs the live display."""

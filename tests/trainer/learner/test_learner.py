@@ -21,7 +21,13 @@ def test_the_update_equals_plain_pytorch(name, ranks):
 
 
 def test_the_update_equals_plain_pytorch_on_two_ranks(pytestconfig):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
     command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.update_cases"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert result.returncode == 0, result.stderr[-5000:]
@@ -45,7 +51,10 @@ def test_a_step_without_advantage_runs_no_forward_pass_and_no_update(ranks):
 
 
 def test_each_distinct_prefix_goes_through_the_model_once(ranks):
-    model, groups = models.model(), [make_group(0, [1, 0, 0, 0]), make_group(1, [0] * 4), make_group(2, [1, 1, 0, 1])]
+    model, groups = (
+        models.model(),
+        [make_group(0, [1, 0, 0, 0]), make_group(1, [0] * 4), make_group(2, [1, 1, 0, 1])],
+    )
     learner, counts = make_learner(model, make_config(), ranks), tokens_through(model)
     learner.step(1, groups)
     rows = [group.plain_prompt + r.sample.tokens[:-1] for group in (groups[0], groups[2]) for r in group.rollouts]

@@ -3,7 +3,10 @@ import torch
 
 from hintrl.objectives.affinity import AffinitySums
 
-LOG_RATIOS, ADVANTAGES = torch.tensor([0.1, -0.1, 0.5, 0.0, -0.19]), torch.tensor([2.0, -1.0, 2.0, -1.0, -2.0])
+LOG_RATIOS, ADVANTAGES = (
+    torch.tensor([0.1, -0.1, 0.5, 0.0, -0.19]),
+    torch.tensor([2.0, -1.0, 2.0, -1.0, -2.0]),
+)
 
 
 def values(sums):

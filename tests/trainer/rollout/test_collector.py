@@ -70,11 +70,17 @@ def test_grpo_never_retries(collector):
 
 def test_retry_samples_the_plain_prompt_again(collector):
     retries = [group for group in collect(collector(method="retry")) if group.stage == 2]
-    assert outline(retries) == [(1, 2, "retry", True, True), (2, 2, "retry", True, False), (3, 2, "retry", True, True)]
+    assert outline(retries) == [
+        (1, 2, "retry", True, True),
+        (2, 2, "retry", True, False),
+        (3, 2, "retry", True, True),
+    ]
     assert all(group.hint is None and group.rollout_prompt == group.plain_prompt for group in retries)
 
 
-@pytest.mark.parametrize(("ratio", "learner_sees_hint"), [("plain", False), ("corrected", False), ("conditioned", True)])
+@pytest.mark.parametrize(
+    ("ratio", "learner_sees_hint"), [("plain", False), ("corrected", False), ("conditioned", True)]
+)
 def test_the_sampler_sees_the_hint_and_the_learner_only_if_conditioned(collector, ratio, learner_sees_hint):
     made = collector(ratio=ratio)
     _, retry = collect(made, PROBLEMS[1:2])
@@ -92,7 +98,13 @@ def test_only_used_groups_have_advantages(collector):
 
 def test_hints_cannot_inflate_the_reward_metric(collector):
     metrics = step_metrics(collect(collector()), Report())
-    expected = {"reward": 1 / 32, "reward_used": 2 / 32, "valid_fraction": 0.5, "hint_rate": 0.5, "rescue_rate": 0.5}
+    expected = {
+        "reward": 1 / 32,
+        "reward_used": 2 / 32,
+        "valid_fraction": 0.5,
+        "hint_rate": 0.5,
+        "rescue_rate": 0.5,
+    }
     assert {name: metrics[name] for name in expected} == expected
     assert metrics["entropy"] == metrics["entropy_guided"] == 0.5
 
@@ -156,7 +168,10 @@ def test_a_gold_that_cannot_be_graded_leaves_its_problem_out(collector, caplog):
 
 def test_own_hints_win_and_a_stored_hint_keeps_the_version_first_given(collector, hints_url):
     question, store = f"hard {uuid.uuid4()}", HintClient(hints_url)
-    problems, made = [Problem(question, "1"), Problem(question, "1", hint="Mine.")], collector(lambda *_: ALL_WRONG)
+    problems, made = (
+        [Problem(question, "1"), Problem(question, "1", hint="Mine.")],
+        collector(lambda *_: ALL_WRONG),
+    )
 
     def hints():
         return [(group.hint.text, group.hint.version) for group in collect(made, problems) if group.hint]
@@ -186,7 +201,10 @@ def test_a_grader_error_is_retried_and_a_timeout_is_a_zero(collector):
 
 
 def test_a_lasting_failure_of_the_grader_stops_the_run_and_is_never_a_zero(collector):
-    with scripted_server(lambda *_: verdicts("error")) as grader, pytest.raises(HintrlError, match="failed 4 times"):
+    with (
+        scripted_server(lambda *_: verdicts("error")) as grader,
+        pytest.raises(HintrlError, match="failed 4 times"),
+    ):
         collect(collector(rewards=grader.url))
     with dead_url() as url, pytest.raises(ServiceError, match="cannot reach the reward service"):
         collect(collector(rewards=url))

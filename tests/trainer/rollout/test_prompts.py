@@ -33,7 +33,9 @@ def test_there_is_one_bos(chat):
 
 def test_braces_and_placeholders_in_a_question_stay_as_they_are():
     made = prompts(hinted="Given {hint}, \\boxed{} {question}")
-    assert "Given \\1 {question}, \\boxed{} \\frac{a}{b} {hint}" in made.decode(made.encode("\\frac{a}{b} {hint}", "\\1 {question}"))
+    assert "Given \\1 {question}, \\boxed{} \\frac{a}{b} {hint}" in made.decode(
+        made.encode("\\frac{a}{b} {hint}", "\\1 {question}")
+    )
 
 
 def test_a_special_token_spelt_in_a_question_does_not_end_the_turn():

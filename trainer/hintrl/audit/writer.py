@@ -56,12 +56,8 @@ class Audit:
         questions = sorted({group.problem.id: group.problem.question for group in groups}.items())
         group_rows = [place | _group_row(g, reports.get(g.slot) if g.used else None, decode) for g in groups]
         with self.database.transaction() as connection:
-            self.database.insert_new(
-                connection, tables.problems, [{"id": i, "question": q} for i, q in questions]
-            )
-            insert = tables.rollout_groups.insert().returning(
-                tables.rollout_groups.c.id, sort_by_parameter_order=True
-            )
+            self.database.insert_new(connection, tables.problems, [{"id": i, "question": q} for i, q in questions])
+            insert = tables.rollout_groups.insert().returning(tables.rollout_groups.c.id, sort_by_parameter_order=True)
             ids = connection.execute(insert, group_rows).scalars().all()
             rollout_rows = [
                 {"group_id": group_id, "sample": index, "source": "policy", "advantage": rollout.advantage}
@@ -70,9 +66,7 @@ class Audit:
                 for index, rollout in enumerate(group.rollouts)
             ]
             connection.execute(tables.rollouts.insert(), rollout_rows)
-            connection.execute(
-                tables.metrics.insert(), [place | {"name": n, "value": v} for n, v in metrics.items()]
-            )
+            connection.execute(tables.metrics.insert(), [place | {"name": n, "value": v} for n, v in metrics.items()])
 
 
 def _group_row(group: Group, report: GroupReport | None, decode: Callable[[Tokens], str]) -> dict[str, Any]:

@@ -11,9 +11,7 @@ import typer
 from hintrl.cli import serve, sql, train
 from hintrl.cli.terminal import log_to_stderr, printable
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
 app.command()(serve.serve)
 app.command()(sql.sql)

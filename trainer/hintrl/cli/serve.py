@@ -36,9 +36,7 @@ def serve(
 
     if inherited is None:
         guarded = bool(ServiceSettings.from_environment().api_key)
-        listener = server.listen(
-            host, _PORTS[service] if port is None else port, may_be_public=guarded or allow_no_key
-        )
+        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=guarded or allow_no_key)
     else:
         server.exit_with_parent()
         listener = socket.socket(fileno=inherited)

@@ -35,9 +35,7 @@ def train(
 
     with prepare(config) as plan:
         if dry_run:
-            print(
-                f"The config, data and services are in order. {plan.order.steps} steps would go to {config.output}."
-            )
+            print(f"The config, data and services are in order. {plan.order.steps} steps would go to {config.output}.")
             return
         with show_progress() as progress:
             from hintrl import run

@@ -12,9 +12,7 @@ def read_problems(name: str) -> list[Problem]:
         lines = Path(name).read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from error
-    problems = [
-        _problem(line, f"{name}, line {number}") for number, line in enumerate(lines, 1) if line.strip()
-    ]
+    problems = [_problem(line, f"{name}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
     if not problems:
         raise InputError(f"{name} holds no problems")
     return problems

@@ -44,9 +44,7 @@ class Learner:
         scorer = Scorer(model, config.rollout.temperature, config.learner.logit_chunk)
         self.zero = ZeroEngine(scorer, config.optimizer, config.learner, ranks)
 
-    def step(
-        self, step: int, groups: Sequence[Group], on_progress: Callable[[float], None] = lambda _: None
-    ) -> Report:
+    def step(self, step: int, groups: Sequence[Group], on_progress: Callable[[float], None] = lambda _: None) -> Report:
         """`on_progress` is told the share of the step's work that each micro-batch was."""
         optimizer = self._config.optimizer
         report = Report(lr=optimizer.lr * min(1.0, step / max(1, optimizer.warmup_steps)))
@@ -115,12 +113,8 @@ class Learner:
             baselines.append(baseline)
             report.update_sums[response.slot] += AffinitySums.of(now - baseline, response.advantage)
         lengths = torch.tensor([len(response.tokens) for response in batch], device=logprobs.device)
-        advantages = logprobs.new_tensor([response.advantage for response in batch]).repeat_interleave(
-            lengths
-        )
-        return self._objective.loss_sum(
-            logprobs, torch.cat(baselines).to(logprobs.device), advantages, lengths
-        )
+        advantages = logprobs.new_tensor([response.advantage for response in batch]).repeat_interleave(lengths)
+        return self._objective.loss_sum(logprobs, torch.cat(baselines).to(logprobs.device), advantages, lengths)
 
 
 def _by_response(batch: MicroBatch, logprobs: Tensor) -> Scores:
@@ -132,9 +126,7 @@ def _against_sampler(group: Group, scores: Scores) -> GroupReport:
     sums, right = AffinitySums(), []
     for index, rollout in enumerate(group.rollouts):
         if rollout.advantage:
-            log_ratios = scores[group.slot, index].double() - torch.tensor(
-                rollout.sample.logprobs, dtype=torch.float64
-            )
+            log_ratios = scores[group.slot, index].double() - torch.tensor(rollout.sample.logprobs, dtype=torch.float64)
             sums += AffinitySums.of(log_ratios, rollout.advantage)
             right += [log_ratios] if rollout.right else []
     return GroupReport(sums, float(torch.cat(right).mean()) if right else None)

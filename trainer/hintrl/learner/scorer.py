@@ -38,14 +38,10 @@ class Scorer(torch.nn.Module):
         """Each response token's log-prob at the sampling temperature, end to end as [tokens]."""
         states, paths = self.model.states([response.inputs for response in responses])
         # The state before a token predicts it, so a response's first token comes from its prompt's last.
-        nodes = [
-            n for response, path in zip(responses, paths, strict=True) for n in path[-len(response.tokens) :]
-        ]
+        nodes = [n for response, path in zip(responses, paths, strict=True) for n in path[-len(response.tokens) :]]
         targets = [token for response in responses for token in response.tokens]
         picked, wanted = torch.tensor([nodes, targets], device=states.device)
-        chunks = zip(
-            states.index_select(0, picked).split(self._chunk), wanted.split(self._chunk), strict=True
-        )
+        chunks = zip(states.index_select(0, picked).split(self._chunk), wanted.split(self._chunk), strict=True)
         return torch.cat([_recomputed(self._logprobs, *chunk) for chunk in chunks])
 
     def _logprobs(self, states: Tensor, targets: Tensor) -> Tensor:

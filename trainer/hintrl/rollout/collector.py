@@ -42,15 +42,11 @@ class Collector:
 
     def _use(self, group: Group) -> Group:
         if not group.graded:
-            log.warning(
-                "%s is left out: its answer %r cannot be graded", group.problem.source, group.problem.answer
-            )
+            log.warning("%s is left out: its answer %r cannot be graded", group.problem.source, group.problem.answer)
             return group
         mask = self.config.rollout.cut_off == "mask"
         counted = [index for index, rollout in enumerate(group.rollouts) if not (mask and rollout.cut_off)]
-        rewards = torch.tensor(
-            [group.rollouts[index].verdict.reward for index in counted], dtype=torch.float64
-        )
+        rewards = torch.tensor([group.rollouts[index].verdict.reward for index in counted], dtype=torch.float64)
         advantages = dict(zip(counted, self.method.advantage(rewards).tolist(), strict=True))
         rollouts = (replace(rollout, advantage=advantages.get(i)) for i, rollout in enumerate(group.rollouts))
         return replace(group, used=True, rollouts=tuple(rollouts))

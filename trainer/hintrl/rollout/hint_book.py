@@ -31,9 +31,7 @@ class HintBook:
 
     async def _look_up(self, problems: Sequence[Problem], *, generate: bool) -> None:
         queries = [HintQuery(question=problem.question, answer=problem.answer) for problem in problems]
-        for problem, result in zip(
-            problems, await self._client.lookup(queries, generate=generate), strict=True
-        ):
+        for problem, result in zip(problems, await self._client.lookup(queries, generate=generate), strict=True):
             if result.hint is not None:
                 self._received.setdefault((problem.id, problem.answer), Hint(result.hint, result.version))
             elif result.status == "error":

@@ -14,17 +14,13 @@ from hintrl_client import InputError
 from hintrl_services.inference.builtin.loading import load_config, load_tokenizer
 
 
-def load_prompts(
-    model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()
-) -> tuple[Prompts, int | None]:
+def load_prompts(model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()) -> tuple[Prompts, int | None]:
     """The model's prompts, and the length of its context if it has one."""
     architecture = load_config(model).get_text_config()
     declared = [getattr(architecture, "eos_token_id", None)]
     with suppress(OSError):  # many models have no generation_config.json; only its EOS ids are ever read
         declared.append(GenerationConfig.from_pretrained(model).eos_token_id)
-    eos_ids = [
-        token for ids in declared if ids is not None for token in (ids if isinstance(ids, list) else [ids])
-    ]
+    eos_ids = [token for ids in declared if ids is not None for token in (ids if isinstance(ids, list) else [ids])]
     prompts = Prompts(config, load_tokenizer(model), eos_ids=eos_ids, stop_tokens=stop_tokens)
     return prompts, getattr(architecture, "max_position_embeddings", None)
 
@@ -39,17 +35,13 @@ class PromptLimit:
         if context is None or allowed <= context - response:
             return cls(allowed, "Raise prompt.max_tokens")
         if response >= context:
-            raise InputError(
-                f"{response_setting} ({response}) leaves no room in the model's context of {context}"
-            )
+            raise InputError(f"{response_setting} ({response}) leaves no room in the model's context of {context}")
         return cls(context - response, f"The model's context is {context} tokens: lower {response_setting}")
 
     def check(self, prompts: Prompts, problems: Iterable[tuple[Problem, Hint | None]]) -> None:
         over = []
         for problem, hint in problems:
-            length = max(
-                len(prompts.encode(problem.question, text)) for text in {None, hint.text if hint else None}
-            )
+            length = max(len(prompts.encode(problem.question, text)) for text in {None, hint.text if hint else None})
             if length > self.tokens:
                 over.append((length, problem.source))
         if over:

@@ -42,9 +42,7 @@ class Prompts:
         tokens = self._start()
         for index, piece in enumerate(pieces):
             text = bytes.fromhex(piece).decode() if index % 2 else piece
-            tokens += self.tokenizer.encode(
-                text, add_special_tokens=False, split_special_tokens=bool(index % 2)
-            )
+            tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=bool(index % 2))
         return tuple(tokens)
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -65,9 +63,7 @@ class Prompts:
     def _user_turn(self, question: str, hint: str | None) -> str:
         # Not str.format, which would trip over the braces of LaTeX.
         template = self._config.plain if hint is None else self._config.hinted
-        return re.sub(
-            r"\{(question|hint)\}", lambda m: question if m[1] == "question" else hint or "", template
-        )
+        return re.sub(r"\{(question|hint)\}", lambda m: question if m[1] == "question" else hint or "", template)
 
     def _render(self, user_turn: str) -> str:
         system = self._config.system
@@ -120,6 +116,4 @@ class Prompts:
         template = str(self.tokenizer.chat_template) if self._chat else ""
         for name in self._config.template_args:
             if not re.search(rf"\b{re.escape(name)}\b", template):
-                raise InputError(
-                    f"prompt.template_args.{name} would do nothing: no chat template here reads it"
-                )
+                raise InputError(f"prompt.template_args.{name} would do nothing: no chat template here reads it")

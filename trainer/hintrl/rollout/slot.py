@@ -52,8 +52,6 @@ class Slot:
         hint = await self.hints.get(self.problem) if self.hints else None
         # Hints known at the start were measured then. This one may be new.
         if hint and len(self.attempts.prompts.encode(self.problem.question, hint.text)) > self.prompt_limit:
-            log.warning(
-                "%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit
-            )
+            log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)
             return None
         return hint

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from hintrl_client import HintrlError
-from hintrl_services.inference.builtin.cpu_linear import ArrangedLinears
 from hintrl_services.inference.builtin.model import CausalModel
 from hintrl_services.inference.builtin.plain_batch import PlainBatch
 from hintrl_services.inference.builtin.rows import Row
@@ -61,8 +60,7 @@ class Engine:
                 row.abandoned = True
             raise
         return [
-            Sample(tuple(row.tokens), tuple(row.logprobs), row.finish_reason or "length", self._version)
-            for row in rows
+            Sample(tuple(row.tokens), tuple(row.logprobs), row.finish_reason or "length", self._version) for row in rows
         ]
 
     async def sync(self, version: int) -> None:
@@ -78,8 +76,6 @@ class Engine:
         jobs: list[_Job] = []
         queue: deque[Row] = deque()
         try:
-            with torch.no_grad():
-                linears = ArrangedLinears(self._model)
             while jobs or self._arrived or self._awaited:
                 await self._wait_for_callers()
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []
@@ -87,7 +83,7 @@ class Engine:
                 queue.extend(row for job in arrived for row in job.rows)
                 room = min(len(queue), self._max_rows - len(batch.rows))
                 admitted = [row for _ in range(room) if not (row := queue.popleft()).abandoned]
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, linears, admitted)
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, admitted)
                 for job in [job for job in jobs if all(row.finish_reason for row in job.rows)]:
                     jobs.remove(job)
                     self._answer(job)
@@ -100,13 +96,12 @@ class Engine:
             self._awaited.clear()
 
     @torch.inference_mode()
-    def _step(self, batch: SharedBatch | PlainBatch, linears: ArrangedLinears, admitted: list[Row]) -> None:
+    def _step(self, batch: SharedBatch | PlainBatch, admitted: list[Row]) -> None:
         try:
-            with linears.in_use():
-                if admitted:
-                    batch.add(admitted)
-                if batch.rows:
-                    batch.step()
+            if admitted:
+                batch.add(admitted)
+            if batch.rows:
+                batch.step()
         except torch.OutOfMemoryError as error:
             message = f"out of memory while sampling. Lower rollout.max_rows (now {self._max_rows})."
             raise HintrlError(message) from error

@@ -66,9 +66,7 @@ class CausalModel(torch.nn.Module):
 
     def plain_states(self, tokens: Tensor) -> Tensor:
         """[rows, tokens] -> [rows, tokens, width]. With a head that cannot run apart, these are the logits."""
-        states: Tensor = (self.network.base_model if self._own_head else self.network)(
-            tokens, use_cache=False
-        )[0]
+        states: Tensor = (self.network.base_model if self._own_head else self.network)(tokens, use_cache=False)[0]
         return states
 
     def next_states(self, tokens: Tensor, cache: Cache | None) -> tuple[Tensor, Cache]:

@@ -48,8 +48,6 @@ def extend(rows: Sequence[Row], logits: Tensor) -> None:
     chosen = blocks.flatten(1).gather(1, tokens[:, None])[:, 0]
     for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
         if not math.isfinite(logprob):
-            raise HintrlError(
-                "the model's logits are not finite: its weights are broken or training diverged"
-            )
+            raise HintrlError("the model's logits are not finite: its weights are broken or training diverged")
         row.tokens.append(token)
         row.logprobs.append(logprob)

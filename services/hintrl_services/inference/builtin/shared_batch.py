@@ -97,9 +97,7 @@ class _Decode:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         prompt_keys, own_keys = self._append(key)
         prompt_values, own_values = self._append(value)
-        query = (
-            (query * scale).transpose(0, 1).unflatten(1, (len(key), -1))
-        )  # [rows, kv heads, repeats, width]
+        query = (query * scale).transpose(0, 1).unflatten(1, (len(key), -1))  # [rows, kv heads, repeats, width]
         scores = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ own_keys.mT], -1)
         weights = scores.masked_fill_(self._hidden, -math.inf).softmax(-1)
         on_prompt, on_own = weights.split([self._shared, self._own], -1)

@@ -25,9 +25,7 @@ def upgrade() -> None:
         *_required(sa.DateTime(timezone=True), "started_at"),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
     )
-    op.create_table(
-        "problems", sa.Column("id", sa.String(32), primary_key=True), *_required(sa.Text, "question")
-    )
+    op.create_table("problems", sa.Column("id", sa.String(32), primary_key=True), *_required(sa.Text, "question"))
     # Long texts come last, so that SQLite reads the other columns without them.
     op.create_table(
         "rollout_groups",
@@ -45,9 +43,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Double) for name in ("affinity", "hint_gap")),
         *_required(sa.Text, "rollout_prompt", "policy_prompt"),
     )
-    op.create_index(
-        "ix_rollout_groups_place", "rollout_groups", ["run_id", "step", "slot", "stage"], unique=True
-    )
+    op.create_index("ix_rollout_groups_place", "rollout_groups", ["run_id", "step", "slot", "stage"], unique=True)
     op.create_table(
         "rollouts",
         sa.Column("id", _Id, primary_key=True),
