@@ -51,3 +51,26 @@ def scripted_server(answer):
             yield seen
         finally:
             server.shutdown()
+
+
+def says(text, finish_reason="stop"):
+    """A reply of an OpenAI-compatible server."""
+    return 200, {"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}]}
+
+
+@contextmanager
+def scripted_teacher(answer):
+    """`answer(request, number)` gets the text of the last message. `asked` lists those texts."""
+    asked, lock = [], threading.Lock()
+
+    def respond(body, _):
+        if body is None:
+            return 404, {}
+        with lock:
+            asked.append(body["messages"][-1]["content"])
+            number = len(asked) - 1
+        return answer(asked[number], number)
+
+    with scripted_server(respond) as server:
+        server.asked, server.variables = asked, {"teacher_url": server.url, "teacher_model": "sage"}
+        yield server

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from hintrl_client.text import is_http_url, without_secrets
+from hintrl_client.wire import Extraction
 
 
 def _http_url(url: str) -> str:
@@ -48,9 +49,44 @@ class ModelConfig(Section):
     """Pack sequences and compute shared prefixes once, where the model allows it."""
 
 
-class DataConfig(Section):
+class Columns(Section):
+    question: Name | None = None
+    """The question's column. `a+b` joins two, and `a.b` leads into a nested one. Unset, it is recognised."""
+    answer: Name | None = None
+    """The answer's column."""
+    hint: Name | None = None
+    """The hint's column."""
+    solution: Name | None = None
+    """The solution's column."""
+    options: Name | None = None
+    """The column of a multiple-choice problem's options."""
+
+
+class Reading(Section):
+    """What a file may leave open."""
+
+    columns: Columns = Columns()
+    decimal_mark: Literal[".", ","] | None = None
+    """With `,`, an answer such as `3,5` is 3.5. With `.`, it is a list."""
+    first_option: Literal[0, 1] | None = None
+    """The number of the first option, where answers are numbers. Unset, the file's range of answers decides."""
+    shuffle_seed: Natural = 0
+    """Orders options that come as one right and several wrong ones, as GPQA's do."""
+    skip_broken: bool = False
+    """Leave out the rows that cannot be read, with a warning, instead of refusing the file."""
+
+
+class DataConfig(Reading):
     train: Name
-    """The training problems."""
+    """The training problems: a file, or a set on the Hugging Face hub."""
+    eval: Annotated[list[Name], BeforeValidator(lambda v: [v] * bool(v) if isinstance(v, str) else v)] = []
+    """A test set or a list of them: files, hub ids, suites, or `SUITE=FILE`."""
+    holdout: NonNegative = 0
+    """Training problems to set aside as a test set: a share below 1, or else a count."""
+    holdout_seed: Natural = 0
+    """Decides which are set aside. It is apart from `seed`, so that runs with other seeds share a test set."""
+    keep_repeats: bool = False
+    """Train on a repeated row as often as it occurs."""
 
 
 class Example(Section):
@@ -66,6 +102,8 @@ class PromptConfig(Section):
     """The user's turn."""
     hinted: Annotated[str, _with_fields("{question}", "{hint}")] = "{question}\nHint: {hint}"
     """The user's turn on a retry with a hint."""
+    choice: str = "\n\nAnswer with the letter of the right option."
+    """Follows a multiple-choice question."""
     examples: list[Example] = []
     """Worked exchanges before the question, each with `question`, `response` and, optionally, `hint`."""
     chat: bool = True
@@ -141,6 +179,21 @@ class LearnerConfig(Section):
         return self
 
 
+class EvalConfig(Section):
+    every: Natural | None = None
+    """Steps between evaluations, besides those before the first and after the last. 0 is never."""
+    samples: Count | None = None
+    """Samples of each problem. Unset, it is 32 for AIME and otherwise 1."""
+    limit: Count | None = None
+    """Use this many problems of each set: a random choice, and always the same one."""
+    max_tokens: Count | None = None
+    """The longest response. Unset, it is `rollout.max_tokens`."""
+    temperature: NonNegative | None = None
+    """0 is greedy. Unset, it is 0 for one sample and 0.6 for several."""
+    extraction: Extraction = "boxed"
+    """`math_verify` also accepts unboxed answers, as many published scores do."""
+
+
 class ServicesConfig(Section):
     reward_url: HttpUrl | None = None
     """The reward service. Unset, the run starts its own."""
@@ -155,13 +208,30 @@ class AuditConfig(Section):
     """`postgresql://...` or `sqlite:///...`. Unset, the audit is `audit.db` in the run's folder."""
 
 
-class Config(Section):
+class Setup(Section):
+    """What it takes to sample a model and score it. `hintrl eval` needs no more."""
+
+    seed: Natural = 0
+    """Decides the order of the data and every sample."""
+    model: ModelConfig
+    prompt: PromptConfig = PromptConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    eval: EvalConfig = EvalConfig()
+    services: ServicesConfig = ServicesConfig()
+
+    def public(self) -> dict[str, Any]:
+        """Every setting's value, without the passwords in URLs."""
+        values = self.model_dump(mode="json")
+        for section in (values["services"], values.get("audit", {})):
+            section |= {key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url}
+        return values
+
+
+class Config(Setup):
     method: str = "hint"
     """`hint`, `grpo` or `retry`."""
     ratio: Ratio = "plain"
     """Which prompts the loss's ratio uses for a hinted group."""
-    seed: Natural = 0
-    """Decides the order of the data and every sample."""
     output: Name
     """The run's folder."""
     name: Name | None = None
@@ -170,20 +240,18 @@ class Config(Section):
     """The run's length in steps."""
     epochs: Positive | None = None
     """The run's length in passes over the data. With neither this nor `steps`, it is one."""
-    model: ModelConfig
     data: DataConfig
-    prompt: PromptConfig = PromptConfig()
-    rollout: RolloutConfig = RolloutConfig()
     objective: ObjectiveConfig = ObjectiveConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     learner: LearnerConfig = LearnerConfig()
-    services: ServicesConfig = ServicesConfig()
     audit: AuditConfig = AuditConfig()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("give steps or epochs, not both")
+        if self.eval.every and not (self.data.eval or self.data.holdout):
+            raise ValueError("eval.every needs something to evaluate on: set data.eval or data.holdout")
         if self.optimizer.updates > self.rollout.prompts:
             raise ValueError(
                 f"optimizer.updates ({self.optimizer.updates}) is more than rollout.prompts "
@@ -194,10 +262,3 @@ class Config(Section):
     @property
     def run_name(self) -> str:
         return self.name or Path(self.output).absolute().name
-
-    def public(self) -> dict[str, Any]:
-        """Every setting's value, without the passwords in URLs."""
-        values = self.model_dump(mode="json")
-        for section in (values["services"], values["audit"]):
-            section |= {key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url}
-        return values

@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from hintrl.audit.writer import Audit
 from hintrl.config import Config
+from hintrl.evaluation.tracker import Tracker
 from hintrl.learner.learner import Learner
 from hintrl.learner.ranks import Ranks
 from hintrl.metrics import step_metrics
@@ -18,7 +19,16 @@ from hintrl_services.inference.sampler import Sampler
 log = logging.getLogger(__name__)
 
 
-def lead(plan: Plan, sampler: Sampler, learner: Learner, ranks: Ranks, audit: Audit, progress: Progress) -> None:
+def lead(
+    plan: Plan,
+    sampler: Sampler,
+    learner: Learner,
+    ranks: Ranks,
+    audit: Audit,
+    tracker: Tracker,
+    keep_best: Callable[[], None],
+    progress: Progress,
+) -> None:
     """Rank 0: sample, grade, learn, record."""
     config, run = plan.config, plan.runner.run
     rollout = config.rollout
@@ -32,6 +42,8 @@ def lead(plan: Plan, sampler: Sampler, learner: Learner, ranks: Ranks, audit: Au
     )
     collector = Collector(config, plan.method, attempts, plan.hints, plan.prompt_limit)
 
+    if tracker.due(0):
+        run(tracker.evaluate(0))
     for step in range(1, plan.order.steps + 1):
         started = time.perf_counter()
         problems = plan.order.batch(step)
@@ -53,6 +65,8 @@ def lead(plan: Plan, sampler: Sampler, learner: Learner, ranks: Ranks, audit: Au
         progress.step_done(step, plan.order.steps, metrics)
         if step == 1:
             _warn_of_lost_answers(metrics, config)
+        if tracker.due(step) and run(tracker.evaluate(step)):
+            keep_best()
     ranks.broadcast(None)
 
 

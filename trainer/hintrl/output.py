@@ -18,6 +18,19 @@ if TYPE_CHECKING:
 _SETTINGS_FILE = "run.json"
 
 
+def find_model(name: str) -> tuple[str, Path | None]:
+    """The model that `name` stands for, and the settings of the run that made it, if one did."""
+    folder = Path(name).expanduser()
+    if (folder / _SETTINGS_FILE).is_file():
+        if not Output(folder).model.is_dir():
+            raise InputError(f"the run in {name} has not finished, and has no model yet")
+        folder = Output(folder).model
+    if not folder.is_dir():
+        return name, None
+    above = (parent / _SETTINGS_FILE for parent in folder.resolve().parents[:3])
+    return str(folder), next((path for path in above if path.is_file()), None)
+
+
 @dataclass(frozen=True)
 class Output:
     path: Path
@@ -29,6 +42,10 @@ class Output:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best"
 
     def check_free(self) -> None:
         if any(os.path.lexists(path) for path in (self.path / _SETTINGS_FILE, self.audit, self.model)):
@@ -48,12 +65,14 @@ class Output:
         except OSError as error:
             raise InputError(f"cannot write to output {self.path}: {error.strerror}") from error
 
-    def save_model(self, model: "CausalModel", tokenizer: "PreTrainedTokenizerBase", stop: frozenset[int]) -> None:
-        """`model/` appears whole or not at all."""
+    def save_model(
+        self, model: "CausalModel", tokenizer: "PreTrainedTokenizerBase", stop: frozenset[int], target: Path
+    ) -> None:
+        """`target` appears whole or not at all."""
         from safetensors import SafetensorError
         from transformers import GenerationConfig
 
-        network, partial = model.network, self.path / "model.partial"
+        network, partial = model.network, target.with_suffix(".partial")
         try:
             network.generation_config.validate(strict=True)
         except ValueError:  # transformers loads contradictory sampling defaults, but refuses to save them
@@ -63,10 +82,11 @@ class Output:
         try:
             network.save_pretrained(partial)
             tokenizer.save_pretrained(partial)
-            partial.rename(self.model)
+            shutil.rmtree(target, ignore_errors=True)
+            partial.rename(target)
         except (OSError, SafetensorError) as error:
             shutil.rmtree(partial, ignore_errors=True)
-            raise HintrlError(f"cannot write the model to {self.model}: {error}") from error
+            raise HintrlError(f"cannot write the model to {target}: {error}") from error
 
     def _taken(self) -> InputError:
         return InputError(f"{self.path} already holds a run. Choose another folder with --set output=FOLDER.")

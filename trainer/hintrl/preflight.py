@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hintrl.config import Config
+from hintrl.data.check import gradable, leaks
 from hintrl.data.order import DataOrder
 from hintrl.data.problem import Problem
-from hintrl.data.reader import read_problems
+from hintrl.data.selection import select
+from hintrl.evaluation.exam import Exam, set_exams
 from hintrl.output import Output
 from hintrl.rollout.hint_book import HintBook
-from hintrl.stack import service
-from hintrl_client import AsyncHintClient, AsyncRewardClient, InputError, RewardItem
+from hintrl.stack import connect
+from hintrl_client import AsyncHintClient, AsyncRewardClient
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 
 if TYPE_CHECKING:
@@ -40,77 +42,62 @@ class Plan:
     prompt_limit: int
     problems: list[Problem]
     order: DataOrder
+    exams: list[Exam]
 
 
 @contextmanager
 def prepare(config: Config) -> Iterator[Plan]:
     """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
-    output = Output(Path(config.output).expanduser())
+    output, services = Output(Path(config.output).expanduser()), config.services
     output.check_free()
-    problems = read_problems(config.data.train)
+    problems, benchmarks = select(config.data, evaluating=config.eval.every != 0)
     with ExitStack() as stack:
         url = parse_url(config.audit.url) if config.audit.url else sqlite_url(output.audit)
         database = stack.enter_context(closing(Database(url)))
         if config.audit.url:
             database.check()
-        reward_address = stack.enter_context(service("reward", config.services.reward_url))
+        runner = stack.enter_context(asyncio.Runner())
+        reward_service = connect(stack, runner, AsyncRewardClient, services.reward_url, services.retry_for)
+        if services.reward_url:
+            reward_service()
 
         from hintrl.methods import find_method
-        from hintrl.rollout.model_text import load_prompts
 
-        method = find_method(config.method)
-        hint_address = stack.enter_context(service("hints", config.services.hints_url)) if method.uses_hints else None
-        runner = stack.enter_context(asyncio.Runner())
-        rewards = reward_address.client(AsyncRewardClient, config.services.retry_for)
-        stack.callback(lambda: runner.run(rewards.aclose()))
-        runner.run(rewards.check(reward_address.start_seconds))
-        problems = runner.run(_gradable(problems, rewards))
-        hints = None
-        if hint_address:
-            hint_client = hint_address.client(AsyncHintClient, config.services.retry_for)
-            stack.callback(lambda: runner.run(hint_client.aclose()))
-            runner.run(hint_client.check(hint_address.start_seconds))
-            hints = HintBook(hint_client)
-            runner.run(hints.prefetch(problems))
+        method, hint_service, hints = find_method(config.method), None, None
+        if method.uses_hints:
+            hint_service = connect(stack, runner, AsyncHintClient, services.hints_url, services.retry_for)
+
+        from hintrl.rollout.model_text import PromptLimit, check_exams, load_prompts
 
         prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
-        limit = _check_lengths(problems, hints, prompts, context, config)
+        rewards = reward_service()
+        problems = runner.run(gradable(problems, rewards.grade))
+        exams = runner.run(set_exams(benchmarks, config, rewards.grade))
+        if hint_service:
+            hints = runner.run(_gather_hints(problems, hint_service()))
+
+        limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
+        limit.check(prompts, [(problem, hints.known(problem) if hints else None) for problem in problems])
+        check_exams(exams, prompts, config.prompt.max_tokens, context)
         order = DataOrder(
-            problems,
-            seed=config.seed,
-            batch_size=config.rollout.prompts,
-            steps=config.steps,
-            epochs=config.epochs,
+            problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
         )
         _describe(config, problems, hints, order)
-        yield Plan(config, method, output, database, runner, rewards, hints, prompts, limit, problems, order)
+        yield Plan(
+            config, method, output, database, runner, rewards, hints, prompts, limit.tokens, problems, order, exams
+        )
 
 
-async def _gradable(problems: Sequence[Problem], rewards: AsyncRewardClient) -> list[Problem]:
-    golds = list(dict.fromkeys((problem.answer, problem.kind) for problem in problems))
-    verdicts = await rewards.grade(RewardItem(completion="", answer=answer, kind=kind) for answer, kind in golds)
-    bad = {gold for gold, verdict in zip(golds, verdicts, strict=True) if verdict.status == "bad_gold"}
-    left_out = [problem for problem in problems if (problem.answer, problem.kind) in bad]
-    if len(left_out) == len(problems):
-        raise InputError(f"no answer can be graded; the first is {problems[0].answer!r} in {problems[0].source}")
-    if left_out:
-        examples = "; ".join(f"{problem.answer!r} in {problem.source}" for problem in left_out[:3])
-        log.warning("%d problems are left out, as their answers cannot be graded: %s", len(left_out), examples)
-    return [problem for problem in problems if (problem.answer, problem.kind) not in bad]
-
-
-def _check_lengths(
-    problems: Sequence[Problem],
-    hints: HintBook | None,
-    prompts: "Prompts",
-    context: int | None,
-    config: Config,
-) -> int:
-    from hintrl.rollout.model_text import PromptLimit
-
-    limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
-    limit.check(prompts, [(problem, hints.known(problem) if hints else None) for problem in problems])
-    return limit.tokens
+async def _gather_hints(problems: Sequence[Problem], client: AsyncHintClient) -> HintBook:
+    if found := await leaks(problems, client.screen):
+        log.warning(
+            "%d of the data's own hints fail the screen, such as that of %s: %s. They are used all the same; "
+            "`hintrl data convert --drop leaks` removes them.",
+            *(len(found), found[0].problems[0].source, found[0].detail),
+        )
+    hints = HintBook(client)
+    await hints.prefetch(problems)
+    return hints
 
 
 def _describe(config: Config, problems: Sequence[Problem], hints: HintBook | None, order: DataOrder) -> None:

@@ -1,10 +1,14 @@
 """Puts a run together: the model, the engine, the learner and the audit."""
 
 import logging
+import uuid
+from functools import partial
 
 from hintrl import loop
-from hintrl.audit.writer import record_run
+from hintrl.audit.writer import Run, record_run
 from hintrl.config import Config
+from hintrl.evaluation.evaluator import Evaluator
+from hintrl.evaluation.tracker import Tracker
 from hintrl.learner.learner import Learner
 from hintrl.learner.ranks import Ranks, join_ranks
 from hintrl.methods import find_method
@@ -32,16 +36,15 @@ def train(plan: Plan, progress: Progress) -> int:
         if model.unpackable:
             log.info("sequences go through this model one by one, which is slower: %s", model.unpackable)
         plan.output.claim(config.public())
-        with record_run(
-            plan.database,
-            name=config.run_name,
-            method=config.method,
-            model=config.model.name,
-            config=config.public(),
-        ) as audit:
-            loop.lead(plan, Engine(model, max_rows=config.rollout.max_rows), learner, ranks, audit, progress)
+        run = Run(uuid.uuid4().hex, config.run_name, config.method, config.model.name, config.public())
+        save = partial(plan.output.save_model, model, plan.prompts.tokenizer, plan.prompts.stop)
+        with record_run(plan.database, run, config.services.retry_for) as audit:
+            sampler = Engine(model, max_rows=config.rollout.max_rows)
+            evaluator = Evaluator(config, sampler, plan.rewards, plan.prompts, progress)
+            tracker = Tracker(evaluator, plan.exams, audit, config.eval.every, plan.order.steps)
+            loop.lead(plan, sampler, learner, ranks, audit, tracker, lambda: save(plan.output.best), progress)
             progress.begin("saving the model")
-            plan.output.save_model(model, plan.prompts.tokenizer, plan.prompts.stop)
+            save(plan.output.model)
     return audit.run_id
 
 

@@ -1,21 +1,29 @@
 """Starts the services that have no URL, and stops them again."""
 
+import asyncio
 import os
 import secrets
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from hintrl_client import HintrlError, ServiceError
-from hintrl_client.transport import AsyncClient, Client
-from hintrl_services.common.server import listen
+from prometheus_client import CollectorRegistry
 
-ClientT = TypeVar("ClientT", bound=Client | AsyncClient)
+from hintrl.data.check import Grade, Screen
+from hintrl_client import AsyncHintClient, AsyncRewardClient, HintItem, HintrlError, ServiceError
+from hintrl_services.common.cache import MemoryCache
+from hintrl_services.common.server import listen
+from hintrl_services.hints import screen
+from hintrl_services.reward.grader import Grader, GraderSettings
+
+ClientT = TypeVar("ClientT", AsyncRewardClient, AsyncHintClient)
+
+_START_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -23,17 +31,33 @@ class Address:
     url: str
     api_key: str | None = None
     """None stands for HINTRL_API_KEY."""
-    embedded: bool = False
 
-    def client(self, kind: type[ClientT], retry_for: float = 60) -> ClientT:
-        # Nothing restarts an embedded service, so there is no use in waiting long for it.
-        patience = min(retry_for, 10) if self.embedded else retry_for
-        return kind(self.url, api_key=self.api_key, retry_for=patience)  # type: ignore[return-value]
 
-    @property
-    def start_seconds(self) -> float:
-        """How long the service may take to answer its first request."""
-        return 120 if self.embedded else 10
+def connect(
+    stack: ExitStack, runner: asyncio.Runner, kind: type[ClientT], url: str | None, retry_for: float
+) -> Callable[[], ClientT]:
+    """Start the service if it has no URL. The result waits until it is ready, so other work can come between."""
+    address = stack.enter_context(service("reward" if kind is AsyncRewardClient else "hints", url))
+    # Nothing restarts an embedded service, so there is no use in waiting long for it.
+    client = kind(address.url, api_key=address.api_key, retry_for=retry_for if url else min(retry_for, 10))
+    stack.callback(lambda: runner.run(client.aclose()))
+
+    def ready() -> ClientT:
+        runner.run(client.check() if url else client.check(_START_SECONDS))
+        return client
+
+    return ready
+
+
+@asynccontextmanager
+async def local_grading() -> AsyncIterator[tuple[Grade, Screen]]:
+    """The services' grader and screen in this process, for commands that go over a file once."""
+    async with aclosing(Grader(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry())) as grader:
+
+        async def reasons(items: Sequence[HintItem]) -> list[str | None]:
+            return [objection and str(objection) for objection in await screen.Screen(grader).objections(items)]
+
+        yield grader.grade, reasons
 
 
 @contextmanager
@@ -49,7 +73,7 @@ def service(name: Literal["reward", "hints"], url: str | None) -> Iterator[Addre
     key = secrets.token_urlsafe()  # other users of this machine can reach its loopback
     with tempfile.TemporaryFile() as log:
         with listen("127.0.0.1", 0, may_be_public=False) as listener:
-            address = Address(f"http://127.0.0.1:{listener.getsockname()[1]}", key, embedded=True)
+            address = Address(f"http://127.0.0.1:{listener.getsockname()[1]}", key)
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hintrl", "serve", name, "--socket", str(listener.fileno())],
                 env=os.environ | {"HINTRL_API_KEY": key},

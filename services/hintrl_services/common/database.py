@@ -1,11 +1,13 @@
 """SQLite and PostgreSQL connections, and their Alembic migrations."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+import tenacity
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -15,9 +17,17 @@ from sqlalchemy.dialects import postgresql, sqlite
 from hintrl_client import HintrlError, InputError
 from hintrl_client.text import without_secrets
 
+log = logging.getLogger(__name__)
+
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only INTEGER keys by itself
 
+# Without the second, a server that vanishes from the network holds a statement for a quarter of an hour.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 60_000, "keepalives_idle": 30}
 _WRITE_LOCK = 0x68696E74726C
+
+
+class OutageError(HintrlError):
+    """The database server is away, and may come back."""
 
 
 def parse_url(text: str) -> sa.URL:
@@ -51,7 +61,7 @@ class Database:
             self._engine = sa.create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
             sa.event.listen(self._engine, "connect", _enforce_foreign_keys)
         else:
-            self._engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+            self._engine = sa.create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_TIMEOUTS)
 
     @contextmanager
     def transaction(self, *, exclusive: bool = False) -> Iterator[sa.Connection]:
@@ -65,7 +75,21 @@ class Database:
                 yield connection
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
-            raise HintrlError(f"cannot use the database {self.name}: {cause}") from error
+            passing = not self._sqlite and (error.connection_invalidated or isinstance(error, sa.exc.OperationalError))
+            raise (OutageError if passing else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
+
+    def persist(self, work: Callable[[sa.Connection], object], retry_for: float) -> None:
+        """Do `work` in a transaction, again and again for `retry_for` seconds if the server is away."""
+        for attempt in tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(OutageError),
+            wait=tenacity.wait_exponential(0.1, max=3),
+            stop=tenacity.stop_after_delay(retry_for),
+            reraise=True,
+        ):
+            if attempt.retry_state.attempt_number == 2:
+                log.warning("waiting up to %.0f s for the database %s", retry_for, self.name)
+            with attempt, self.transaction(exclusive=self._sqlite) as connection:
+                work(connection)
 
     def check(self) -> None:
         """Raise unless the database can be reached. This creates nothing."""

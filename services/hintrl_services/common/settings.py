@@ -1,7 +1,7 @@
 """The environment variables that every service reads."""
 
 import os
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -26,9 +26,10 @@ class ServiceSettings(BaseSettings):
     """Requests in progress, beyond which the service answers 429."""
 
     @classmethod
-    def from_environment(cls) -> Self:
+    def from_environment(cls, **given: Any) -> Self:
+        """Values that are `given`, and not None, win over the environment."""
         try:
-            return cls()
+            return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
             variable = f"HINTRL_{str(first['loc'][0]).upper()}: " if first["loc"] else ""

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel, Field
 
+from hintrl_client import ServiceError
 from hintrl_client.transport import AsyncClient, Call
 
 
@@ -54,6 +55,14 @@ class _ChatResponse(BaseModel):
 class _TeacherClient(AsyncClient):
     service = "teacher"
 
+    async def check(self, timeout: float = 10.0) -> None:  # noqa: ASYNC109
+        """Any reply will do, since not every server lists its models."""
+        try:
+            await self._send_once(Call("GET", "/models", _Content), timeout=timeout)
+        except ServiceError as error:
+            if error.status is None:
+                raise
+
 
 class HttpTeacher:
     """Any OpenAI-compatible server. 429, 5xx and timeouts are retried, as Retry-After asks."""
@@ -75,6 +84,10 @@ class HttpTeacher:
         )
         choice = (await self._client.send(Call("POST", "/chat/completions", _ChatResponse, body))).choices[0]
         return Reply(choice.message.content or "", cut_off=choice.finish_reason == "length")
+
+    async def check(self) -> None:
+        """Raise at once if nothing is there, where `reply` would keep trying."""
+        await self._client.check()
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -1,4 +1,5 @@
 import json
+import uuid
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from hintrl.audit import tables
-from hintrl.audit.writer import record_run
+from hintrl.audit.writer import Run, record_run
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database, parse_url
 from hintrl_services.hints import tables as hint_tables
@@ -23,7 +24,7 @@ def database(database_url):
 
 
 def run(database):
-    return record_run(database, name="a", method="hint", model="m", config={"seed": 3})
+    return record_run(database, Run(uuid.uuid4().hex, "a", "hint", "m", {"seed": 3}))
 
 
 def rows(database, query):

@@ -155,7 +155,7 @@ def test_a_base_model_that_never_answers_is_told_so_at_step_one_and_still_ends(t
     (tmp_path / "base" / "generation_config.json").write_text('{"do_sample": false, "temperature": 0.5}')
     project = Project(tmp_path, tmp_path / "base")
     write_jsonl(tmp_path / "problems.jsonl", PROBLEMS[8:] * 7)
-    result = succeeded(project.train("epochs=1", "method=retry"))
+    result = succeeded(project.train("epochs=1", "method=retry", "data.keep_repeats=true"))
 
     assert re.search(
         r"step 1/2.*\nwarning: most first answers .* cut off .*rollout\.max_tokens.*\nstep 2/2", result.stderr

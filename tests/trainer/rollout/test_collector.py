@@ -161,7 +161,7 @@ def test_a_box_inside_thinking_that_the_template_opened_is_no_answer(collector):
 
 
 def test_a_gold_that_cannot_be_graded_leaves_its_problem_out(collector, caplog):
-    groups = collect(collector(), [Problem("easy", " ", hint="CLUE", source="row 3")])
+    groups = collect(collector(), [Problem("easy", " ", hint="CLUE", row=3)])
     assert outline(groups) == [(0, 1, "none", False, False)]
     assert "row 3 is left out" in caplog.text
 

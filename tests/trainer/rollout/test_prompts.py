@@ -73,7 +73,7 @@ def test_every_declared_eos_and_the_end_of_a_turn_stop_a_response(tmp_path):
 
 
 def test_the_limit_leaves_room_for_the_response_and_counts_the_hint():
-    made, problem = prompts(), Problem("Q", "1", source="row 7")
+    made, problem = prompts(), Problem("Q", "1", row=7)
     limit = PromptLimit.of(2048, len(made.encode("Q")) + 30, 30, "rollout.max_tokens")
     limit.check(made, [(problem, None)])
     with pytest.raises(InputError, match=r"row 7.*lower rollout\.max_tokens"):

@@ -37,6 +37,18 @@ def locate(target: str) -> sa.URL:
     return url
 
 
+def create_location(target: str) -> sa.URL:
+    """Like `locate`, for an audit that need not exist yet."""
+    if "://" in target:
+        return parse_url(target)
+    path = Path(target) if Path(target).is_file() or target.endswith(".db") else Path(target) / AUDIT_FILE
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {path.parent}: {error.strerror}") from error
+    return sqlite_url(path)
+
+
 @contextmanager
 def query(url: sa.URL, statement: str) -> Iterator[Rows]:
     with (_sqlite if url.get_backend_name() == "sqlite" else _postgres)(url, statement) as cursor:

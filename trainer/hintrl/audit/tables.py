@@ -22,6 +22,7 @@ runs = sa.Table(
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
     sa.Column("ended_at", sa.DateTime(timezone=True)),
+    sa.Column("key", sa.String(32), nullable=False, index=True, unique=True),
 )
 
 problems = sa.Table(
@@ -89,4 +90,25 @@ evaluations = sa.Table(
     sa.Column("dataset", sa.Text, primary_key=True),
     sa.Column("metric", sa.Text, primary_key=True),
     sa.Column("value", sa.Double, nullable=False),
+)
+
+evaluation_samples = sa.Table(
+    "evaluation_samples",
+    metadata,
+    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("step", sa.Integer, primary_key=True),
+    sa.Column("dataset", sa.Text, primary_key=True),
+    # A hash of the problem's id, answer and kind, since one question may come with two golds.
+    sa.Column("item", sa.String(32), primary_key=True),
+    sa.Column("sample", sa.Integer, primary_key=True),
+    sa.Column("problem_id", sa.String(32), sa.ForeignKey("problems.id"), nullable=False, index=True),
+    sa.Column("answer", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("reward", sa.Double),
+    sa.Column("tokens", sa.Integer, nullable=False),
+    sa.Column("finish_reason", sa.Text, nullable=False),
+    sa.Column("seed", sa.BigInteger),
+    sa.Column("extracted", sa.Text),
+    sa.Column("completion", sa.Text, nullable=False),
 )

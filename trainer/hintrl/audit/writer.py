@@ -1,46 +1,75 @@
 """Writes a run to the audit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import sqlalchemy as sa
+
 from hintrl.audit import tables
+from hintrl.data.problem import Problem
 from hintrl.learner.report import GroupReport
 from hintrl.rollout.group import Group, Rollout
+from hintrl_client import HintrlError
 from hintrl_client.text import storable
 from hintrl_services.common.database import Database
 from hintrl_services.inference.sampler import Tokens
 
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    """Finds the run's row again when it is continued."""
+    name: str
+    method: str
+    model: str
+    config: Mapping[str, Any]
+
 
 @contextmanager
-def record_run(
-    database: Database, *, name: str, method: str, model: str, config: Mapping[str, Any]
-) -> Iterator["Audit"]:
+def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["Audit"]:
     """The run's status is `running` inside the block, and afterwards says how the block ended."""
     database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
-    row = {"name": name, "method": method, "model": model, "config": config, "started_at": datetime.now(UTC)}
-    with database.transaction() as connection:
-        insert = tables.runs.insert().values(status="running", **row).returning(tables.runs.c.id)
-        audit = Audit(database, connection.execute(insert).scalar_one())
-    status = "failed"
+    own = tables.runs.update().where(tables.runs.c.key == run.key)
+    with database.transaction(exclusive=True) as connection:
+        again = own.values(status="running", config=run.config, ended_at=None)
+        first = tables.runs.insert().values(status="running", started_at=datetime.now(UTC), **asdict(run))
+        run_id = connection.scalar(again.returning(tables.runs.c.id))
+        audit = Audit(database, run_id or connection.execute(first.returning(tables.runs.c.id)).scalar_one(), retry_for)
+
+    def end(status: str, retry_for: float) -> None:
+        database.persist(lambda c: c.execute(own.values(status=status, ended_at=datetime.now(UTC))), retry_for)
+
     try:
         yield audit
-        status = "finished"
-    except KeyboardInterrupt:
-        status = "interrupted"
+    except BaseException as cause:
+        try:
+            end("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed", 0)
+        except HintrlError as error:  # what ended the run is the news
+            log.debug("the run's status stays `running`: %s", error)
         raise
-    finally:
-        with database.transaction() as connection:
-            update = tables.runs.update().where(tables.runs.c.id == audit.run_id)
-            connection.execute(update.values(status=status, ended_at=datetime.now(UTC)))
+    end("finished", retry_for)
 
 
 @dataclass(frozen=True)
 class Audit:
     database: Database
     run_id: int
+    retry_for: float = 0
+
+    def write(self, work: Callable[[sa.Connection], object]) -> None:
+        """One transaction, tried again through an outage. `work` may find that its lost commit went through."""
+        self.database.persist(work, self.retry_for)
+
+    def add_problems(self, connection: sa.Connection, problems: Iterable[Problem]) -> None:
+        # Sorted, so that two runs that share problems lock them in one order.
+        questions = sorted({problem.id: problem.question for problem in problems}.items())
+        self.database.insert_new(connection, tables.problems, [{"id": i, "question": q} for i, q in questions])
 
     def record_step(
         self,
@@ -52,11 +81,12 @@ class Audit:
     ) -> None:
         """One transaction. Prompts are decoded from the ids that were used, so they show what really happened."""
         place = {"run_id": self.run_id, "step": step}
-        # Sorted, so that two runs that share problems lock them in one order.
-        questions = sorted({group.problem.id: group.problem.question for group in groups}.items())
         group_rows = [place | _group_row(g, reports.get(g.slot) if g.used else None, decode) for g in groups]
-        with self.database.transaction() as connection:
-            self.database.insert_new(connection, tables.problems, [{"id": i, "question": q} for i, q in questions])
+
+        def write(connection: sa.Connection) -> None:
+            if connection.scalar(sa.select(tables.rollout_groups.c.id).filter_by(**place).limit(1)):
+                return
+            self.add_problems(connection, [group.problem for group in groups])
             insert = tables.rollout_groups.insert().returning(tables.rollout_groups.c.id, sort_by_parameter_order=True)
             ids = connection.execute(insert, group_rows).scalars().all()
             rollout_rows = [
@@ -67,6 +97,8 @@ class Audit:
             ]
             connection.execute(tables.rollouts.insert(), rollout_rows)
             connection.execute(tables.metrics.insert(), [place | {"name": n, "value": v} for n, v in metrics.items()])
+
+        self.write(write)
 
 
 def _group_row(group: Group, report: GroupReport | None, decode: Callable[[Tokens], str]) -> dict[str, Any]:

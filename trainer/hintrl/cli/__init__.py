@@ -8,16 +8,19 @@ from typing import Annotated
 
 import typer
 
-from hintrl.cli import serve, sql, train
+from hintrl.cli import data, evaluate, hints, serve, sql, train
 from hintrl.cli.terminal import log_to_stderr, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
+app.command("eval")(evaluate.evaluate)
 app.command()(serve.serve)
+app.add_typer(data.app, name="data")
+app.add_typer(hints.app, name="hints")
 app.command()(sql.sql)
 
 _INTERRUPTED = 130
-_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "jinja2", "numpy", "safetensors")
+_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "jinja2", "safetensors")
 
 
 @app.callback()

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
-]
+from hintrl.cli.options import Overrides
 
 
 def train(

@@ -1,22 +1,31 @@
 """A problem, as every part of the trainer sees it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from hintrl_client import problem_id
 from hintrl_client.wire import Kind
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Problem:
     question: str
     answer: str
     kind: Kind = "math"
     hint: str | None = None
     solution: str | None = None
-    source: str = field(default="", compare=False)
-    """The file and row, for messages."""
+    file: str = field(default="", compare=False)
+    row: int = field(default=0, compare=False)
 
-    @cached_property
+    @property
     def id(self) -> str:
         return problem_id(self.question)
+
+    @property
+    def source(self) -> str:
+        """Where it was read, for messages."""
+        return f"{self.file}, row {self.row}"
+
+    def as_row(self) -> dict[str, str]:
+        """The layout that hintrl writes."""
+        row = {"id": self.id, "question": self.question, "answer": self.answer, "kind": self.kind}
+        return row | {name: text for name, text in (("hint", self.hint), ("solution", self.solution)) if text}

@@ -1,35 +1,68 @@
-"""Reads problems from JSON Lines."""
+"""The one reader of problems, behind every command and setting that names data."""
 
-import json
-from pathlib import Path
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from hintrl.config import Reading
+from hintrl.data.files import read_rows
+from hintrl.data.layouts.parser import Parser
 from hintrl.data.problem import Problem
+from hintrl.data.rows import RowError
 from hintrl_client import InputError
 
+log = logging.getLogger(__name__)
 
-def read_problems(name: str) -> list[Problem]:
-    try:
-        lines = Path(name).read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from error
-    problems = [_problem(line, f"{name}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
+_SHOWN = 5
+_PLAIN = Reading()
+
+
+def read_problems(name: str, reading: Reading = _PLAIN, *, test_set: bool = False) -> list[Problem]:
+    """Every row of a file or hub set, in order, repeats included.
+
+    For a `test_set` the hub's `test` split is preferred, and named columns apply only if it has them.
+    """
+    parser = Parser(name, reading, insist=not test_set)
+    faults: dict[str, list[int]] = {}
+    with _without_collections():
+        for number, row in read_rows(name, parser.needed, "test" if test_set else "train"):
+            try:
+                if isinstance(row, RowError):
+                    raise row
+                if any(row.values()):
+                    parser.add(number, row)
+            except RowError as error:
+                faults.setdefault(str(error), []).append(number)
+        problems = parser.finish()
+    if faults:
+        _report(name, faults, skip=reading.skip_broken and bool(problems), any_good=bool(problems))
     if not problems:
         raise InputError(f"{name} holds no problems")
     return problems
 
 
-def _problem(line: str, source: str) -> Problem:
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Rows form no cycles, and the collector would go over all problems so far again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
     try:
-        row = json.loads(line, parse_int=str, parse_float=str)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{source}: not valid JSON: {error.msg}") from error
-    for column in ("question", "answer"):
-        if not isinstance(row, dict) or not isinstance(row.get(column), str) or not row[column].strip():
-            raise InputError(f"{source}: no {column}")
-    return Problem(
-        question=row["question"],
-        answer=row["answer"].rpartition("####")[2].strip(),
-        hint=row.get("hint") or row.get("abstract_hint") or None,
-        solution=row.get("solution"),
-        source=source,
-    )
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _report(name: str, faults: dict[str, list[int]], *, skip: bool, any_good: bool) -> None:
+    def rows(numbers: list[int]) -> str:
+        more = f" and {len(numbers) - _SHOWN} more" if len(numbers) > _SHOWN else ""
+        return ", ".join(f"row {number}" for number in numbers[:_SHOWN]) + more
+
+    count = sum(map(len, faults.values()))
+    causes = "; ".join(f"{rows(numbers)}: {cause}" for cause, numbers in list(faults.items())[:_SHOWN])
+    if skip:
+        log.warning("%d broken rows are left out of %s, %s", count, name, causes)
+        return
+    advice = f" Mend what is broken ({count} rows), or leave it out with --skip-broken (data.skip_broken)."
+    raise InputError(f"{name}, {causes}.{advice if any_good else ''}")

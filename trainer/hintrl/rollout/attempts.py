@@ -9,6 +9,7 @@ from hintrl.data.problem import Problem
 from hintrl.rollout.group import Rollout
 from hintrl.rollout.prompts import Prompts
 from hintrl_client import AsyncRewardClient, HintrlError, RewardItem, Verdict
+from hintrl_client.wire import Extraction
 from hintrl_services.inference.sampler import Sampler, SampleRequest, Tokens
 
 _GRADING_TRIES = 4
@@ -27,6 +28,7 @@ class Attempts:
     temperature: float
     max_tokens: int
     grade_cut_off: bool
+    extraction: Extraction = "boxed"
 
     async def make(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
         request = SampleRequest(prompt, tuple(seeds), self.temperature, self.max_tokens, self.prompts.stop)
@@ -45,7 +47,7 @@ class Attempts:
         items = [RewardItem(completion=text, answer=problem.answer, kind=problem.kind) for text in texts]
         for attempt in range(_GRADING_TRIES):
             await asyncio.sleep(attempt / 2)
-            verdicts = await self.rewards.grade(items)
+            verdicts = await self.rewards.grade(items, extraction=self.extraction)
             if all(verdict.status != "error" for verdict in verdicts):
                 return verdicts
         raise HintrlError(

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from hintrl.concurrently import concurrently
 from hintrl.config import Config
 from hintrl.data.problem import Problem
 from hintrl.methods import Method
 from hintrl.rollout.attempts import Attempts
-from hintrl.rollout.concurrently import concurrently
 from hintrl.rollout.group import Group
 from hintrl.rollout.hint_book import HintBook
 from hintrl.rollout.slot import Slot

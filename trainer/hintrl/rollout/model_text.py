@@ -8,6 +8,7 @@ from transformers import GenerationConfig
 
 from hintrl.config import PromptConfig
 from hintrl.data.problem import Problem
+from hintrl.evaluation.exam import Exam
 from hintrl.rollout.group import Hint
 from hintrl.rollout.prompts import Prompts
 from hintrl_client import InputError
@@ -41,7 +42,7 @@ class PromptLimit:
     def check(self, prompts: Prompts, problems: Iterable[tuple[Problem, Hint | None]]) -> None:
         over = []
         for problem, hint in problems:
-            length = max(len(prompts.encode(problem.question, text)) for text in {None, hint.text if hint else None})
+            length = max(len(prompts.of(problem, text)) for text in {None, hint.text if hint else None})
             if length > self.tokens:
                 over.append((length, problem.source))
         if over:
@@ -50,3 +51,9 @@ class PromptLimit:
                 f"{len(over)} of the prompts are over the limit of {self.tokens} tokens, and none is ever cut. "
                 f"The longest has {length} ({source}). {self.advice}, or remove those problems."
             )
+
+
+def check_exams(exams: Sequence[Exam], prompts: Prompts, allowed: int, context: int | None) -> None:
+    for exam in exams:
+        limit = PromptLimit.of(allowed, context, exam.max_tokens, "eval.max_tokens")
+        limit.check(prompts, [(problem, None) for problem in exam.problems.values()])

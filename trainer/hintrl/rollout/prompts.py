@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from hintrl.config import PromptConfig
+from hintrl.data.problem import Problem
 from hintrl_client import InputError
 from hintrl_services.inference.sampler import Sample, Tokens
 
@@ -34,6 +35,9 @@ class Prompts:
         ends = {*eos_ids, tokenizer.eos_token_id, self._end_of_turn(), *map(self._single_token, stop_tokens)}
         self.stop = frozenset(token for token in ends if token is not None)
         """The tokens that end a response."""
+
+    def of(self, problem: Problem, hint: str | None = None) -> Tokens:
+        return self.encode(problem.question + (self._config.choice if problem.kind == "choice" else ""), hint)
 
     def encode(self, question: str, hint: str | None = None) -> Tokens:
         """The only place where text becomes tokens."""

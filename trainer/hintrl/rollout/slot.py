@@ -27,8 +27,8 @@ class Slot:
     async def sample(self, guidance: str = "none", hint: Hint | None = None) -> Group:
         """Sample and grade the next stage. `guidance` is its label in the audit."""
         stage, prompts = len(self.groups) + 1, self.attempts.prompts
-        plain = prompts.encode(self.problem.question)
-        seen = prompts.encode(self.problem.question, hint.text) if hint else plain
+        plain = prompts.of(self.problem)
+        seen = prompts.of(self.problem, hint.text) if hint else plain
         seeds = [
             sample_seed(self.config.seed, self.step, self.index, stage, sample)
             for sample in range(self.config.rollout.group_size)
@@ -51,7 +51,7 @@ class Slot:
     async def hint(self) -> Hint | None:
         hint = await self.hints.get(self.problem) if self.hints else None
         # Hints known at the start were measured then. This one may be new.
-        if hint and len(self.attempts.prompts.encode(self.problem.question, hint.text)) > self.prompt_limit:
+        if hint and len(self.attempts.prompts.of(self.problem, hint.text)) > self.prompt_limit:
             log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)
             return None
         return hint

@@ -24,6 +24,7 @@ def upgrade() -> None:
         *_required(sa.Text, "status"),
         *_required(sa.DateTime(timezone=True), "started_at"),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.Column("key", sa.String(32), nullable=False, index=True, unique=True),
     )
     op.create_table("problems", sa.Column("id", sa.String(32), primary_key=True), *_required(sa.Text, "question"))
     # Long texts come last, so that SQLite reads the other columns without them.
@@ -66,3 +67,19 @@ def upgrade() -> None:
             *(sa.Column(key, sa.Text, primary_key=True) for key in keys),
             *_required(sa.Double, "value"),
         )
+    op.create_table(
+        "evaluation_samples",
+        sa.Column("run_id", _Id, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("step", sa.Integer, primary_key=True),
+        sa.Column("dataset", sa.Text, primary_key=True),
+        sa.Column("item", sa.String(32), primary_key=True),
+        sa.Column("sample", sa.Integer, primary_key=True),
+        sa.Column("problem_id", sa.String(32), sa.ForeignKey("problems.id"), nullable=False, index=True),
+        *_required(sa.Text, "answer", "kind", "status"),
+        sa.Column("reward", sa.Double),
+        *_required(sa.Integer, "tokens"),
+        *_required(sa.Text, "finish_reason"),
+        sa.Column("seed", sa.BigInteger),
+        sa.Column("extracted", sa.Text),
+        *_required(sa.Text, "completion"),
+    )

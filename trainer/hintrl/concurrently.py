@@ -1,7 +1,7 @@
 """Runs coroutines side by side."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,3 +15,14 @@ async def concurrently(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
     return [task.result() for task in tasks]
+
+
+async def in_parallel(work: Callable[[T], Awaitable[None]], items: Iterable[T], limit: int) -> None:
+    """Work through `items` in order, on at most `limit` at a time."""
+    waiting = iter(items)
+
+    async def worker() -> None:
+        for item in waiting:
+            await work(item)
+
+    await concurrently(worker() for _ in range(limit))

@@ -1,0 +1,74 @@
+"""Writes evaluations to the audit, and reads back what an interrupted one had done."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from hintrl.audit import tables
+from hintrl.audit.writer import Audit, rollout_row
+from hintrl.data.problem import Problem
+from hintrl.evaluation.scores import Outcome, Scores
+from hintrl.rollout.group import Rollout
+
+
+@dataclass(frozen=True)
+class Graded:
+    item: str
+    problem: Problem
+    rollouts: Sequence[Rollout]
+
+
+@dataclass(frozen=True)
+class EvaluationLog:
+    """Of one run's weights after `step`."""
+
+    audit: Audit
+    step: int
+
+    @property
+    def _place(self) -> dict[str, int]:
+        return {"run_id": self.audit.run_id, "step": self.step}
+
+    def outcomes(self, dataset: str) -> dict[str, list[Outcome]]:
+        columns = tables.evaluation_samples.c
+        query = sa.select(columns.item, columns.status, columns.finish_reason, columns.tokens).order_by(columns.sample)
+        found = defaultdict(list)
+        with self.audit.database.transaction() as connection:
+            for item, *outcome in connection.execute(query.filter_by(dataset=dataset, **self._place)):
+                found[item].append(Outcome(*outcome))
+        return dict(found)
+
+    def save_samples(self, dataset: str, batch: Sequence[Graded]) -> None:
+        """A problem's samples are stored all together or not at all."""
+        rows = [
+            self._place
+            | {"dataset": dataset, "item": each.item, "sample": index, "problem_id": each.problem.id}
+            | {"answer": each.problem.answer, "kind": each.problem.kind}
+            | rollout_row(rollout)
+            for each in batch
+            for index, rollout in enumerate(each.rollouts)
+        ]
+
+        def write(connection: sa.Connection) -> None:
+            self.audit.add_problems(connection, [each.problem for each in batch])
+            self.audit.database.insert_new(connection, tables.evaluation_samples, rows)
+
+        self.audit.write(write)
+
+    def save_scores(self, scores: Scores) -> None:
+        rows = [
+            self._place | {"dataset": dataset, "metric": metric + suffix, "value": value}
+            for dataset, metrics in scores.items()
+            for metric, estimate in metrics.items()
+            for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
+            if value is not None
+        ]
+
+        def write(connection: sa.Connection) -> None:
+            earlier = tables.evaluations.delete().filter_by(**self._place)
+            connection.execute(earlier.where(tables.evaluations.c.dataset.in_(scores)))
+            connection.execute(tables.evaluations.insert(), rows)
+
+        self.audit.write(write)

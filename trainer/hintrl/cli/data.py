@@ -1,0 +1,174 @@
+"""`hintrl data`."""
+
+import asyncio
+import logging
+from contextlib import aclosing, closing
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
+from hintrl.cli.tables import Format, print_rows
+
+if TYPE_CHECKING:
+    from hintrl.config import Reading
+    from hintrl.data.check import Findings
+    from hintrl.data.problem import Problem
+
+log = logging.getLogger(__name__)
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Convert, check and curate sets of problems.")
+
+Against = Annotated[
+    list[str] | None, typer.Option(metavar="FILE_OR_SUITE...", help="Test sets in which to look for overlap.")
+]
+MoreAgainst = Annotated[list[str] | None, typer.Argument(hidden=True)]
+
+_SHOWN = 20
+
+
+class Fault(StrEnum):
+    DUPLICATES = "duplicates"
+    CONFLICTS = "conflicts"
+    UNGRADABLE = "ungradable"
+    LEAKS = "leaks"
+    OVERLAP = "overlap"
+
+
+def _find(problems: list["Problem"], faults: set[Fault], against: list[str], reading: "Reading") -> "Findings":
+    from hintrl.data.check import find_faults
+    from hintrl.data.suites import load_benchmarks
+    from hintrl.stack import local_grading
+
+    tests = [problem for benchmark in load_benchmarks(against, reading) for problem in benchmark.problems]
+
+    async def find() -> "Findings":
+        async with local_grading() as (grade, screen):
+            return await find_faults(problems, {fault.value for fault in faults}, tests, grade, screen)
+
+    return asyncio.run(find())
+
+
+def _test_sets(against: list[str] | None, more: list[str] | None) -> list[str]:
+    if more and not against:
+        raise typer.BadParameter(f"one FILE is read, and {more[0]} is a second. Test sets follow --against.")
+    return [*(against or ()), *(more or ())]
+
+
+@app.command()
+@reads_data
+def convert(
+    reading: "Reading",
+    file: DataFile,
+    more: MoreAgainst = None,
+    output: OutputFile = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(Fault)}. Of a leak, only the hint goes."),
+    ] = None,
+    against: Against = None,
+) -> None:
+    """Write any supported layout as JSON Lines: id, question, answer, kind, and hint and solution if present."""
+    from hintrl.data.check import without
+    from hintrl.data.reader import read_problems
+    from hintrl.data.writer import check_writable, write_rows
+    from hintrl_client import InputError
+
+    names, tests = {name.strip() for each in drop or () for name in each.split(",")}, _test_sets(against, more)
+    if unknown := names - set(Fault):
+        raise InputError(f"--drop {unknown.pop()} is unknown. There are {', '.join(Fault)}.")
+    if bool(tests) != (Fault.OVERLAP in names):
+        raise InputError("--drop overlap and --against FILE_OR_SUITE go together")
+    check_writable(output)
+    problems = rows = read_problems(file, reading)
+    if names:
+        problems, counts = without(rows, _find(rows, set(map(Fault, names)), tests, reading))
+        for fault, count in counts.items():
+            log.info("%s: %d %s dropped", fault, count, "hints" if fault == Fault.LEAKS else "rows")
+    write_rows((problem.as_row() for problem in problems), output)
+    log.info("%d of %d rows written", len(problems), len(rows))
+
+
+@app.command()
+@reads_data
+def check(
+    reading: "Reading",
+    file: DataFile,
+    more: MoreAgainst = None,
+    against: Against = None,
+    form: Annotated[Format, typer.Option("--format", help="`json` and `csv` list every finding.")] = Format.TABLE,
+) -> None:
+    """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
+    from hintrl.cli.terminal import printable
+    from hintrl.data.check import HEADINGS
+    from hintrl.data.reader import read_problems
+
+    tests = _test_sets(against, more)
+    problems = read_problems(file, reading)
+    findings = _find(problems, set(Fault) - (set() if tests else {Fault.OVERLAP}), tests, reading)
+    if form is Format.TABLE:
+        print(printable(f"{file}: {len(problems)} rows"))
+        for fault, found in findings.items():
+            print(f"\n{HEADINGS[fault]}: {len(found)}")
+            shown = found[: 3 if fault == Fault.DUPLICATES else _SHOWN]
+            for finding in shown:
+                print(printable(f"  row {finding.problems[0].row}: {' '.join(finding.detail.split())[:300]}"))
+            if len(found) > len(shown):
+                print(f"  and {len(found) - len(shown)} more; --format csv lists all")
+    else:
+        rows = (
+            [fault, f.problems[0].row, f.problems[0].id, f.detail] for fault, found in findings.items() for f in found
+        )
+        print_rows(["finding", "row", "id", "detail"], rows, form)
+    raise typer.Exit(any(findings.values()))
+
+
+@app.command()
+@reads_data
+def curate(
+    reading: "Reading",
+    file: DataFile,
+    output: OutputFile = None,
+    teacher_url: TeacherUrl = None,
+    teacher_model: TeacherModel = None,
+    concurrency: Concurrency = None,
+    samples: Annotated[int, typer.Option(min=1, help="Solutions of each problem, all of which must be right.")] = 4,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The longest solution.")] = 4096,
+) -> None:
+    """Keep the problems that a teacher always solves, each with its shortest solution. Run it again to continue."""
+    import platformdirs
+
+    from hintrl.cli.display import show_progress
+    from hintrl.data.curation import Curation, Journal
+    from hintrl.data.reader import read_problems
+    from hintrl.data.writer import check_writable, write_rows
+    from hintrl.stack import local_grading
+    from hintrl_client import HintrlError, InputError
+    from hintrl_services.hints.settings import HintSettings
+
+    settings = HintSettings.from_environment(
+        teacher_url=teacher_url, teacher_model=teacher_model, teacher_concurrency=concurrency
+    )
+    if (teacher := settings.http_teacher()) is None:
+        raise InputError("curation needs a teacher: give --teacher-url and --teacher-model, or set HINTRL_TEACHER_URL")
+    check_writable(output)
+    rows = read_problems(file, reading)
+
+    async def run() -> tuple[Curation, list["Problem"]]:
+        async with aclosing(teacher), local_grading() as (grade, _):
+            await teacher.check()
+            curation = Curation(teacher, grade, journal, samples, max_tokens, settings.teacher_temperature)
+            return curation, await curation.run(rows, settings.teacher_concurrency, progress)
+
+    with (
+        closing(Journal(platformdirs.user_cache_path("hintrl") / "curation.db")) as journal,
+        show_progress() as progress,
+    ):
+        curation, kept = asyncio.run(run())
+    log.info("%d of %d rows kept", len(kept), len(rows))
+    for outcome, count in curation.counts.most_common():
+        log.info("%8d  %s", count, outcome)
+    if kept:
+        write_rows((problem.as_row() for problem in kept), output)
+    if curation.refusals or not kept:
+        raise HintrlError(curation.refusals[0] if curation.refusals else "no problem was kept, so nothing was written")

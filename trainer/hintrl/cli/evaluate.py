@@ -1,0 +1,88 @@
+"""`hintrl eval`."""
+
+import asyncio
+import logging
+from contextlib import ExitStack, closing
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hintrl.cli.options import Overrides, reads_data
+
+if TYPE_CHECKING:
+    from hintrl.config import Reading
+
+log = logging.getLogger(__name__)
+
+
+class Layout(StrEnum):
+    TABLE = "table"
+    MARKDOWN = "markdown"
+    CSV = "csv"
+    JSON = "json"
+
+
+@reads_data
+def evaluate(
+    reading: "Reading",
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder or hub id, or a run's folder.")],
+    data: Annotated[list[str], typer.Option(metavar="FILE_OR_SUITE...", help="Files, hub ids, suites or SUITE=FILE.")],
+    more_data: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="Take the prompt and [eval] from this config. Default: those of MODEL's run.")
+    ] = None,
+    overrides: Overrides = None,
+    samples: Annotated[int | None, typer.Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Use this many problems of each set.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="The longest response. Default: the run's, or 4096.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="Default: 0 for one sample, else 0.6.")] = None,
+    db: Annotated[str, typer.Option(metavar="URL_OR_FOLDER", help="The audit that keeps the samples.")] = "runs/eval",
+    form: Annotated[Layout, typer.Option("--format")] = Layout.TABLE,
+) -> None:
+    """Score a model, never with hints. Run it again to continue after an interruption."""
+    from hintrl.audit.query import create_location
+    from hintrl.cli.display import show_progress
+    from hintrl.cli.report import DIFFERENCE, print_report
+    from hintrl.config_file import load_setup
+    from hintrl.data.suites import load_benchmarks
+    from hintrl.evaluation.exam import set_exams
+    from hintrl.evaluation.scores import compare, score
+    from hintrl.output import find_model
+    from hintrl.stack import connect
+    from hintrl_client import AsyncRewardClient
+    from hintrl_services.common.database import Database
+
+    name, run_settings = find_model(model)
+    flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
+    settings = [*(overrides or ()), *(f"eval.{key}={value}" for key, value in flags.items() if value is not None)]
+    setup = load_setup(config or run_settings, name, settings)
+    if run_settings and not config:
+        log.info("the prompt and settings are those of %s", run_settings)
+    benchmarks = load_benchmarks([*data, *(more_data or ())], reading)
+
+    with ExitStack() as stack:
+        runner = stack.enter_context(asyncio.Runner())
+        rewards = connect(stack, runner, AsyncRewardClient, setup.services.reward_url, setup.services.retry_for)()
+        exams = runner.run(set_exams(benchmarks, setup, rewards.grade))
+
+        from hintrl.evaluation.standalone import evaluate_model
+        from hintrl.rollout.model_text import check_exams, load_prompts
+
+        names = [find_model(baseline)[0], name] if baseline else [name]
+        texts = [load_prompts(each, setup.prompt, setup.rollout.stop_tokens) for each in names]
+        for prompts, context in texts:
+            check_exams(exams, prompts, setup.prompt.max_tokens, context)
+        database = stack.enter_context(closing(Database(create_location(db))))
+        progress = stack.enter_context(show_progress())
+        results = [
+            evaluate_model(each, setup, prompts, exams, rewards, database, runner, progress)
+            for each, (prompts, _) in zip(names, texts, strict=True)
+        ]
+    labels = [f"{baseline} (baseline)", model] if baseline else [model]
+    scores = dict(zip(labels, map(score, results), strict=True))
+    scores |= {DIFFERENCE: compare(results[1], results[0])} if baseline else {}
+    print_report(scores, [exam.suite for exam in exams], form)
+    log.info("every sample is in the table evaluation_samples of %s", database.name)

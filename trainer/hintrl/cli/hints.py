@@ -1,0 +1,173 @@
+"""`hintrl hints`."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
+
+if TYPE_CHECKING:
+    from hintrl.config import Reading
+    from hintrl.hinting.generation import Store
+    from hintrl_client import HintResult
+    from hintrl_services.hints.settings import HintSettings
+    from hintrl_services.hints.teacher import Teacher
+
+log = logging.getLogger(__name__)
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fill or dump the hint store.")
+
+ServiceUrl = Annotated[str | None, typer.Option("--url", help="A running hint service, in place of a local store.")]
+StoreUrl = Annotated[
+    str | None, typer.Option("--db", metavar="URL", help="Default: HINTRL_DATABASE_URL, or the store that runs use.")
+]
+
+_LOCAL_MAX_TOKENS = 96
+_LOCAL_CONCURRENCY = 32
+_SHOWN = 10
+
+
+def _open(url: str | None, settings: "HintSettings", teacher: "Teacher | None" = None) -> "Store":
+    from prometheus_client import CollectorRegistry
+
+    from hintrl_client import AsyncHintClient, HintClient
+    from hintrl_services.hints.service import HintService
+
+    if url is None:
+        return HintService(settings, teacher, CollectorRegistry())
+    with HintClient(url) as client:
+        client.check()
+    return AsyncHintClient(url)
+
+
+def _settings(url: str | None, **local: Any) -> "HintSettings":
+    from hintrl_client import InputError
+    from hintrl_services.hints.settings import HintSettings
+
+    if url and any(local.values()):
+        raise InputError("with --url, the service's own store and teacher are used: leave their options out")
+    return HintSettings.from_environment(**local)
+
+
+def _tally(outcomes: list[tuple[str, "HintResult"]]) -> None:
+    """Each outcome comes with its row. Fails if any is an error, which a repeat may mend."""
+    from hintrl_client import HintrlError
+
+    rejected = [(source, result.reason) for source, result in outcomes if result.status == "rejected"]
+    for source, reason in rejected[:_SHOWN]:
+        log.warning("%s: the hint is rejected: %s", source, reason)
+    counts = Counter(result.status for _, result in outcomes)
+    log.info(", ".join(f"{count} {status}" for status, count in counts.most_common()) or "every problem has a hint")
+    if rejected:
+        log.info("the store's table hint_rejections has every rejected hint and its reason")
+    for source, result in outcomes:
+        if result.status == "error":
+            raise HintrlError(f"{source}: {result.reason} Run the command again to continue.")
+
+
+@app.command()
+@reads_data
+def generate(
+    reading: "Reading",
+    file: DataFile,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also write the problems with their hints to this file.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="Have this model write them, on the built-in engine.")] = None,
+    teacher_url: TeacherUrl = None,
+    teacher_model: TeacherModel = None,
+    concurrency: Concurrency = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply [2048, or 96 with --model].")] = None,
+    url: ServiceUrl = None,
+    db: StoreUrl = None,
+) -> None:
+    """Have a teacher write a hint for each problem that has none. Run it again to continue."""
+    from hintrl.cli.display import show_progress
+    from hintrl.data.reader import read_problems
+    from hintrl.data.writer import check_writable, write_rows
+    from hintrl.hinting.generation import generate_hints
+    from hintrl_client import InputError
+
+    if model and (url or teacher_url):
+        raise InputError("--model is a teacher of its own: leave out --url and --teacher-url")
+    if model:
+        max_tokens, concurrency = max_tokens or _LOCAL_MAX_TOKENS, concurrency or _LOCAL_CONCURRENCY
+    settings = _settings(
+        url, database_url=db, teacher_url=teacher_url, teacher_model=teacher_model, teacher_max_tokens=max_tokens
+    )
+    settings = settings.model_copy(update={"teacher_concurrency": concurrency or settings.teacher_concurrency})
+    if not (url or model or settings.teacher_url):
+        raise InputError("hints need a teacher: give --teacher-url and --teacher-model, --model, or a service's --url")
+    check_writable(output)
+    problems = read_problems(file, reading)
+
+    async def run() -> dict[tuple[str, str], "HintResult"]:
+        teacher: Teacher | None = None
+        if model:
+            from hintrl.hinting.local_teacher import LocalTeacher
+
+            progress.begin(f"loading {model}")
+            teacher = LocalTeacher(model)
+        elif not url and (teacher := settings.http_teacher()):
+            await teacher.check()
+        async with aclosing(_open(url, settings, teacher)) as store:
+            return await generate_hints(problems, store, settings.teacher_concurrency, progress)
+
+    with show_progress() as progress:
+        results = asyncio.run(run())
+    found = [(problem, results.get((problem.id, problem.answer))) for problem in problems]
+    if output:
+        write_rows((replace(p, hint=p.hint or (result and result.hint)).as_row() for p, result in found), output)
+    _tally(list({id(result): (problem.source, result) for problem, result in found if result}.values()))
+
+
+@app.command("import")
+@reads_data
+def import_(reading: "Reading", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None) -> None:
+    """Screen a file's hints, and store each that passes as its problem's next version."""
+    from hintrl.data.reader import read_problems
+    from hintrl_client import HintItem, InputError
+
+    settings, problems = _settings(url, database_url=db), read_problems(file, reading)
+    if not (hinted := [problem for problem in problems if problem.hint]):
+        raise InputError(f"{file} has no hints. They go in a column `hint`, or one named with --column hint=NAME.")
+    if len(hinted) < len(problems):
+        log.info("%d rows have no hint", len(problems) - len(hinted))
+    items = [HintItem(question=p.question, answer=p.answer, hint=p.hint or "") for p in hinted]
+
+    async def run() -> list["HintResult"]:
+        async with aclosing(_open(url, settings)) as store:
+            return await store.put(items, origin=Path(file).name)
+
+    _tally([(problem.source, result) for problem, result in zip(hinted, asyncio.run(run()), strict=True)])
+
+
+@app.command()
+def export(
+    output: OutputFile = None,
+    all_versions: Annotated[bool, typer.Option("--all-versions", help="Earlier versions too, oldest first.")] = False,
+    url: ServiceUrl = None,
+    db: StoreUrl = None,
+) -> None:
+    """Write the stored hints as JSON Lines, which `import` reads."""
+    from hintrl.data.writer import check_writable, write_rows
+
+    settings, rows = _settings(url, database_url=db), []
+    check_writable(output)
+
+    async def run() -> None:
+        async with aclosing(_open(url, settings)) as store:
+            after: int | None = 0
+            while after is not None:
+                page = await store.page(after, all_versions=all_versions)
+                rows.extend(hint.model_dump() for hint in page.hints)
+                after = page.next
+
+    asyncio.run(run())
+    write_rows(rows, output)
+    log.info("%d hints written", len(rows))

@@ -1,0 +1,52 @@
+"""Options that several commands take."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
+]
+DataFile = Annotated[str, typer.Argument(metavar="FILE", help="A file of problems, or a set on the Hugging Face hub.")]
+OutputFile = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write JSON Lines to this file and not to standard output.")
+]
+TeacherUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server. Default: HINTRL_TEACHER_URL.")]
+TeacherModel = Annotated[str | None, typer.Option(help="That server's model. Default: HINTRL_TEACHER_MODEL.")]
+Concurrency = Annotated[int | None, typer.Option(min=1, max=4096, help="Requests to the teacher at one time [8].")]
+
+
+def _reading(
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PART=NAME", help="Name the column of the question, answer, hint, solution or options."),
+    ] = None,
+    decimal_mark: Annotated[str | None, typer.Option(metavar=".|,", help="With a comma, 3,5 is 3.5.")] = None,
+    first_option: Annotated[int | None, typer.Option(metavar="0|1", help="The first option's number.")] = None,
+    shuffle_seed: Annotated[int, typer.Option(help="Orders options that come without labels.")] = 0,
+    skip_broken: Annotated[bool, typer.Option("--skip-broken", help="Leave out rows that cannot be read.")] = False,
+) -> Any:
+    from hintrl.config import Reading
+    from hintrl.config_file import parse_section
+
+    columns = dict(each.partition("=")[::2] for each in column or ())
+    values = {"decimal_mark": decimal_mark, "first_option": first_option, "shuffle_seed": shuffle_seed}
+    return parse_section(Reading, values | {"columns": columns, "skip_broken": skip_broken}, "the options")
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reader's options in place of its first parameter, which receives them as a `Reading`."""
+    shared = inspect.signature(_reading).parameters
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        command(_reading(**{name: options.pop(name) for name in shared}), **options)
+
+    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper

@@ -1,0 +1,125 @@
+"""What is wrong with a set of problems, though it can be read."""
+
+import logging
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
+
+from hintrl.data.overlap import distinct, overlaps, several_answers
+from hintrl.data.problem import Problem
+from hintrl_client import HintItem, InputError, RewardItem, Verdict, problem_id
+
+log = logging.getLogger(__name__)
+
+Grade = Callable[[Sequence[RewardItem]], Awaitable[list[Verdict]]]
+Screen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
+
+HEADINGS = {
+    "duplicates": "duplicates (rows that repeat an earlier question and answer)",
+    "conflicts": "questions with conflicting answers",
+    "ungradable": "answers that cannot be graded",
+    "leaks": "hints that leak or fail the screen",
+    "overlap": "test problems that overlap",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    problems: Sequence[Problem]
+    detail: str
+
+
+Findings = dict[str, list[Finding]]
+"""By the keys of HEADINGS."""
+
+
+def _boxed(gold: Problem, answer: str) -> RewardItem:
+    return RewardItem(completion=f"\\boxed{{{answer}}}", answer=gold.answer, kind=gold.kind)
+
+
+async def ungradable(problems: Sequence[Problem], grade: Grade) -> list[Problem]:
+    """Those that would not be marked right if the model boxed their very gold."""
+    golds = {(problem.answer, problem.kind): problem for problem in problems}
+    verdicts = await grade([_boxed(problem, problem.answer) for problem in golds.values()])
+    bad = {gold for gold, verdict in zip(golds, verdicts, strict=True) if verdict.status != "correct"}
+    return [problem for problem in problems if (problem.answer, problem.kind) in bad]
+
+
+async def gradable(problems: Sequence[Problem], grade: Grade) -> list[Problem]:
+    """The others are left out, with a warning."""
+    if not (bad := await ungradable(problems, grade)):
+        return list(problems)
+    examples = "; ".join(f"{problem.answer[:60]!r} in {problem.source}" for problem in bad[:3])
+    if len(bad) == len(problems):
+        raise InputError(f"no answer can be graded: {examples}")
+    log.warning("%d problems are left out, as their answers cannot be graded: %s", len(bad), examples)
+    unusable = set(bad)
+    return [problem for problem in problems if problem not in unusable]
+
+
+async def leaks(problems: Sequence[Problem], screen: Screen) -> list[Finding]:
+    hinted = list(dict.fromkeys(problem for problem in problems if problem.hint))
+    reasons = await screen([HintItem(question=p.question, answer=p.answer, hint=p.hint or "") for p in hinted])
+    return [Finding([problem], reason) for problem, reason in zip(hinted, reasons, strict=True) if reason]
+
+
+def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
+    identify = cache(problem_id)
+    first: dict[tuple[str, str], Problem] = {}
+    pairs = ((row, first.setdefault((identify(row.question), row.answer), row)) for row in rows)
+    return [Finding((row,), f"repeats row {original.row}") for row, original in pairs if row is not original]
+
+
+async def _conflicts(problems: Sequence[Problem], grade: Grade) -> list[Finding]:
+    """`0.5` and `1/2` are no conflict."""
+    groups = several_answers(problems)
+    verdicts = iter(await grade([_boxed(first, other.answer) for first, *others in groups for other in others]))
+    return [
+        Finding(group, ", but ".join(f"{problem.answer} in row {problem.row}" for problem in group))
+        for group in groups
+        if {verdict.status for verdict in islice(verdicts, len(group) - 1)} != {"correct"}
+    ]
+
+
+def _overlap(problems: Sequence[Problem], tests: Sequence[Problem]) -> list[Finding]:
+    found: dict[Problem, list[Problem]] = {}
+    for problem, test in overlaps(problems, tests) if tests else ():
+        found.setdefault(test, []).append(problem)
+    return [Finding(holders, f"{test.source}: {test.question[:80]}") for test, holders in found.items()]
+
+
+async def find_faults(
+    rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grade: Grade, screen: Screen
+) -> Findings:
+    problems = distinct(rows)
+    findings = {}
+    if "duplicates" in wanted:
+        findings["duplicates"] = _duplicates(rows)
+    if "conflicts" in wanted:
+        findings["conflicts"] = await _conflicts(problems, grade)
+    if "ungradable" in wanted:
+        findings["ungradable"] = [Finding([problem], problem.answer) for problem in await ungradable(problems, grade)]
+    if "leaks" in wanted:
+        findings["leaks"] = await leaks(rows, screen)
+    if "overlap" in wanted:
+        findings["overlap"] = _overlap(problems, tests)
+    return findings
+
+
+def without(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem], dict[str, int]]:
+    """The rows that remain, and how many each kind of finding took. Every side of a conflict goes."""
+    identify, kept, counts = cache(problem_id), list(rows), {}
+    if "leaks" in findings:  # first, or merging duplicates could keep a leak in place of a sound hint
+        leaking = {finding.problems[0] for finding in findings["leaks"]}
+        kept = [replace(row, hint=None) if row in leaking else row for row in kept]
+        counts["leaks"] = sum(row in leaking for row in rows)
+    for fault in [fault for fault in findings if fault != "leaks"]:
+        before = len(kept)
+        if fault == "duplicates":
+            kept = distinct(kept)
+        else:
+            gone = {(problem.id, problem.answer) for finding in findings[fault] for problem in finding.problems}
+            kept = [row for row in kept if (identify(row.question), row.answer) not in gone]
+        counts[fault] = before - len(kept)
+    return kept, counts

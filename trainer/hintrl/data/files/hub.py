@@ -1,0 +1,54 @@
+"""Data sets on the Hugging Face hub, and folders that are copies of one."""
+
+from pathlib import Path
+from typing import Any
+
+import datasets
+import huggingface_hub.utils
+
+from hintrl.data.files.arrow import BATCH_ROWS, arrow_rows
+from hintrl.data.rows import ColumnPicker, Rows
+from hintrl_client import HintrlError, InputError
+
+_LOCAL_COPY = "A local copy works too: give its path, or NAME=PATH for a suite."
+
+
+def hub_rows(repository: str, subset: str | None, split: str | None, preferred: str, pick: ColumnPicker) -> Rows:
+    loaded = _load(repository, subset)
+    splits = loaded if isinstance(loaded, dict) else {split or preferred: loaded}
+    chosen = split or (next(iter(splits)) if len(splits) == 1 else preferred)
+    if chosen not in splits:
+        raise InputError(f"{repository} has no split {chosen!r}. Add one of @{', @'.join(splits)} to its name.")
+    table = splits[chosen].select_columns(pick(splits[chosen].column_names) or splits[chosen].column_names)
+    return arrow_rows(table.with_format("arrow").iter(BATCH_ROWS))
+
+
+def _load(repository: str, subset: str | None) -> Any:
+    datasets.disable_progress_bars()
+    datasets.logging.set_verbosity_error()
+    huggingface_hub.utils.logging.set_verbosity_error()
+    folder = Path(repository).expanduser()
+    try:
+        if (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file():
+            return datasets.load_from_disk(str(folder))
+        return datasets.load_dataset(str(folder) if folder.is_dir() else repository, subset)
+    except Exception as error:  # the library, the hub's client and its HTTP client share no error class
+        raise _explained(repository, error) from error
+
+
+def _explained(repository: str, error: Exception) -> HintrlError:
+    cause = " ".join(str(error).split())[:300]
+    if Path(repository).expanduser().is_dir():
+        return InputError(f"cannot read the folder {repository} as a data set: {cause}")
+    if "gated" in cause.lower():
+        return InputError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/datasets/{repository}, "
+            f"then run `hf auth login` or set HF_TOKEN. {_LOCAL_COPY}"
+        )
+    if isinstance(error, ValueError):
+        return InputError(f"cannot load {repository} (a subset is named as {repository}:SUBSET): {cause}")
+    if isinstance(error, FileNotFoundError):
+        return InputError(
+            f"{repository} is no file here, and the Hugging Face hub did not supply it ({cause}). {_LOCAL_COPY}"
+        )
+    return HintrlError(f"cannot get {repository} from the Hugging Face hub ({cause}). {_LOCAL_COPY}")

@@ -1,0 +1,1 @@
+"""From a row, in whichever columns its publisher chose, to a problem."""

@@ -1,0 +1,66 @@
+"""From a cell of any type to clean text."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from hintrl.data.rows import Number, RowError
+from hintrl_client.text import storable
+
+# JSON reads \b, \f, \n, \r and \t as control characters. The first two never mean themselves; the others are
+# taken for LaTeX only before the rest of a command that is no word.
+_EATEN = re.compile(
+    r"[\x07\b\f\v](?=[a-z]{2})"
+    r"|\t(?=(?:imes|heta|riangle|ilde|frac|herefore|anh)(?![a-z])|ext(?:bf|it|rm)? ?\{|an(?: ?[\\(^{]))"
+    r"|\r(?=[a-z])"
+    r"|\n(?=(?:eq|abla|otin|mid)(?: ?[\d\\{$]| [a-zA-Z]\b))"
+)
+_CONTROL = re.compile("[\x00-\x0d]")
+_LETTERS = {"\x07": "a", "\b": "b", "\f": "f", "\v": "v", "\t": "t", "\r": "r", "\n": "n"}
+_RETURNS = re.compile(r"\r(?:ight|ho|angle|m\b|ceil|floor|vert)")
+_STRUCTURE = re.compile(r"""\s*(?:\[\s*\{?|\{)\s*["']""")
+
+
+def structured(value: Any) -> Any:
+    """CSV holds a list or an object as its JSON, or as Python printed it. `[1, 2]` is an interval, and stays text."""
+    if isinstance(value, str) and _STRUCTURE.match(value):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, parse_int=Number, parse_float=Number)
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            # NumPy prints no commas, and Python would join such strings into one.
+            return ast.literal_eval(re.sub(r"""(?<=[^\s,:\[{]['"])\s+(?=['"])""", ", ", value.strip()))
+    return value
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Number | int | float | Decimal) and not isinstance(value, bool)
+
+
+class Cleaner:
+    """Makes text of cells, and notes the LaTeX commands that it had to restore."""
+
+    def __init__(self) -> None:
+        self.restored: list[str] = []
+
+    def text(self, value: Any, part: str) -> str:
+        if type(value) is not str:
+            if value is None or value != value:  # NaN is how pandas says that a cell is empty
+                return ""
+            if isinstance(value, list | dict):
+                raise RowError(f"its {part} is a {'list' if isinstance(value, list) else 'mapping'}, and not text")
+            if isinstance(value, bytes):
+                raise RowError(f"its {part} is binary data, and not text")
+            value = re.sub(r"^(-?\d+)\.0$", r"\1", str(value)) if is_number(value) else str(value)
+        if _CONTROL.search(value):
+            value = _EATEN.sub(self._restore, value).replace("\r\n", "\n").replace("\r", "\n")
+        return storable(value).strip()
+
+    def _restore(self, match: re.Match[str]) -> str:
+        if match[0] == "\r" and not _RETURNS.match(match.string, match.start()):
+            return match[0]
+        escape = "\\" + _LETTERS[match[0]]
+        self.restored.append(escape + re.split("[^a-z]", match.string[match.end() : match.end() + 20])[0])
+        return escape

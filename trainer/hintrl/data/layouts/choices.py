@@ -1,0 +1,94 @@
+"""Multiple choice. Options are lettered from A and become part of the question, and the gold is a letter."""
+
+import random
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any
+
+from hintrl.data.layouts.cells import Cleaner, structured
+from hintrl.data.layouts.columns import Layout, cell
+from hintrl.data.rows import RowError
+
+_LABEL = r"\(?([A-Za-z]|\d{1,2})[.):]"
+_NUMBERED_LINE = re.compile(r"\(?(\d)[.):] +(.+)")
+
+
+@dataclass(frozen=True)
+class Options:
+    texts: list[str]
+    labels: list[str] | None = None
+    """The file's own, if it has any."""
+
+    def after(self, stem: str) -> str:
+        if all(text in stem for text in self.texts) and lettered_in(stem, ascii_uppercase[len(self.texts) - 1]):
+            return stem
+        return stem + "\n\n" + "\n".join(f"{ascii_uppercase[i]}) {text}" for i, text in enumerate(self.texts))
+
+    def index(self, gold: str) -> int | None:
+        """None for a number that is no label: only the whole file shows what that counts from."""
+        label = gold.strip("(). ").upper()
+        if label in (labels := self.labels or list(ascii_uppercase[: len(self.texts)])):
+            return labels.index(label)
+        if gold.isascii() and gold.isdecimal():
+            return None
+        for texts in (self.texts, [f"{label}) {text}" for label, text in zip(labels, self.texts, strict=True)]):
+            if gold in texts:
+                return texts.index(gold)
+        raise RowError(f"its answer {gold[:40]!r} is none of its {len(self.texts)} options")
+
+
+def options_of(row: Mapping[str, Any], layout: Layout, cleaner: Cleaner) -> Options | None:
+    value = layout.get(row, "options")
+    if value is None and isinstance(question := row[layout.question[-1][0]], dict):
+        value = question.get("choices")
+    if value is None and layout.option_columns:
+        value = {
+            label: text
+            for label, field in layout.option_columns.items()
+            if (text := cell(row, field)) not in (None, "")
+        }
+    if not (value := structured(value)):
+        return None
+    if isinstance(value, str):  # MathQA's "a ) 38 , b ) 27"
+        parts = re.split(r"(?:^|\s*[,;|\n]\s*)\(?([A-Ja-j]) ?[.)]\s*", value.strip())
+        if len(parts) < 5 or parts[0]:
+            raise RowError("its options are neither a list nor lettered, as in `A) 1, B) 2`")
+        value = dict(zip(parts[1::2], parts[2::2], strict=True))
+    labels: Any = None
+    if isinstance(value, dict):
+        labels, value = (value.get("label"), value["text"]) if "text" in value else (list(value), list(value.values()))
+    elif isinstance(value, list) and all(isinstance(option, dict) for option in value):
+        labels, value = [option.get("label") for option in value], [option.get("text") for option in value]
+    if not isinstance(value, list) or not 2 <= len(value) <= len(ascii_uppercase):
+        raise RowError("its options are not a list of 2 to 26")
+    texts = [cleaner.text(text, "option") for text in value]
+    if isinstance(labels, list) and len(labels) == len(texts) and None not in labels:
+        return Options(texts, [str(label).strip().upper() for label in labels])
+    own = [re.fullmatch(rf"(?s){_LABEL}\s*(.*)", text) for text in texts]
+    if "".join(match[1].upper() if match else "?" for match in own) == ascii_uppercase[: len(own)]:
+        texts = [match[2] for match in own if match]
+    return Options(texts)
+
+
+def shuffled(stem: str, right: str, wrong: Sequence[str], seed: int) -> tuple[Options, int]:
+    """The order depends on the seed and the question alone, so a problem keeps its id in any file or slice."""
+    order = random.Random(f"{seed}:{' '.join(stem.split())}").sample(range(len(wrong) + 1), len(wrong) + 1)
+    return Options([[right, *wrong][index] for index in order]), order.index(0)
+
+
+def lettered_in(question: str, letter: str) -> bool:
+    """Whether the question lists options A, B and `letter`."""
+    return all(re.search(rf"(?m)(?:^|[\s{{])\(?{each}[.):]", question) for each in {"A", "B", letter})
+
+
+def numbered_in(question: str) -> tuple[str, Options] | None:
+    """The stem and options of a question that ends in lines numbered from 1. They may just be conditions."""
+    lines = question.rsplit("\n", 10)
+    if not (last := _NUMBERED_LINE.fullmatch(lines[-1])) or not 3 <= (count := int(last[1])) < len(lines):
+        return None
+    matches = [match for line in lines[-count:] if (match := _NUMBERED_LINE.fullmatch(line))]
+    if [int(match[1]) for match in matches] != list(range(1, count + 1)):
+        return None
+    return "\n".join(lines[:-count]).rstrip(), Options([match[2].strip() for match in matches])

@@ -1,0 +1,188 @@
+"""Turns one file's rows into problems. What a single row leaves open is settled by the whole file at the end."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
+from typing import Any
+
+from hintrl.config import Reading
+from hintrl.data.files.delimited import LocalCell
+from hintrl.data.layouts import choices
+from hintrl.data.layouts.answers import gold_and_solution
+from hintrl.data.layouts.cells import Cleaner, is_number, structured
+from hintrl.data.layouts.columns import Layout, cell, recognise
+from hintrl.data.layouts.questions import user_turn, without_instructions
+from hintrl.data.problem import Problem
+from hintrl.data.rows import RowError
+from hintrl_client import InputError
+from hintrl_client.wire import Kind
+
+log = logging.getLogger(__name__)
+
+_COMMA_NUMBER = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    """A multiple-choice problem whose gold is a bare number."""
+
+    index: int
+    options: choices.Options
+    typed: bool
+
+
+class Parser:
+    def __init__(self, file: str, reading: Reading, *, insist: bool) -> None:
+        self._file = file
+        self._reading = reading
+        self._named = reading.columns.model_dump(exclude_none=True)
+        self._insist = insist
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._cleaner = Cleaner()
+        self._texts: dict[str, str] = {}
+        self._problems: list[Problem] = []
+        self._restored: list[tuple[int, str]] = []
+        self._numbered: list[_Numbered] = []
+        self._maybe_choices: list[tuple[int, str]] = []
+        self._commas: list[int] = []
+
+    def needed(self, columns: Sequence[str]) -> list[str]:
+        try:
+            return self._layout(tuple(columns)).columns
+        except RowError:
+            return []
+
+    def add(self, number: int, row: Mapping[str, Any]) -> None:
+        layout = self._layout(tuple(row))
+        self._cleaner.restored.clear()
+        question = self._question(row, layout)
+        given = layout.get(row, "answer")
+        answer, solution = self._listed(given, "answer"), self._listed(layout.get(row, "solution"), "solution")
+        hint = self._cleaner.text(layout.get(row, "hint"), "hint")
+        declared = self._cleaner.text(layout.get(row, "kind"), "kind").lower()
+
+        kind: Kind = "choice"
+        if layout.distractors and answer:
+            wrong = [text for field in layout.distractors if (text := self._cleaner.text(cell(row, field), "option"))]
+            order, right = choices.shuffled(question, answer, wrong, self._reading.shuffle_seed)
+            question, answer = order.after(question), ascii_uppercase[right]
+        elif declared != "math" and answer and (options := choices.options_of(row, layout, self._cleaner)):
+            question = options.after(question)
+            if (index := options.index(answer)) is not None:
+                answer = ascii_uppercase[index]
+            else:
+                self._numbered.append(_Numbered(len(self._problems), options, is_number(given)))
+        else:
+            answer, solution = gold_and_solution(answer, solution, has_answer_column="answer" in layout.fields)
+            kind = "choice" if declared == "choice" else "math" if declared == "math" else self._kind(question, answer)
+            if kind == "math" and "," in answer and _COMMA_NUMBER.fullmatch(answer):
+                if self._reading.decimal_mark == ",":
+                    answer = answer.replace(".", "").replace(",", ".")
+                elif self._reading.decimal_mark is None and isinstance(given, LocalCell):
+                    self._commas.append(len(self._problems))
+
+        if self._cleaner.restored:
+            self._restored.append((number, self._cleaner.restored[0]))
+        once = self._texts.setdefault  # published sets repeat their rows up to a hundred times
+        texts = once(hint, hint) or None, once(solution, solution) or None
+        self._problems.append(Problem(once(question, question), once(answer, answer), kind, *texts, self._file, number))
+
+    def finish(self) -> list[Problem]:
+        self._settle_numbered_golds()
+        self._settle_numbered_lines()
+        self._settle_commas()
+        if self._restored:
+            log.warning(
+                "%s: in %d rows a control character stood for the start of a LaTeX command, which was restored (%s). "
+                "JSON needs its backslashes doubled.",
+                *(
+                    self._file,
+                    len(self._restored),
+                    "; ".join(f"row {n}: {command}" for n, command in self._restored[:5]),
+                ),
+            )
+        return self._problems
+
+    def _layout(self, columns: tuple[str, ...]) -> Layout:
+        if columns not in self._layouts:
+            self._layouts[columns] = recognise(columns, self._named, insist=self._insist)
+        return self._layouts[columns]
+
+    def _question(self, row: Mapping[str, Any], layout: Layout) -> str:
+        parts = [
+            text for field in layout.question if (text := self._cleaner.text(user_turn(cell(row, field)), "question"))
+        ]
+        if rival := self._cleaner.text(layout.get(row, "rival"), "question"):
+            if parts and rival.split() != parts[-1].split():
+                raise RowError(
+                    "its problem and question differ. Choose with --column question=problem, or problem+question"
+                )
+            parts = parts or [rival]
+        if not (question := without_instructions(" ".join(parts))):
+            raise RowError("it has no question")
+        return question
+
+    def _listed(self, value: Any, part: str) -> str:
+        """Several answers are the parts of one, and of several solutions the first will do."""
+        inner = structured(value)
+        if isinstance(inner, dict) and "ground_truth" in inner:  # verl's layout
+            inner = value = structured(inner["ground_truth"])
+        if not isinstance(inner, list):
+            return self._cleaner.text(value, part)
+        texts = list(dict.fromkeys(text for each in inner if (text := self._cleaner.text(each, part))))
+        return ", ".join(texts if part == "answer" else texts[:1])
+
+    def _kind(self, question: str, answer: str) -> Kind:
+        letter = answer.strip("()")
+        if len(letter) == 1 and letter in ascii_uppercase and choices.lettered_in(question, letter):
+            return "choice"
+        if len(answer) == 1 and answer in "123456789" and (numbered := choices.numbered_in(question)):
+            stem, options = numbered
+            self._maybe_choices += [(len(self._problems), options.after(stem))] * (int(answer) <= len(options.texts))
+        return "math"
+
+    def _settle_numbered_lines(self) -> None:
+        """Numbered lines are options in a file that is mostly multiple choice."""
+        certain = sum(problem.kind == "choice" for problem in self._problems) if self._maybe_choices else 0
+        if 2 * (certain + len(self._maybe_choices)) > len(self._problems):
+            for index, question in self._maybe_choices:
+                letter = ascii_uppercase[int(self._problems[index].answer) - 1]
+                self._problems[index] = replace(self._problems[index], question=question, answer=letter, kind="choice")
+
+    def _settle_numbered_golds(self) -> None:
+        """A number is an option's text, or its place counted from 0 or from 1."""
+        rows = [(each, self._problems[each.index]) for each in self._numbered]
+        first = self._reading.first_option
+        by_text = first is None and all(problem.answer in each.options.texts for each, problem in rows)
+        fitting = [
+            start for start in (0, 1) if all(0 <= int(p.answer) - start < len(each.options.texts) for each, p in rows)
+        ]
+        if by_text and not (fitting and any(each.typed for each, _ in rows)):
+            places = [each.options.texts.index(problem.answer) for each, problem in rows]
+        else:
+            if first is None and len(fitting) == 2:
+                log.warning(
+                    "%s: its answers are read as counting options from 0. If from 1, give --first-option 1.", self._file
+                )
+            start = first if first is not None else next(iter(fitting), 0)
+            places = [int(problem.answer) - start for _, problem in rows]
+        for (each, problem), place in zip(rows, places, strict=True):
+            if not 0 <= place < len(each.options.texts):
+                raise InputError(
+                    f"{problem.source}: its answer {problem.answer} is none of its {len(each.options.texts)} options"
+                )
+            self._problems[each.index] = replace(problem, answer=ascii_uppercase[place])
+
+    def _settle_commas(self) -> None:
+        """`3,5` is a list where other answers have a decimal point. Otherwise it may as well be three and a half."""
+        if not self._commas or any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", p.answer) for p in self._problems):
+            return
+        doubtful = [self._problems[index] for index in self._commas]
+        problem = next((p for p in doubtful if not _THOUSANDS.fullmatch(p.answer)), None)
+        advice = "may have a decimal comma. Say which with --decimal-mark , or --decimal-mark . (data.decimal_mark)."
+        if problem:
+            raise InputError(f"{problem.source}: its answer {problem.answer} {advice}")
+        log.warning("%s: its answer %s is read as thousands, but %s", doubtful[0].source, doubtful[0].answer, advice)

@@ -1,0 +1,52 @@
+"""Writes JSON Lines."""
+
+import gzip
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from hintrl_client import HintrlError, InputError
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def check_writable(path: Path | None) -> None:
+    """For use before long work, which should not end in a file that cannot be written."""
+    if path is not None and (
+        path.is_dir() or not os.access(path if path.exists() else path.absolute().parent, os.W_OK)
+    ):
+        raise InputError(f"cannot write {path}: it is not a file in a folder that can be written to")
+    if path is not None and path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+        raise InputError(f"{path} would hold JSON Lines. Give it the ending .jsonl or .jsonl.gz.")
+
+
+def write_rows(rows: Iterable[Mapping[str, Any]], path: Path | None) -> None:
+    """To standard output without a path. A file is replaced whole or not at all."""
+    if path is None:
+        sys.stdout.flush()
+        _write(rows, sys.stdout.buffer)
+        return
+    special = path.exists() and not path.is_file()  # such as a pipe, which cannot be replaced
+    partial = path if special else path.resolve().with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with gzip.open(partial, "wb") if path.suffix == ".gz" else partial.open("wb") as file:
+            _write(rows, file)
+        if not special:
+            partial.replace(path.resolve())
+    except OSError as error:
+        raise HintrlError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if not special:
+            partial.unlink(missing_ok=True)
+
+
+def _write(rows: Iterable[Mapping[str, Any]], file: IO[bytes] | gzip.GzipFile) -> None:
+    for row in rows:
+        line = _encode(row)
+        if not line.isascii():  # many readers take these for the end of a line
+            line = line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
+        file.write(line.encode() + b"\n")
+    file.flush()

@@ -1,0 +1,1 @@
+"""Scores a model on test sets. Nothing here can reach a hint."""

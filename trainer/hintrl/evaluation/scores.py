@@ -1,0 +1,76 @@
+"""From graded samples to a test set's metrics."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from hintrl.data.suites import Suite
+from hintrl.evaluation.statistics import Estimate, average, paired, paired_average, pass_at, proportion
+
+Scores = dict[str, dict[str, Estimate]]
+"""By test set, then by metric."""
+
+ACCURACY = "pass@1"
+SIDES = {"in": "in distribution", "out": "out of distribution"}
+AVERAGE = "average"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    finish_reason: str
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Result:
+    suite: Suite
+    samples: int
+    outcomes: Mapping[str, Sequence[Outcome]]
+    """Each problem's."""
+
+    @property
+    def right(self) -> dict[str, int]:
+        return {item: sum(o.status == "correct" for o in outcomes) for item, outcomes in self.outcomes.items()}
+
+    def metrics(self) -> dict[str, Estimate]:
+        n, right = self.samples, self.right.values()
+        sizes = sorted({2**power for power in range(n.bit_length())} | {n})
+        metrics = {f"pass@{k}": proportion([pass_at(k, n, count) for count in right], n // k) for k in sizes}
+        metrics |= {f"avg@{n}": metrics[ACCURACY]} if n > 1 else {}
+        every = [outcome for outcomes in self.outcomes.values() for outcome in outcomes]
+        return metrics | {
+            "cut_off_rate": Estimate(fmean(o.finish_reason == "length" for o in every)),
+            "unboxed_rate": Estimate(fmean(o.status == "no_answer" and o.finish_reason == "stop" for o in every)),
+            "length": Estimate(fmean(o.tokens for o in every)),
+            "problems": Estimate(len(self.outcomes)),
+            "samples": Estimate(n),
+        }
+
+
+def _averaged(results: Sequence[Result]) -> dict[str, list[int]]:
+    """The members of each average. That of all sets is for where the paper's two do not cover them."""
+    groups = {name: [i for i, r in enumerate(results) if r.suite.side == side] for side, name in SIDES.items()}
+    if not all(result.suite.side for result in results):
+        groups[AVERAGE] = list(range(len(results)))
+    return {name: members for name, members in groups.items() if members and len(results) > 1}
+
+
+def score(results: Sequence[Result]) -> Scores:
+    metrics = [result.metrics() for result in results]
+    return {result.suite.title: each for result, each in zip(results, metrics, strict=True)} | {
+        name: {ACCURACY: average([metrics[index][ACCURACY] for index in members]), "sets": Estimate(len(members))}
+        for name, members in _averaged(results).items()
+    }
+
+
+def compare(results: Sequence[Result], baseline: Sequence[Result]) -> Scores:
+    """The gain in accuracy over the baseline, problem by problem."""
+    sets = []
+    for result, other in zip(results, baseline, strict=True):
+        theirs = other.right
+        sets.append(([count - theirs[item] for item, count in result.right.items() if item in theirs], result.samples))
+    return {result.suite.title: {ACCURACY: paired(*each)} for result, each in zip(results, sets, strict=True)} | {
+        name: {ACCURACY: paired_average([sets[index] for index in members])}
+        for name, members in _averaged(results).items()
+    }

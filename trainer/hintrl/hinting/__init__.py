@@ -1,0 +1,1 @@
+"""Fills the hint store ahead of a run."""
