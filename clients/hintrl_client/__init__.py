@@ -2,13 +2,17 @@
 
 from hintrl_client.errors import HintrlError, InputError, ServiceError
 from hintrl_client.hints import AsyncHintClient, HintClient
+from hintrl_client.inference import AsyncInferenceClient
+from hintrl_client.inference_wire import GenerateRequest, WeightUpdate
 from hintrl_client.reward import AsyncRewardClient, RewardClient
 from hintrl_client.text import problem_id
 from hintrl_client.wire import HintItem, HintQuery, HintResult, RewardItem, StoredHint, Verdict
 
 __all__ = [
     "AsyncHintClient",
+    "AsyncInferenceClient",
     "AsyncRewardClient",
+    "GenerateRequest",
     "HintClient",
     "HintItem",
     "HintQuery",
@@ -20,5 +24,6 @@ __all__ = [
     "ServiceError",
     "StoredHint",
     "Verdict",
+    "WeightUpdate",
     "problem_id",
 ]

@@ -74,6 +74,7 @@ class AsyncHintClient(AsyncClient):
     """`HintClient`'s methods, as coroutines."""
 
     service = HintClient.service
+    connections = 256  # a lookup may wait long for the teacher
 
     async def lookup(self, queries: Queries, *, generate: bool = True) -> list[HintResult]:
         return [result for call in _lookups(queries, generate) for result in (await self.send(call)).results]

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -30,6 +31,8 @@ class Call(Generic[ReplyT]):
     path: str
     reply: type[ReplyT]
     body: BaseModel | None = None
+    stream: Callable[[], AsyncIterator[bytes]] | None = None
+    """In place of `body`. It is called anew for each try."""
 
 
 class _Ready(BaseModel):
@@ -70,11 +73,12 @@ def _wait(state: tenacity.RetryCallState) -> float:
 
 class _Endpoint:
     service = "service"
+    connections = 32
 
     def __init__(
         self, url: str, *, api_key: str | None = None, timeout: float = 600.0, retry_for: float = 60.0
     ) -> None:
-        """`timeout` bounds one request, and `retry_for` the time after which a failed one is given up.
+        """`timeout` bounds one request, and `retry_for` how long after its first failure it is given up.
 
         The key defaults to HINTRL_API_KEY.
         """
@@ -87,15 +91,23 @@ class _Endpoint:
             "base_url": url,
             "headers": {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5.0), pool=None),
+            "limits": httpx.Limits(max_connections=self.connections, max_keepalive_connections=20),
             # A cluster's HTTP_PROXY cannot reach this machine's loopback.
             "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
         }
 
     def _retry_policy(self) -> dict[str, Any]:
+        failed_at: list[float] = []
+
+        def out_of_time(state: tenacity.RetryCallState) -> bool:
+            # Counted from the failure and not from the start, or a long request would never be tried again.
+            failed_at.append(time.monotonic())
+            return failed_at[-1] - failed_at[0] + state.upcoming_sleep >= self._retry_for
+
         return {
             "retry": tenacity.retry_if_exception(lambda e: isinstance(e, ServiceError) and e.status in _TRANSIENT),
             "wait": _wait,
-            "stop": tenacity.stop_before_delay(self._retry_for),
+            "stop": out_of_time,
             "reraise": True,
         }
 
@@ -125,8 +137,8 @@ class _Endpoint:
             raise ServiceError(f"expected {self._name}, but the {ready.service} service answers there", status=200)
 
 
-def _content(call: Call[Any]) -> str | None:
-    return call.body.model_dump_json() if call.body is not None else None
+def _content(call: Call[Any]) -> Any:
+    return call.stream() if call.stream else call.body.model_dump_json() if call.body is not None else None
 
 
 class Client(_Endpoint):
@@ -140,7 +152,8 @@ class Client(_Endpoint):
         self._confirm(self._send_once(call, timeout=timeout))
 
     def send(self, call: Call[ReplyT]) -> ReplyT:
-        return tenacity.Retrying(**self._retry_policy())(self._send_once, call)
+        reply: ReplyT = tenacity.Retrying(**self._retry_policy())(self._send_once, call)
+        return reply
 
     def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
         if self._session is None:
@@ -182,8 +195,12 @@ class AsyncClient(_Endpoint):
         loop = asyncio.get_running_loop()
         if self._session is None or self._loop is not loop:  # connections die with the loop that made them
             self._session, self._loop = httpx.AsyncClient(**self._options), loop
+            # httpx's own queue costs time in the square of its length.
+            self._turns = asyncio.Semaphore(self.connections)
+        session = self._session
         try:
-            response = await self._session.request(call.method, call.path, content=_content(call), **options)
+            async with self._turns:
+                response = await session.request(call.method, call.path, content=_content(call), **options)
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
         return self._parse(call, response)

@@ -36,7 +36,7 @@ def scripted_server(answer):
                 self.end_headers()
                 self.wfile.write(json.dumps(content).encode())
 
-        do_GET = do_POST = do_PUT = respond
+        do_GET = do_HEAD = do_POST = do_PUT = respond
 
         def log_message(self, *arguments):
             pass

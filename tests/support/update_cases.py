@@ -49,7 +49,13 @@ CASES = {
         | {"learner__zero_stage": stage, "learner__offload": offload}
         | {"optimizer__updates": 2, "optimizer__max_grad_norm": 1.0}
     )
-    for stage, offload in [(0, False), (1, False), (1, True), (2, False), (2, True)]
+    for stage, offload in [(0, False), (1, False), (1, True), (2, False), (2, True), (3, False), (3, True)]
+}
+CASES |= {
+    "zero 3 with an idle rank": Case(SMALL | {"learner__zero_stage": 3}, LONELY),
+    "zero 3 with experts": Case(SMALL | {"learner__zero_stage": 3}, family="qwen3_moe"),
+    "zero 3 unpacked": Case({"learner__zero_stage": 3, "learner__activation_checkpointing": False}, family="gemma2"),
+    "tis": Case({"objective__tis": True, "optimizer__updates": 2}),
 }
 
 
@@ -83,7 +89,7 @@ def check(case, ranks):
     assert [loss for report in reports for loss in report.losses] == pytest.approx(losses, abs=1e-5)
     assert [norm for report in reports for norm in report.grad_norms] == pytest.approx(norms, rel=1e-3)
     before, ours, theirs = (
-        torch.nn.utils.parameters_to_vector(network.parameters()).detach()
+        torch.cat([learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
         for network in (start, model.network, expected)
     )
     error = float((ours - theirs).norm() / (theirs - before).norm())

@@ -24,6 +24,8 @@ def _with_fields(*fields: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+_LORA_LR = 1e-5
+
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -130,6 +132,8 @@ class RolloutConfig(Section):
     """Single tokens that end a response, besides the model's own."""
     max_rows: Count = 128
     """Samples that the built-in engine decodes at once."""
+    staleness: Literal[0, 1] = 0
+    """With 1, the next batch is sampled during the update, by weights that are then one step old."""
 
 
 class ObjectiveConfig(Section):
@@ -137,11 +141,13 @@ class ObjectiveConfig(Section):
     """The ratio is clipped below at 1 minus this."""
     clip_high: NonNegative = 0.2
     """The ratio is clipped above at 1 plus this."""
+    tis: bool | None = None
+    """Weigh unguided tokens by the learner's probability over the sampler's, at most 2. Unset, it follows staleness."""
 
 
 class OptimizerConfig(Section):
     lr: NonNegative = 1e-6
-    """AdamW's learning rate."""
+    """AdamW's learning rate. With LoRA the default is 1e-5."""
     updates: Count = 1
     """Disjoint sets of whole groups that a step is cut into. Each is one optimizer step."""
     passes: Count = 1
@@ -161,7 +167,7 @@ class OptimizerConfig(Section):
 
 
 class LearnerConfig(Section):
-    zero_stage: Literal[0, 1, 2] | None = None
+    zero_stage: Literal[0, 1, 2, 3] | None = None
     """DeepSpeed's ZeRO stage. Unset, it is 0 for one float32 rank without offload, and otherwise 2."""
     offload: bool = False
     """Keep the optimizer in the host's memory."""
@@ -177,6 +183,39 @@ class LearnerConfig(Section):
         if self.offload and self.zero_stage == 0:
             raise ValueError("offload needs a zero_stage of 1 or more")
         return self
+
+
+class LoraConfig(Section):
+    rank: Natural = 0
+    """Train a LoRA adapter of this rank. 0 trains all weights."""
+    alpha: Count = 32
+    """The adapter's output is scaled by alpha / rank."""
+    targets: list[Name] = []
+    """The layers to adapt, such as `q_proj`. Empty is every linear layer but the head."""
+
+
+class CheckpointConfig(Section):
+    every: Natural = 0
+    """Steps between checkpoints. 0 goes by time alone."""
+    minutes: NonNegative = 30
+    """A step that ends this long after the last checkpoint is saved too. 0 goes by steps alone."""
+    keep: Count = 2
+    """The newest checkpoints to keep."""
+    final: bool = True
+    """Save the last step, so that the run can be given more steps later."""
+    time_limit: Positive | None = None
+    """Minutes after which the run saves and exits with status 75. It always takes one step first."""
+
+
+class VllmConfig(Section):
+    replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$")]] = []
+    """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs."""
+    command: Name = "vllm serve"
+    """What starts one. The model and the flags that training needs are added."""
+    args: list[str] = []
+    """More flags, which override those."""
+    sleep: bool | None = None
+    """Put vLLM to sleep during updates. Unset, that is done if one of `replicas` shares a GPU with the trainer."""
 
 
 class EvalConfig(Section):
@@ -199,8 +238,12 @@ class ServicesConfig(Section):
     """The reward service. Unset, the run starts its own."""
     hints_url: HttpUrl | None = None
     """The hint service. Unset, the run starts its own."""
-    retry_for: NonNegative = 120
-    """Seconds for which a failing service is tried again before the run stops."""
+    inference_url: HttpUrl | None = None
+    """The inference service. With neither this nor `vllm.replicas`, the built-in engine samples."""
+    weights_dir: Name | None = None
+    """The inference service's HINTRL_SHARED_DIR, as the trainer sees it. Unset, weights are uploaded."""
+    retry_for: NonNegative = 300
+    """Seconds for which a failing service or database is tried again before the run stops."""
 
 
 class AuditConfig(Section):
@@ -218,6 +261,17 @@ class Setup(Section):
     rollout: RolloutConfig = RolloutConfig()
     eval: EvalConfig = EvalConfig()
     services: ServicesConfig = ServicesConfig()
+    vllm: VllmConfig = VllmConfig()
+
+    @property
+    def samples_remotely(self) -> bool:
+        return bool(self.services.inference_url or self.vllm.replicas)
+
+    @model_validator(mode="after")
+    def _one_sampler(self) -> Self:
+        if self.services.inference_url and self.vllm.replicas:
+            raise ValueError("give services.inference_url or vllm.replicas, not both")
+        return self
 
     def public(self) -> dict[str, Any]:
         """Every setting's value, without the passwords in URLs."""
@@ -244,12 +298,26 @@ class Config(Setup):
     objective: ObjectiveConfig = ObjectiveConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     learner: LearnerConfig = LearnerConfig()
+    lora: LoraConfig = LoraConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
     audit: AuditConfig = AuditConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lora_learns_faster(cls, values: Any) -> Any:
+        lora, optimizer = values.get("lora"), values.get("optimizer", {})
+        if isinstance(lora, dict) and lora.get("rank") and isinstance(optimizer, dict):
+            return values | {"optimizer": {"lr": _LORA_LR} | optimizer}
+        return values
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("give steps or epochs, not both")
+        if self.rollout.staleness and (not self.samples_remotely or self.vllm.sleep):
+            raise ValueError("rollout.staleness needs a sampler that works during the update: vLLM, on GPUs of its own")
+        if self.samples_remotely and not 0.01 <= self.rollout.temperature <= 2:
+            raise ValueError("the inference service takes a rollout.temperature from 0.01 to 2")
         if self.eval.every and not (self.data.eval or self.data.holdout):
             raise ValueError("eval.every needs something to evaluate on: set data.eval or data.holdout")
         if self.optimizer.updates > self.rollout.prompts:

@@ -53,7 +53,8 @@ def load_setup(path: Path | None, model: str, overrides: Sequence[str] = ()) -> 
             if key not in Config.model_fields.keys() - Setup.model_fields.keys()
         }
         if path.suffix == ".json":
-            values.pop("services", None)  # they may be long gone, and the record has no passwords
+            # The run's services and GPUs may be long gone, and its record has no passwords.
+            values = {key: value for key, value in values.items() if key not in ("services", "vllm")}
     for override in [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"]:
         _apply(values, override)
     return parse_section(Setup, values, str(path or "the options"))
@@ -89,7 +90,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         if path.suffix == ".json":
-            return dict(json.loads(raw))
+            return dict(json.loads(raw).get("settings", {}))
         return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from error
@@ -128,7 +129,7 @@ def _value(key: str, text: str) -> Any:
     if isinstance(value, str | list | dict) or (field := dict(settings()).get(key)) is None:
         return value
     try:
-        return TypeAdapter(field.annotation).validate_python(text, strict=True)
+        return TypeAdapter(field.annotation or str).validate_python(text, strict=True)
     except ValidationError:
         return value
 

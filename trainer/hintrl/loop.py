@@ -2,89 +2,124 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
 
+from hintrl.audit.evaluations import EvaluationLog
+from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import Audit
-from hintrl.config import Config
-from hintrl.evaluation.tracker import Tracker
-from hintrl.learner.learner import Learner
-from hintrl.learner.ranks import Ranks
+from hintrl.background import Work
+from hintrl.checkpoints import Checkpoints
+from hintrl.evaluation.evaluator import Evaluator
+from hintrl.evaluation.scores import ACCURACY
+from hintrl.learner.member import Member
+from hintrl.learner.team import Team
+from hintrl.learner.zero import DivergedError
 from hintrl.metrics import step_metrics
 from hintrl.preflight import Plan
 from hintrl.progress import Progress
 from hintrl.rollout.attempts import Attempts
 from hintrl.rollout.collector import Collector
-from hintrl_services.inference.sampler import Sampler
+from hintrl.rollout.group import Group
+from hintrl.sampling.policy import Policy
+from hintrl.stopping import Stop
+from hintrl.watch import Watch
 
 log = logging.getLogger(__name__)
 
 
-def lead(
-    plan: Plan,
-    sampler: Sampler,
-    learner: Learner,
-    ranks: Ranks,
-    audit: Audit,
-    tracker: Tracker,
-    keep_best: Callable[[], None],
-    progress: Progress,
-) -> None:
-    """Rank 0: sample, grade, learn, record."""
-    config, run = plan.config, plan.runner.run
-    rollout = config.rollout
-    attempts = Attempts(
-        sampler,
-        plan.rewards,
-        plan.prompts,
-        rollout.temperature,
-        rollout.max_tokens,
-        rollout.cut_off == "grade",
-    )
-    collector = Collector(config, plan.method, attempts, plan.hints, plan.prompt_limit)
+@dataclass
+class Loop:
+    plan: Plan
+    team: Team
+    policy: Policy
+    audit: Audit
+    checkpoints: Checkpoints
+    stop: Stop
+    progress: Progress
+    done: int | None = 0
+    """The step whose weights the learner holds, or None in the middle of one."""
+    unrecorded: StepRows | None = None
+    """That step's rows, until the audit has them."""
+    _ahead: Work[list[Group]] | None = None
+    """The next step's batch, if it is sampled during this step's update."""
 
-    if tracker.due(0):
-        run(tracker.evaluate(0))
-    for step in range(1, plan.order.steps + 1):
-        started = time.perf_counter()
-        problems = plan.order.batch(step)
-        progress.begin(f"step {step}: sampling", len(problems))
-        groups = run(collector.collect(step, problems, progress.advance))
+    def run(self, start: int) -> None:
+        self.done, watch = start, Watch(self.plan.config)
+        try:
+            self._evaluate_if_due(start)
+            for step in range(start + 1, self.plan.order.steps + 1):
+                self.stop.check()
+                metrics = self._step(step)
+                self.progress.step_done(step, self.plan.order.steps, metrics)
+                watch.see(step, metrics)
+                self.stop.has_progressed = True
+                if self.checkpoints.due(step):
+                    self.progress.begin(f"step {step}: saving a checkpoint", 1)
+                    self.checkpoints.save(step)
+                self._evaluate_if_due(step)
+        finally:
+            if self._ahead:
+                self._ahead.cancel()
+
+    def _step(self, step: int) -> dict[str, float]:
+        """Sample, grade, learn, record."""
+        plan, started = self.plan, time.perf_counter()
+        self.progress.begin(f"step {step}: sampling", len(plan.order.batch(step)))
+        syncing = self._publish(step - 1)
+        groups = (self._ahead or self._collect(step, self.progress)).result(self.stop.check)
+        stale = plan.config.rollout.staleness and step < plan.order.steps
+        self._ahead = self._collect(step + 1, Progress()) if stale else None
         sampled = time.perf_counter()
 
-        progress.begin(f"step {step}: updating", 1)
-        report = learner.step(*ranks.broadcast((step, groups)), progress.advance)
-        updated = time.perf_counter()
-        run(sampler.sync(step))
+        self.progress.begin(f"step {step}: updating", 1)
+        self.policy.make_room()
+        self.done = None
+        try:
+            report = self.team.do(Member.step, step, groups)
+        except DivergedError as error:
+            self.done = step - 1 if error.harmless else None
+            raise
 
-        metrics = step_metrics(groups, report) | {
-            "time_sample": sampled - started,
-            "time_update": updated - sampled,
-            "time_step": time.perf_counter() - started,
-        }
-        audit.record_step(step, groups, report.groups, metrics, plan.prompts.decode)
-        progress.step_done(step, plan.order.steps, metrics)
-        if step == 1:
-            _warn_of_lost_answers(metrics, config)
-        if tracker.due(step) and run(tracker.evaluate(step)):
-            keep_best()
-    ranks.broadcast(None)
+        now = time.perf_counter()
+        times = {"sync": syncing, "sample": sampled - started - syncing, "update": now - sampled, "step": now - started}
+        metrics = step_metrics(groups, report) | {f"time_{name}": seconds for name, seconds in times.items()}
+        self.done, self.unrecorded = step, StepRows.of(step, groups, report.groups, metrics, plan.prompts.decode)
+        self.audit.record_step(self.unrecorded)
+        self.unrecorded = None
+        return metrics
 
-
-def follow(learner: Learner, ranks: Ranks) -> None:
-    """The other ranks: learn from whatever rank 0 sends."""
-    while (work := ranks.broadcast(None)) is not None:
-        learner.step(*work)
-
-
-def _warn_of_lost_answers(metrics: Mapping[str, float], config: Config) -> None:
-    cut_off, unboxed = metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0)
-    if cut_off + unboxed > 0.5:
-        advice = (
-            f"Raise rollout.max_tokens (now {config.rollout.max_tokens})."
-            if cut_off >= unboxed
-            else "Show the model a few boxed answers with prompt.examples."
+    def _collect(self, step: int, progress: Progress) -> Work[list[Group]]:
+        plan, rollout = self.plan, self.plan.config.rollout
+        attempts = Attempts(
+            self.policy.sampler,
+            plan.rewards,
+            plan.prompts,
+            rollout.temperature,
+            rollout.max_tokens,
+            rollout.cut_off == "grade",
         )
-        log.warning(
-            "most first answers cannot earn a reward: %.0f%% are cut off and %.0f%% are unboxed. %s",
-            *(100 * cut_off, 100 * unboxed, advice),
+        collector = Collector(plan.config, plan.method, attempts, plan.hints, plan.prompt_limit)
+        return plan.background.start(collector.collect(step, plan.order.batch(step), progress.advance))
+
+    def _publish(self, version: int) -> float:
+        """Returns the seconds that it took. A batch that is under way ends first, with even its slowest group."""
+        if self._ahead:
+            self._ahead.result(self.stop.check)
+        started = time.perf_counter()
+        self.policy.publish(version, self.stop.check)
+        return time.perf_counter() - started
+
+    def _evaluate_if_due(self, step: int) -> None:
+        plan, every = self.plan, self.plan.config.eval.every
+        if not plan.exams or not (step in (0, plan.order.steps) or (every and step % every == 0)):
+            return
+        self._publish(step)
+        evaluator = Evaluator(plan.config, self.policy.sampler, plan.rewards, plan.prompts, self.progress)
+        results = plan.background.start(evaluator.run(plan.exams, EvaluationLog(self.audit, step))).result(
+            self.stop.check
         )
+        accuracies = {result.suite.title: result.metrics()[ACCURACY].value for result in results}
+        log.info("step %d, without hints: %s", step, "  ".join(f"{name} {a:.1%}" for name, a in accuracies.items()))
+        if step and every:
+            self.checkpoints.offer_as_best(step, fmean(accuracies.values()))

@@ -33,6 +33,8 @@ def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
         "grad_norm": _mean(report.grad_norms),
         "updates": len(report.losses),
         "lr": report.lr,
+        "logprob_gap": sum(g.total for g in report.gaps) / sum(g.tokens for g in report.gaps) if report.gaps else None,
+        "logprob_gap_max": max((gap.largest for gap in report.gaps), default=None),
     }
     for suffix, part in (
         ("", used),

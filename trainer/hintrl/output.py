@@ -1,33 +1,43 @@
 """The run's folder."""
 
+import errno
+import fcntl
 import json
 import os
-import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hintrl import atomic
 from hintrl.audit.query import AUDIT_FILE
-from hintrl_client import HintrlError, InputError
+from hintrl_client import InputError
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+_RECORD_FILE = "run.json"
 
-    from hintrl_services.inference.builtin.model import CausalModel
 
-_SETTINGS_FILE = "run.json"
+@dataclass(frozen=True)
+class Record:
+    """What a resume must know of the run that it continues."""
+
+    key: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    """Hashes of the model and the data, by the words that name them in a message."""
+    finished_steps: int | None = None
 
 
 def find_model(name: str) -> tuple[str, Path | None]:
-    """The model that `name` stands for, and the settings of the run that made it, if one did."""
+    """The model that `name` stands for, and the record of the run that made it, if one did."""
     folder = Path(name).expanduser()
-    if (folder / _SETTINGS_FILE).is_file():
+    if (folder / _RECORD_FILE).is_file():
         if not Output(folder).model.is_dir():
-            raise InputError(f"the run in {name} has not finished, and has no model yet")
+            raise InputError(f"the run in {name} has no model yet. Give one of its checkpoints.")
         folder = Output(folder).model
     if not folder.is_dir():
         return name, None
-    above = (parent / _SETTINGS_FILE for parent in folder.resolve().parents[:3])
+    above = (parent / _RECORD_FILE for parent in folder.resolve().parents[:2])
     return str(folder), next((path for path in above if path.is_file()), None)
 
 
@@ -44,49 +54,51 @@ class Output:
         return self.path / "model"
 
     @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
     def best(self) -> Path:
         return self.path / "best"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def read_record(self) -> Record | None:
+        try:
+            return Record(**json.loads((self.path / _RECORD_FILE).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"cannot read {self.path / _RECORD_FILE}: {error}") from error
+
+    def write_record(self, record: Record) -> None:
+        atomic.write_text(self.path / _RECORD_FILE, json.dumps(asdict(record), indent=2))
+
     def check_free(self) -> None:
-        if any(os.path.lexists(path) for path in (self.path / _SETTINGS_FILE, self.audit, self.model)):
-            raise self._taken()
+        ours = (self.path / _RECORD_FILE, self.audit, self.model, self.adapter, self.best, self.checkpoints)
+        if any(map(os.path.lexists, ours)):
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with --resume, or give --set output=FOLDER."
+            )
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"output {self.path}: {nearest} is not a folder that can be written to")
 
-    def claim(self, settings: dict[str, Any]) -> None:
-        """Of two runs that start on one folder at once, one is refused."""
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Of two runs on one folder, the second is refused. The lock ends with its process, however that ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / _SETTINGS_FILE).open("x") as file:
-                json.dump(settings, file, indent=2)
-        except FileExistsError as error:
-            raise self._taken() from error
+            file = (self.path / ".lock").open("w")
         except OSError as error:
             raise InputError(f"cannot write to output {self.path}: {error.strerror}") from error
-
-    def save_model(
-        self, model: "CausalModel", tokenizer: "PreTrainedTokenizerBase", stop: frozenset[int], target: Path
-    ) -> None:
-        """`target` appears whole or not at all."""
-        from safetensors import SafetensorError
-        from transformers import GenerationConfig
-
-        network, partial = model.network, target.with_suffix(".partial")
-        try:
-            network.generation_config.validate(strict=True)
-        except ValueError:  # transformers loads contradictory sampling defaults, but refuses to save them
-            network.generation_config = GenerationConfig.from_model_config(network.config)
-        # The model has learnt to end on these, so whatever serves it should stop there.
-        network.generation_config.eos_token_id = sorted(stop) or None
-        try:
-            network.save_pretrained(partial)
-            tokenizer.save_pretrained(partial)
-            shutil.rmtree(target, ignore_errors=True)
-            partial.rename(target)
-        except (OSError, SafetensorError) as error:
-            shutil.rmtree(partial, ignore_errors=True)
-            raise HintrlError(f"cannot write the model to {target}: {error}") from error
-
-    def _taken(self) -> InputError:
-        return InputError(f"{self.path} already holds a run. Choose another folder with --set output=FOLDER.")
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    raise InputError(f"another run is going on in {self.path}") from error
+                raise InputError(f"{self.path} is on a file system without locks: {error.strerror}") from error
+            yield

@@ -1,23 +1,26 @@
 """Checks everything that can be checked before any weights load. This is all that `--dry-run` does."""
 
-import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hintrl import resuming
+from hintrl.background import Background
 from hintrl.config import Config
 from hintrl.data.check import gradable, leaks
 from hintrl.data.order import DataOrder
 from hintrl.data.problem import Problem
 from hintrl.data.selection import select
 from hintrl.evaluation.exam import Exam, set_exams
-from hintrl.output import Output
+from hintrl.output import Output, Record
 from hintrl.rollout.hint_book import HintBook
 from hintrl.stack import connect
-from hintrl_client import AsyncHintClient, AsyncRewardClient
+from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, InputError
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 
 if TYPE_CHECKING:
@@ -27,6 +30,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class Start(Enum):
+    FRESH = auto()
+    RESUME = auto()
+    EITHER = auto()
+
+
 @dataclass(frozen=True)
 class Plan:
     """A run that is ready to start, with its services up."""
@@ -34,47 +43,53 @@ class Plan:
     config: Config
     method: "Method"
     output: Output
+    previous: Record | None
+    """Of the run that this one continues."""
+    inputs: dict[str, str]
     database: Database
-    runner: asyncio.Runner
+    background: Background
     rewards: AsyncRewardClient
+    inference: AsyncInferenceClient | None
     hints: HintBook | None
     prompts: "Prompts"
     prompt_limit: int
-    problems: list[Problem]
     order: DataOrder
     exams: list[Exam]
 
 
 @contextmanager
-def prepare(config: Config) -> Iterator[Plan]:
+def prepare(config: Config, start: Start = Start.FRESH) -> Iterator[Plan]:
     """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
     output, services = Output(Path(config.output).expanduser()), config.services
-    output.check_free()
+    previous = _previous(output, config, start)
     problems, benchmarks = select(config.data, evaluating=config.eval.every != 0)
     with ExitStack() as stack:
         url = parse_url(config.audit.url) if config.audit.url else sqlite_url(output.audit)
         database = stack.enter_context(closing(Database(url)))
         if config.audit.url:
             database.check()
-        runner = stack.enter_context(asyncio.Runner())
-        reward_service = connect(stack, runner, AsyncRewardClient, services.reward_url, services.retry_for)
+        background = stack.enter_context(Background())
+        reach = partial(connect, stack, background, retry_for=services.retry_for)
+        reward_service = reach(AsyncRewardClient, services.reward_url)
         if services.reward_url:
             reward_service()
+        inference = reach(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
 
         from hintrl.methods import find_method
 
-        method, hint_service, hints = find_method(config.method), None, None
-        if method.uses_hints:
-            hint_service = connect(stack, runner, AsyncHintClient, services.hints_url, services.retry_for)
+        method = find_method(config.method)
+        hint_service = reach(AsyncHintClient, services.hints_url) if method.uses_hints else None
 
         from hintrl.rollout.model_text import PromptLimit, check_exams, load_prompts
 
         prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
+        context = _check_sampler(config, inference, prompts, background) or context
         rewards = reward_service()
-        problems = runner.run(gradable(problems, rewards.grade))
-        exams = runner.run(set_exams(benchmarks, config, rewards.grade))
-        if hint_service:
-            hints = runner.run(_gather_hints(problems, hint_service()))
+        problems = background.run(gradable(problems, rewards.grade))
+        exams = background.run(set_exams(benchmarks, config, rewards.grade))
+        inputs = resuming.data_inputs(problems, exams)
+        resuming.check_inputs(previous.inputs if previous else {}, inputs)
+        hints = background.run(_gather_hints(problems, hint_service())) if hint_service else None
 
         limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
         limit.check(prompts, [(problem, hints.known(problem) if hints else None) for problem in problems])
@@ -84,8 +99,34 @@ def prepare(config: Config) -> Iterator[Plan]:
         )
         _describe(config, problems, hints, order)
         yield Plan(
-            config, method, output, database, runner, rewards, hints, prompts, limit.tokens, problems, order, exams
-        )
+            config, method, output, previous, inputs, database, background, rewards, inference, hints, prompts,
+            limit.tokens, order, exams,
+        )  # fmt: skip
+
+
+def _previous(output: Output, config: Config, start: Start) -> Record | None:
+    previous = None if start is Start.FRESH else output.read_record()
+    if previous:
+        resuming.check_settings(previous.settings, config.public())
+    elif start is Start.RESUME:
+        raise InputError(f"{output.path} holds no run to resume. --auto-resume starts one where there is none.")
+    else:
+        output.check_free()
+    return previous
+
+
+def _check_sampler(
+    config: Config, inference: AsyncInferenceClient | None, prompts: "Prompts", background: Background
+) -> int | None:
+    """Returns the inference service's context, which may be shorter than the model's."""
+    from hintrl.sampling.service import served_context, sleeps
+    from hintrl_services.inference.vllm.launcher import find_command
+
+    if config.vllm.replicas:
+        find_command(config.vllm.command)
+    if config.rollout.staleness and sleeps(config):
+        raise InputError("rollout.staleness needs vllm.replicas on other GPUs than the trainer's")
+    return background.run(served_context(inference, prompts)) if inference else None
 
 
 async def _gather_hints(problems: Sequence[Problem], client: AsyncHintClient) -> HintBook:

@@ -1,54 +1,117 @@
-"""Puts a run together: the model, the engine, the learner and the audit."""
+"""Puts a run together, and leaves a checkpoint if it ends early."""
 
 import logging
+import signal
 import uuid
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import NoReturn
 
-from hintrl import loop
+from hintrl import resuming
 from hintrl.audit.writer import Run, record_run
+from hintrl.checkpoints import Checkpoints
 from hintrl.config import Config
-from hintrl.evaluation.evaluator import Evaluator
-from hintrl.evaluation.tracker import Tracker
-from hintrl.learner.learner import Learner
+from hintrl.learner.member import Member
 from hintrl.learner.ranks import Ranks, join_ranks
-from hintrl.methods import find_method
+from hintrl.learner.team import follow, lead
+from hintrl.loop import Loop
+from hintrl.output import Record
 from hintrl.preflight import Plan
 from hintrl.progress import Progress
-from hintrl_services.inference.builtin.engine import Engine
+from hintrl.sampling.policy import open_policy
+from hintrl.stopping import SIGNALS, Stop, StoppedError
+from hintrl_client import HintrlError
+from hintrl_client.inference_wire import checksum
+from hintrl_services.inference import model_files
 from hintrl_services.inference.builtin.loading import load_model
-from hintrl_services.inference.builtin.model import CausalModel
 
 log = logging.getLogger(__name__)
 
 
-def _load(config: Config, ranks: Ranks) -> tuple[CausalModel, Learner]:
+@dataclass(frozen=True)
+class Ending:
+    run_id: int
+    best: int | None
+    """The step of the model in best/."""
+
+
+def _join(config: Config, ranks: Ranks) -> Member:
     settings = config.model
     model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
-    return model, Learner(model, config, find_method(config.method).objective(config.objective), ranks)
+    return Member(model, config, ranks)
 
 
-def train(plan: Plan, progress: Progress) -> int:
-    """Rank 0's part. Returns the run's id in the audit."""
-    config = plan.config
+def _record(plan: Plan) -> Record:
+    inputs = plan.inputs | {
+        "the model's weights": checksum(model_files.digests(model_files.weight_files(plan.config.model.name))),
+        "the model's tokenizer": model_files.vocabulary_hash(plan.prompts.tokenizer),
+    }
+    resuming.check_inputs(plan.previous.inputs if plan.previous else {}, inputs)
+    return Record(plan.previous.key if plan.previous else uuid.uuid4().hex, plan.config.public(), inputs)
+
+
+def train(plan: Plan, progress: Progress) -> Ending:
+    """Rank 0's part."""
+    config, output = plan.config, plan.output
     progress.begin("loading the model")
-    with join_ranks() as ranks:
-        model, learner = _load(config, ranks)
-        if model.unpackable:
-            log.info("sequences go through this model one by one, which is slower: %s", model.unpackable)
-        plan.output.claim(config.public())
-        run = Run(uuid.uuid4().hex, config.run_name, config.method, config.model.name, config.public())
-        save = partial(plan.output.save_model, model, plan.prompts.tokenizer, plan.prompts.stop)
+    record = _record(plan)
+    run = Run(record.key, config.run_name, config.method, config.model.name, record.settings)
+    with ExitStack() as stack:
+        ranks = stack.enter_context(join_ranks())
+        team = stack.enter_context(lead(_join(config, ranks), ranks))
+        team.member.on_progress = progress.advance
+        if reason := team.member.model.unpackable:
+            log.info("sequences go through this model one by one, which is slower: %s", reason)
+        stack.enter_context(output.locked())
+        if plan.previous is None:
+            output.check_free()  # another run may have come and gone since the first look
+        checkpoints = Checkpoints(plan, team)
+        finished = plan.previous and plan.previous.finished_steps == plan.order.steps and output.model.is_dir()
+        if not finished:
+            if config.vllm.replicas:
+                progress.begin(f"starting vLLM, whose logs go to {output.path}")
+            policy = open_policy(stack, plan, team, record.key)
+            output.write_record(record)
         with record_run(plan.database, run, config.services.retry_for) as audit:
-            sampler = Engine(model, max_rows=config.rollout.max_rows)
-            evaluator = Evaluator(config, sampler, plan.rewards, plan.prompts, progress)
-            tracker = Tracker(evaluator, plan.exams, audit, config.eval.every, plan.order.steps)
-            loop.lead(plan, sampler, learner, ranks, audit, tracker, lambda: save(plan.output.best), progress)
-            progress.begin("saving the model")
-            save(plan.output.model)
-    return audit.run_id
+            if not finished:
+                loop = Loop(plan, team, policy, audit, checkpoints, Stop(config.checkpoint.time_limit), progress)
+                _run(loop, checkpoints.restore(audit) if plan.previous else 0)
+        output.write_record(replace(record, finished_steps=plan.order.steps))
+    return Ending(audit.run_id, (checkpoints.best() or [None])[0])
+
+
+def _run(loop: Loop, start: int) -> None:
+    with loop.stop.listening():
+        try:
+            loop.run(start)
+            loop.progress.begin("saving the model")
+            loop.checkpoints.save_result()
+        except HintrlError as error:
+            _end_early(loop, error)
+
+
+def _end_early(loop: Loop, error: HintrlError) -> NoReturn:
+    try:
+        loop.stop.check()  # a signal to every process takes the services down too, and is the real cause
+    except StoppedError as stopped:
+        error = stopped
+    if loop.done and loop.team.in_step and loop.done > loop.checkpoints.newest:
+        loop.progress.begin(f"saving a checkpoint of step {loop.done}")
+        try:
+            loop.checkpoints.save(loop.done, loop.unrecorded)
+        except HintrlError as failure:
+            if str(failure) != str(error):
+                log.warning("%s", failure)
+    newest = loop.checkpoints.newest
+    resumed = f"continues after step {newest}" if newest else "starts again, as there is no checkpoint"
+    error.args = (f"{str(error).rstrip('.')}. --resume {resumed}.",)
+    raise error
 
 
 def assist(config: Config) -> None:
-    """The part of every other rank."""
+    """The part of every other rank. Rank 0 decides when to stop, and these end when it does."""
     with join_ranks() as ranks:
-        loop.follow(_load(config, ranks)[1], ranks)
+        member = _join(config, ranks)
+        for number in SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        follow(member, ranks)

@@ -1,29 +1,36 @@
 """Starts the services that have no URL, and stops them again."""
 
-import asyncio
 import os
+import re
 import secrets
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from prometheus_client import CollectorRegistry
 
+from hintrl.background import Background
 from hintrl.data.check import Grade, Screen
-from hintrl_client import AsyncHintClient, AsyncRewardClient, HintItem, HintrlError, ServiceError
+from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError, ServiceError
+from hintrl_client.transport import AsyncClient
 from hintrl_services.common.cache import MemoryCache
 from hintrl_services.common.server import listen
 from hintrl_services.hints import screen
 from hintrl_services.reward.grader import Grader, GraderSettings
 
-ClientT = TypeVar("ClientT", AsyncRewardClient, AsyncHintClient)
+ClientT = TypeVar("ClientT", bound=AsyncClient)
 
-_START_SECONDS = 120
+# Each one's name, and the seconds that a request to it may take.
+_SERVICES: dict[type[AsyncClient], tuple[str, float]] = {
+    AsyncRewardClient: ("reward", 600),
+    AsyncHintClient: ("hints", 1800),
+    AsyncInferenceClient: ("inference", 3600),
+}
 
 
 @dataclass(frozen=True)
@@ -34,16 +41,23 @@ class Address:
 
 
 def connect(
-    stack: ExitStack, runner: asyncio.Runner, kind: type[ClientT], url: str | None, retry_for: float
+    stack: ExitStack,
+    background: Background,
+    kind: type[ClientT],
+    url: str | None,
+    retry_for: float,
+    variables: Mapping[str, str] | None = None,
 ) -> Callable[[], ClientT]:
     """Start the service if it has no URL. The result waits until it is ready, so other work can come between."""
-    address = stack.enter_context(service("reward" if kind is AsyncRewardClient else "hints", url))
-    # Nothing restarts an embedded service, so there is no use in waiting long for it.
-    client = kind(address.url, api_key=address.api_key, retry_for=retry_for if url else min(retry_for, 10))
-    stack.callback(lambda: runner.run(client.aclose()))
+    name, timeout = _SERVICES[kind]
+    address = stack.enter_context(service(name, url, variables or {}))
+    # Nothing restarts an embedded service, but the inference service restarts its replicas.
+    patience = retry_for if url or name == "inference" else min(retry_for, 10)
+    client = kind(address.url, api_key=address.api_key, timeout=timeout, retry_for=patience)
+    stack.callback(lambda: background.run(client.aclose()))
 
     def ready() -> ClientT:
-        runner.run(client.check() if url else client.check(_START_SECONDS))
+        background.run(client.check() if url else client.check(timeout))
         return client
 
     return ready
@@ -53,15 +67,11 @@ def connect(
 async def local_grading() -> AsyncIterator[tuple[Grade, Screen]]:
     """The services' grader and screen in this process, for commands that go over a file once."""
     async with aclosing(Grader(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry())) as grader:
-
-        async def reasons(items: Sequence[HintItem]) -> list[str | None]:
-            return [objection and str(objection) for objection in await screen.Screen(grader).objections(items)]
-
-        yield grader.grade, reasons
+        yield grader.grade, screen.Screen(grader).reasons
 
 
 @contextmanager
-def service(name: Literal["reward", "hints"], url: str | None) -> Iterator[Address]:
+def service(name: str, url: str | None, variables: Mapping[str, str]) -> Iterator[Address]:
     """The service at `url`, or else a child process on loopback that lives as long as the block.
 
     The child inherits a listening socket, so its address is known at once and requests wait while it starts.
@@ -76,7 +86,7 @@ def service(name: Literal["reward", "hints"], url: str | None) -> Iterator[Addre
             address = Address(f"http://127.0.0.1:{listener.getsockname()[1]}", key)
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hintrl", "serve", name, "--socket", str(listener.fileno())],
-                env=os.environ | {"HINTRL_API_KEY": key},
+                env=os.environ | {**variables, "HINTRL_API_KEY": key},
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -86,7 +96,7 @@ def service(name: Literal["reward", "hints"], url: str | None) -> Iterator[Addre
         try:
             yield address
         except ServiceError as error:
-            if f"{address.url}:" not in str(error) or not _has_ended(child):
+            if not re.search(rf"{re.escape(address.url)}\b", str(error)) or not _has_ended(child):
                 raise
             log.seek(0)
             last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 import tenacity
@@ -18,6 +18,7 @@ from hintrl_client import HintrlError, InputError
 from hintrl_client.text import without_secrets
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only INTEGER keys by itself
 
@@ -78,7 +79,7 @@ class Database:
             passing = not self._sqlite and (error.connection_invalidated or isinstance(error, sa.exc.OperationalError))
             raise (OutageError if passing else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
 
-    def persist(self, work: Callable[[sa.Connection], object], retry_for: float) -> None:
+    def persist(self, work: Callable[[sa.Connection], T], retry_for: float) -> T:
         """Do `work` in a transaction, again and again for `retry_for` seconds if the server is away."""
         for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(OutageError),
@@ -89,7 +90,8 @@ class Database:
             if attempt.retry_state.attempt_number == 2:
                 log.warning("waiting up to %.0f s for the database %s", retry_for, self.name)
             with attempt, self.transaction(exclusive=self._sqlite) as connection:
-                work(connection)
+                result = work(connection)
+        return result
 
     def check(self) -> None:
         """Raise unless the database can be reached. This creates nothing."""

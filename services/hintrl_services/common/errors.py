@@ -23,13 +23,21 @@ def busy(message: str) -> HTTPException:
     return HTTPException(429, f"{message}; try again shortly", {"Retry-After": "1"})
 
 
+def invalid(message: str) -> HTTPException:
+    return HTTPException(422, message)
+
+
+def conflict(message: str) -> HTTPException:
+    return HTTPException(409, message)
+
+
 def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> JSONResponse:
         return error_response(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
         if isinstance(error.body, bytes):
             return error_response(422, "send JSON, with the header Content-Type: application/json")
         faults = [

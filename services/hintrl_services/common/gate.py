@@ -11,10 +11,16 @@ from hintrl_services.common.errors import busy, error_response
 from hintrl_services.common.settings import ServiceSettings
 
 PROBES = ("/healthz", "/readyz")
+UPLOADS = "/v1/weights/files/"
+"""These bodies go to disk as they come, under a limit of their own."""
 
 
 def _too_large() -> HTTPException:
     return HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES} bytes; send smaller batches")
+
+
+def _is_upload(scope: Scope) -> bool:
+    return bool(scope["method"] == "PUT" and scope["path"].startswith(UPLOADS))
 
 
 class Gate:
@@ -35,7 +41,7 @@ class Gate:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES:
+            if received > MAX_BODY_BYTES and not _is_upload(scope):
                 raise _too_large()
             return message
 
@@ -52,7 +58,7 @@ class Gate:
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), key.encode()):
                 message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"
                 return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES and not _is_upload(scope):
             return _too_large()
         if self._in_progress >= self._settings.max_requests and scope["path"] != "/metrics":
             return busy(f"{self._in_progress} requests are in progress, which is the limit")

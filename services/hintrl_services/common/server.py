@@ -1,5 +1,6 @@
 """Runs an app under uvicorn, on its own or as the child of a run."""
 
+import asyncio
 import ipaddress
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 import uvicorn
 from fastapi import FastAPI
@@ -38,18 +40,22 @@ def listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:
     return listener
 
 
-def serve(app: FastAPI, listener: socket.socket) -> None:
+def serve(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Serve until SIGINT or SIGTERM, then finish the requests in progress and return."""
-    # uvicorn raises the signal again once it has shut down. A clean stop should exit with 0.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
     config = uvicorn.Config(
-        app, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS, timeout_keep_alive=75
+        app, lifespan="off", log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS, timeout_keep_alive=75
     )
-    server = uvicorn.Server(config)
-    server.run(sockets=[listener])
-    if not server.started:
-        raise HintrlError("the service failed to start")
+
+    async def run() -> None:
+        # Not under uvicorn, which would bury a refusal to start in a traceback and not let a signal end a slow start.
+        async with app.router.lifespan_context(app):
+            # uvicorn raises the signal again once it has shut down. A clean stop should exit with 0.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: None)
+            on_ready()
+            await uvicorn.Server(config).serve(sockets=[listener])
+
+    asyncio.run(run())
 
 
 def exit_with_parent() -> None:

@@ -3,15 +3,19 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 from hintrl_client import HintItem, HintrlError, RewardItem
-from hintrl_services.hints.mentions import Mention, claimed_at, mentions
+from hintrl_services.hints.mentions import claimed_at, mentions, spelling
 from hintrl_services.reward.grader import Grader, usable_gold
+from hintrl_services.reward.numbers import exact_value
 from hintrl_services.reward.spelling import normalise
 
 MAX_CHARACTERS = 4000
 MAX_GENERATED_WORDS = 30
 
+_QUESTION_CHARACTERS = 20_000
 _SENTENCE_BREAK = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\b[A-Z])[.!?][\"')]? +[A-Z]|\n|[。！？].")
 _LEAK = "it states the answer"
 
@@ -25,6 +29,14 @@ def shape_objection(hint: str) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Suspects:
+    """The hint leaks if one of `values` equals `answer`."""
+
+    answer: str
+    values: list[str]
+
+
 class Screen:
     def __init__(self, grader: Grader) -> None:
         self._grader = grader
@@ -32,69 +44,75 @@ class Screen:
     async def objections(self, items: Sequence[HintItem]) -> list[str | HintrlError | None]:
         """For each hint: why it must not be served, the failure that kept it from being screened, or None."""
         found = await asyncio.to_thread(lambda: [_read(item) for item in items])
-        suspects = [each if isinstance(each, list) else [] for each in found]
-        equal = await self._equal_to_answer(items, suspects)
-        # A value that the question holds is no secret, unless the hint calls it the result.
-        doubtful = [bool(hits) and not any(hit.claimed for hit in hits) for hits, _ in equal]
-        asked = await asyncio.to_thread(
-            lambda: [
-                mentions(item.question[:20_000]) if doubt else [] for item, doubt in zip(items, doubtful, strict=True)
-            ]
-        )
-        in_question = await self._equal_to_answer(items, asked)
-
-        objections: list[str | HintrlError | None] = []
-        for each, (hits, statuses), (known, _) in zip(found, equal, in_question, strict=True):
-            if isinstance(each, str):
-                objections.append(each)
-            elif hits and not known:
-                objections.append(f"{_LEAK}, as {hits[0].value}")
-            elif "error" in statuses:
-                objections.append(HintrlError("the grader failed while screening the hint"))
-            else:
-                objections.append("it could not be screened in time" if statuses & {"timeout", "bad_gold"} else None)
-        return objections
-
-    async def _equal_to_answer(
-        self, items: Sequence[HintItem], suspects: Sequence[Sequence[Mention]]
-    ) -> list[tuple[list[Mention], set[str]]]:
-        """For each item, those of its mentions that equal its answer, and the statuses of all comparisons."""
         pairs = [
-            RewardItem(completion=f"\\boxed{{{mention.value}}}", answer=item.answer)
-            for item, mentioned in zip(items, suspects, strict=True)
-            for mention in mentioned
+            RewardItem(completion=f"\\boxed{{{value}}}", answer=each.answer)
+            for each in found
+            if isinstance(each, _Suspects)
+            for value in each.values
         ]
-        verdicts = iter(await self._grader.grade(pairs))
-        results = []
-        for mentioned in suspects:
-            statuses = [next(verdicts).status for _ in mentioned]
-            results.append(
-                (
-                    [m for m, status in zip(mentioned, statuses, strict=True) if status == "correct"],
-                    set(statuses),
-                )
-            )
-        return results
+        statuses = (verdict.status for verdict in await self._grader.grade(pairs))
+        return [
+            each if isinstance(each, str) else _judge(each, list(islice(statuses, len(each.values)))) for each in found
+        ]
+
+    async def reasons(self, items: Sequence[HintItem]) -> list[str | None]:
+        return [str(objection) if objection else None for objection in await self.objections(items)]
 
 
-def _read(item: HintItem) -> str | list[Mention]:
-    """An objection that the text alone shows, or else the values to compare with the answer."""
+def _judge(suspects: _Suspects, statuses: Sequence[str]) -> str | HintrlError | None:
+    if "correct" in statuses:
+        return f"{_LEAK}, as {suspects.values[statuses.index('correct')]}"
+    if "error" in statuses:
+        return HintrlError("the grader failed while screening the hint")
+    return "it could not be screened in time" if {"timeout", "bad_gold"} & set(statuses) else None
+
+
+def _read(item: HintItem) -> str | _Suspects:
+    """An objection that the text alone shows, or else what the grader must compare."""
     if not item.hint.strip():
         return "it is empty"
     if len(item.hint) > MAX_CHARACTERS:
         return f"it is longer than {MAX_CHARACTERS} characters"
     if not usable_gold(RewardItem(completion="", answer=item.answer)):
         return "its problem's answer cannot be graded"
-    answer = re.sub(r"\\text\{([^{}]*)\}", r"\1", normalise(item.answer[:300])).strip()
+    gold, question = item.answer, item.question[:_QUESTION_CHARACTERS]
+    answer = re.sub(r"\\text\{([^{}]*)\}", r"\1", normalise(gold[:300])).strip()
     if re.fullmatch(r"\(?[A-J]\)?", answer):
-        return f"{_LEAK}'s option" if _names_option(item, answer.strip("()")) else []
-    if re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and _says_word(item, answer):
+        letter = answer.strip("()")
+        option = re.search(rf"(?m)^[ \t]*\(?{letter}[.):][ \t]*(\S.*)$", question)
+        gold = answer = option[1].rstrip(". ") if option else ""
+        question = re.sub(r"(?m)^[ \t]*\(?[A-J][.):].*$", "", question)  # a value among the options is no given
+        if _names_option(item.hint, letter) or (_occurrences(answer, item.hint) and not _occurrences(answer, question)):
+            return f"{_LEAK}'s option"
+        if not re.search(r"\d", gold) or not usable_gold(RewardItem(completion="", answer=gold)):
+            return _Suspects(gold, [])
+    elif re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and _says_word(item, answer):
         return f"{_LEAK}, as {answer}"
-    return mentions(item.hint)
+
+    # What stands in the question is no secret, unless the hint calls it the result.
+    given = frozenset(spelling(mention.value) for mention in mentions(question))
+    suspects = [m for m in mentions(item.hint, quoting=given) if m.claimed or spelling(m.value) not in given]
+    values = [mention.value for mention in suspects]
+    if rounded := next((value for value in values if _rounds_to(value, answer) or _rounds_to(answer, value)), None):
+        return f"{_LEAK}, as {rounded}"
+    # "x = 7, and then y = 3" states (7, 3), and "2 and 5" states a list of roots.
+    parts = re.split(r",(?!\d{3}) ?", re.sub(r"^(?:\(|\\\{)|(?:\)|\\\})$", "", answer))
+    if len(parts) > 1 and set(map(spelling, parts)) <= set(map(spelling, values)):
+        return f"{_LEAK}, as {', '.join(parts)}"
+    return _Suspects(gold, list(dict.fromkeys(values)))
+
+
+def _rounds_to(precise: str, decimal: str) -> bool:
+    """Whether `decimal`, which must have three significant digits, is `precise` rounded."""
+    if not re.fullmatch(r"-?\d*\.\d+", decimal) or len(decimal.replace(".", "").lstrip("-0")) < 3:
+        return False
+    ours, theirs = exact_value(precise), exact_value(decimal)
+    return ours is not None and round(ours, len(decimal.partition(".")[2])) == theirs
 
 
 def _occurrences(phrase: str, text: str) -> list[int]:
-    return [match.start() for match in re.finditer(rf"(?i)(?<!\w){re.escape(phrase)}(?!\w)", text)]
+    pattern = rf"(?i)(?<![\w/.]){re.escape(phrase)}s?(?![\w/]|\.\d)"
+    return [match.start() for match in re.finditer(pattern, text)] if phrase else []
 
 
 def _says_word(item: HintItem, word: str) -> bool:
@@ -106,12 +124,9 @@ def _says_word(item: HintItem, word: str) -> bool:
     return bool(places)
 
 
-def _names_option(item: HintItem, letter: str) -> bool:
+def _names_option(hint: str, letter: str) -> bool:
     named = (
         rf"(?<!\w)\(?{letter}\)|(?i:\b(?:option|choice|letter|answer|pick|choose|select)(?: is|:)?) {letter}\b"
-        rf"|\b{letter} is (?:the )?(?:correct|right|best|answer)|\\boxed\{{{letter}\}}|(?:^| is ){letter}\.?$"
+        rf"|\b{letter} is (?:the )?(?:correct|right|best|answer)|\\boxed\{{{letter}\}}|(?:^| is | to ){letter}\.?$"
     )
-    option = re.search(rf"(?m)^[ \t]*\(?{letter}[.):][ \t]*(\S.*)$", item.question)
-    words = option[1].rstrip(". ") if option else ""
-    quoted = words and _occurrences(words, item.hint) and len(_occurrences(words, item.question)) == 1
-    return bool(quoted or re.search(named, item.hint))
+    return bool(re.search(named, hint))

@@ -60,7 +60,7 @@ class HintService:
 
     async def screen(self, items: Sequence[HintItem]) -> list[str | None]:
         """Why each hint would not be served, or None. Nothing is stored."""
-        return [objection and str(objection) for objection in await self._screen.objections(items)]
+        return await self._screen.reasons(items)
 
     async def history(self, problem_id: str) -> list[StoredHint]:
         return await asyncio.to_thread(self._store.history, problem_id)

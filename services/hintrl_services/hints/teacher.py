@@ -54,6 +54,7 @@ class _ChatResponse(BaseModel):
 
 class _TeacherClient(AsyncClient):
     service = "teacher"
+    connections = 4096  # its callers set the limit
 
     async def check(self, timeout: float = 10.0) -> None:  # noqa: ASYNC109
         """Any reply will do, since not every server lists its models."""

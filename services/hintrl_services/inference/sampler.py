@@ -1,10 +1,12 @@
 """What the trainer needs from whatever samples its policy."""
 
+import hashlib
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
+
+from hintrl_client.inference_wire import FinishReason
 
 Tokens = tuple[int, ...]
-FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class SampleRequest:
     """0 takes the likeliest token, and reports log-probs at temperature 1."""
     max_tokens: int
     stop: frozenset[int]
+    cache: bool = False
+    """It may be asked again under the same weights, so its samples are worth keeping."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,12 @@ class Sampler(Protocol):
     async def sync(self, version: int) -> None:
         """The weights have changed: later samples come from the new ones, and carry `version`."""
         ...
+
+
+def sample_seeds(count: int, *parts: int | str) -> range:
+    """Seeds for a group. The first is a hash, since seeds made by adding indices collide from group to group.
+
+    The rest follow it, as vLLM numbers a request's samples. All fit SQL's signed 64 bits.
+    """
+    first = int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
+    return range(first, first + count)

@@ -92,7 +92,7 @@ def _percentages(wanted: Quantity, given: Quantity, gold: str, answer: str) -> l
         return [(gold, answer)]
     if "percent" in wanted.measures:
         return [(gold, answer), (_hundredths(gold), answer)]
-    below_one = abs(exact_value(answer) or 1) < 1  # against a gold of 0.35, 0.35% is a slip
+    below_one = -1 < (exact_value(answer) or 1) < 1  # against a gold of 0.35, 0.35% is a slip
     return [(gold, _hundredths(answer)), *([] if below_one else [(gold, answer)])]
 
 

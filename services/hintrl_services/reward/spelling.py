@@ -23,8 +23,8 @@ _FONT = re.compile(
     r"\\(?:(text(?:bf|it|rm|sf|tt|normal)?|mbox|emph|mathrm|mathit|mathsf)|mathbf|boldsymbol|bm|underline|boxed)\s*\{"
 )
 _DECORATION = re.compile(
-    r"(\\\\|\\\$)|(\\[,;: ]|\\q?quad\b|~)|\\!|\$|\\[()\[\]]"
-    r"|\\(?:text)?color ?\{\w+\}|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])"
+    r"(\\\\|\\\$)|(\\[,;: ]|\\q?quad\b|~)|\\!|\$|\\[()\[\]]|\\(?:text)?color ?\{\w+\}"
+    r"|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])"
 )
 _SCIENTIFIC = re.compile(
     r"(?<![\w.^])(\d+)(?:\.(\d*))?"
@@ -37,6 +37,8 @@ def unicode_symbols(text: str) -> str:
     """`√7`, `½`, `x²`, `−3`, `72°` and full-width digits become LaTeX."""
     if text.isascii():
         return text
+    text = re.sub("[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+", lambda m: " " + unicodedata.normalize("NFKC", m[0]), text)
+    text = re.sub("[₀-₉]+", lambda m: f"_{{{unicodedata.normalize('NFKC', m[0])}}}", text)
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda m: f"^{{{unicodedata.normalize('NFKC', m[0])}}}", text)
     text = re.sub("[¼-¾⅐-⅞]", lambda m: "\\frac{" + unicodedata.normalize("NFKC", m[0]).replace("⁄", "}{") + "}", text)
     text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)

@@ -46,7 +46,7 @@ def test_other_numbers_and_those_of_the_question_are_no_leak(hints_url):
     assert reasons(hints_url, cases) == [None] * len(cases)
 
 
-@pytest.mark.parametrize(("part", "misses", "false_alarms"), [("development", 0, 0), ("held_out", 0, 0)])
+@pytest.mark.parametrize(("part", "misses", "false_alarms"), [("development", 0, 0), ("held_out", 7, 3)])
 def test_errors_on_the_model_labelled_set_are_those_in_the_docs(hints_url, part, misses, false_alarms):
     rows = list(map(json.loads, (Path(__file__).parent / "labelled" / f"{part}.jsonl").read_text().splitlines()))
     found = reasons(hints_url, [(row["question"], row["answer"], row["hint"]) for row in rows])

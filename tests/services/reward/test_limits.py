@@ -117,7 +117,7 @@ def test_a_slow_verdict_is_cached_under_the_graders_version(service, cache):
     hits = metric(service.url, "hintrl_verdicts_total", path="cache")
     assert statuses(service.url, [slow(4)]) + statuses(service.url, [slow(4)]) == ["correct"] * 2
     assert metric(service.url, "hintrl_verdicts_total", path="cache") == hits + 1
-    assert {key.split(":")[2] for key in cache.client.keys()} == {grader_version()}
+    assert {key.split(":")[2] for key in cache.client.scan_iter()} == {grader_version()}
     cache.client.mset(dict.fromkeys(cache.client.keys(), "not a verdict"))
     assert statuses(service.url, [slow(4)]) == ["correct"]
 

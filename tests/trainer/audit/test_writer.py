@@ -9,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from hintrl.audit import tables
+from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import Run, record_run
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database, parse_url
@@ -45,7 +46,8 @@ def test_both_stages_and_every_rollout_are_stored_as_they_were(database):
     first, retry = make_group(0, [0, 0], used=False), make_group(0, [1, 0], hinted=True)
     retry = replace(retry, rollouts=(replace(retry.rollouts[0], completion=text), retry.rollouts[1]))
     with run(database) as audit:
-        audit.record_step(1, [first, retry], {}, {"reward": 0.25}, str)
+        for _ in range(2):  # as after a commit whose reply was lost
+            audit.record_step(StepRows.of(1, [first, retry], {}, {"reward": 0.25}, str))
     stored = rows(
         database,
         "SELECT stage, used, hint, sample, reward, round(1000 * advantage), completion, policy_prompt, question "
@@ -64,7 +66,7 @@ def test_both_stages_and_every_rollout_are_stored_as_they_were(database):
 
 def test_a_step_is_stored_whole_or_not_at_all(database):
     with run(database) as audit, pytest.raises(HintrlError):
-        audit.record_step(1, [make_group(0, [1, 0])], {}, {"the last row fails": None}, str)
+        audit.record_step(StepRows.of(1, [make_group(0, [1, 0])], {}, {"the last row fails": None}, str))
     for table in ("problems", "rollout_groups", "rollouts", "metrics"):
         assert rows(database, f"SELECT count(*) FROM {table}") == [(0,)]
 

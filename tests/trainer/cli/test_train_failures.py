@@ -89,7 +89,7 @@ def test_no_child_outlives_the_run(project, number, status):
     shown = bytearray()
 
     def watch():
-        with suppress(OSError), open(master, "rb", buffering=0) as screen:
+        with suppress(OSError), os.fdopen(master, "rb", buffering=0) as screen:
             while chunk := screen.read(4096):
                 shown.extend(chunk)
 

@@ -1,9 +1,11 @@
 import json
+from collections import defaultdict
 
 import pytest
 
 from hintrl.data.overlap import distinct
 from hintrl.data.reader import read_problems
+from hintrl_client import problem_id
 from tests.support.grading import boxed, statuses
 from tests.support.processes import hintrl
 from tests.support.public import SETS, raw_rows
@@ -39,6 +41,16 @@ def test_check_finds_dapos_conflicts_and_the_test_problems_in_it(shared):
     result = hintrl("data", "check", data / "dapo/dapo-math-17k.parquet", "--against", *tests, "--format", "json")
     findings = json.loads(result.stdout)
     assert result.returncode == 1
-    assert sum(finding["finding"] == "conflicts" for finding in findings) == 7
+    rows = raw_rows(data / "dapo/dapo-math-17k.parquet")
+
+    def conflicting(key):
+        groups = defaultdict(dict)
+        for number, row in enumerate(rows, 1):
+            groups[key(row["prompt"][0]["content"])].setdefault(row["reward_model"]["ground_truth"], number)
+        return {min(answers.values()) for answers in groups.values() if len(answers) > 1}
+
+    # Five more pairs differ only in white space, which is no part of a problem's id.
+    assert (len(conflicting(str)), len(conflicting(problem_id))) == (7, 12)
+    assert {finding["row"] for finding in findings if finding["finding"] == "conflicts"} == conflicting(problem_id)
     counts = [sum(finding["detail"].startswith(str(test)) for finding in findings) for test in tests]
     assert (counts[0] >= 7, counts[1] >= 10, counts[2]) == (True, True, 0)

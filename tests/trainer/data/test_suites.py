@@ -52,7 +52,7 @@ def test_every_suite_loads_from_the_hubs_columns(copies):
 
 def test_a_hub_id_can_name_its_subset_and_split(copies):
     assert read_problems("openai/gsm8k:main@other")[0].question == "Decoy"
-    with pytest.raises(InputError, match="no split 'train'. Add one of @test, @other"):
+    with pytest.raises(InputError, match=r"no split 'train'\. Add one of @test, @other"):
         read_problems("openai/gsm8k")
     with pytest.raises(InputError, match="'nothing' not found"):
         read_problems("openai/gsm8k:nothing")

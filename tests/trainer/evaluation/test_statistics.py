@@ -36,7 +36,9 @@ def test_the_intervals_cover_the_truth_about_19_times_in_20(problems, samples):
         covered.append(
             [e.low <= truth <= e.high for e, truth in ((sets[0], 0.25), (average(sets), 0.25), (gain, 0.075))]
         )
-    assert np.mean(covered, 0) == pytest.approx([0.96] * 3, abs=0.04)
+    one, two, gain = np.mean(covered, 0)
+    assert [one, two] == pytest.approx([0.95] * 2, abs=0.025)
+    assert gain > 0.93  # on few problems it errs on the wide side
 
 
 def test_the_paired_test_is_exact():

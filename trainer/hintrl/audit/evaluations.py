@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from hintrl.audit import tables
-from hintrl.audit.writer import Audit, rollout_row
+from hintrl.audit.rows import rollout_row
+from hintrl.audit.writer import Audit
 from hintrl.data.problem import Problem
 from hintrl.evaluation.scores import Outcome, Scores
 from hintrl.rollout.group import Rollout
@@ -34,10 +35,13 @@ class EvaluationLog:
     def outcomes(self, dataset: str) -> dict[str, list[Outcome]]:
         columns = tables.evaluation_samples.c
         query = sa.select(columns.item, columns.status, columns.finish_reason, columns.tokens).order_by(columns.sample)
+        rows = self.audit.database.persist(
+            lambda connection: connection.execute(query.filter_by(dataset=dataset, **self._place)).all(),
+            self.audit.retry_for,
+        )
         found = defaultdict(list)
-        with self.audit.database.transaction() as connection:
-            for item, *outcome in connection.execute(query.filter_by(dataset=dataset, **self._place)):
-                found[item].append(Outcome(*outcome))
+        for item, *outcome in rows:
+            found[item].append(Outcome(*outcome))
         return dict(found)
 
     def save_samples(self, dataset: str, batch: Sequence[Graded]) -> None:
@@ -52,10 +56,11 @@ class EvaluationLog:
         ]
 
         def write(connection: sa.Connection) -> None:
-            self.audit.add_problems(connection, [each.problem for each in batch])
+            self.audit.add_problems(connection, {each.problem.id: each.problem.question for each in batch})
             self.audit.database.insert_new(connection, tables.evaluation_samples, rows)
 
-        self.audit.write(write)
+        if batch:
+            self.audit.write(write)
 
     def save_scores(self, scores: Scores) -> None:
         rows = [

@@ -22,6 +22,7 @@ runs = sa.Table(
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
     sa.Column("ended_at", sa.DateTime(timezone=True)),
+    sa.Column("resumes", sa.Integer, nullable=False),
     sa.Column("key", sa.String(32), nullable=False, index=True, unique=True),
 )
 
@@ -112,3 +113,13 @@ evaluation_samples = sa.Table(
     sa.Column("extracted", sa.Text),
     sa.Column("completion", sa.Text, nullable=False),
 )
+
+
+def _abandoned(table: sa.Table) -> sa.Table:
+    """The same columns without constraints, and which of the run's resumes moved the row."""
+    columns = (sa.Column(column.name, column.type) for column in table.c)
+    return sa.Table(f"abandoned_{table.name}", metadata, sa.Column("resume", sa.Integer, nullable=False), *columns)
+
+
+abandoned = {table: _abandoned(table) for table in (rollouts, rollout_groups, metrics, evaluations, evaluation_samples)}
+"""Where a resume moves the rows of the steps that it will take again, in an order that foreign keys allow."""

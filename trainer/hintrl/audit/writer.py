@@ -1,7 +1,7 @@
 """Writes a run to the audit."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -10,13 +10,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from hintrl.audit import tables
-from hintrl.data.problem import Problem
-from hintrl.learner.report import GroupReport
-from hintrl.rollout.group import Group, Rollout
-from hintrl_client import HintrlError
-from hintrl_client.text import storable
+from hintrl.audit.rows import StepRows
+from hintrl.stopping import StoppedError
+from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database
-from hintrl_services.inference.sampler import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +34,8 @@ def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["
     database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
     own = tables.runs.update().where(tables.runs.c.key == run.key)
     with database.transaction(exclusive=True) as connection:
-        again = own.values(status="running", config=run.config, ended_at=None)
-        first = tables.runs.insert().values(status="running", started_at=datetime.now(UTC), **asdict(run))
+        again = own.values(status="running", config=run.config, ended_at=None, resumes=tables.runs.c.resumes + 1)
+        first = tables.runs.insert().values(status="running", resumes=0, started_at=datetime.now(UTC), **asdict(run))
         run_id = connection.scalar(again.returning(tables.runs.c.id))
         audit = Audit(database, run_id or connection.execute(first.returning(tables.runs.c.id)).scalar_one(), retry_for)
 
@@ -49,7 +46,7 @@ def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["
         yield audit
     except BaseException as cause:
         try:
-            end("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed", 0)
+            end("interrupted" if isinstance(cause, KeyboardInterrupt | StoppedError) else "failed", 0)
         except HintrlError as error:  # what ended the run is the news
             log.debug("the run's status stays `running`: %s", error)
         raise
@@ -66,67 +63,49 @@ class Audit:
         """One transaction, tried again through an outage. `work` may find that its lost commit went through."""
         self.database.persist(work, self.retry_for)
 
-    def add_problems(self, connection: sa.Connection, problems: Iterable[Problem]) -> None:
+    def add_problems(self, connection: sa.Connection, questions: Mapping[str, str]) -> None:
         # Sorted, so that two runs that share problems lock them in one order.
-        questions = sorted({problem.id: problem.question for problem in problems}.items())
-        self.database.insert_new(connection, tables.problems, [{"id": i, "question": q} for i, q in questions])
+        rows = [{"id": problem, "question": question} for problem, question in sorted(questions.items())]
+        self.database.insert_new(connection, tables.problems, rows)
 
-    def record_step(
-        self,
-        step: int,
-        groups: Sequence[Group],
-        reports: Mapping[int, GroupReport],
-        metrics: Mapping[str, float],
-        decode: Callable[[Tokens], str],
-    ) -> None:
-        """One transaction. Prompts are decoded from the ids that were used, so they show what really happened."""
-        place = {"run_id": self.run_id, "step": step}
-        group_rows = [place | _group_row(g, reports.get(g.slot) if g.used else None, decode) for g in groups]
+    def record_step(self, rows: StepRows) -> None:
+        place = {"run_id": self.run_id, "step": rows.step}
 
         def write(connection: sa.Connection) -> None:
             if connection.scalar(sa.select(tables.rollout_groups.c.id).filter_by(**place).limit(1)):
                 return
-            self.add_problems(connection, [group.problem for group in groups])
+            self.add_problems(connection, rows.questions)
             insert = tables.rollout_groups.insert().returning(tables.rollout_groups.c.id, sort_by_parameter_order=True)
-            ids = connection.execute(insert, group_rows).scalars().all()
-            rollout_rows = [
-                {"group_id": group_id, "sample": index, "source": "policy", "advantage": rollout.advantage}
-                | rollout_row(rollout)
-                for group_id, group in zip(ids, groups, strict=True)
-                for index, rollout in enumerate(group.rollouts)
-            ]
-            connection.execute(tables.rollouts.insert(), rollout_rows)
-            connection.execute(tables.metrics.insert(), [place | {"name": n, "value": v} for n, v in metrics.items()])
+            ids = connection.execute(insert, [place | group for group in rows.groups]).scalars().all()
+            rollouts = [{"group_id": i} | row for i, own in zip(ids, rows.rollouts, strict=True) for row in own]
+            connection.execute(tables.rollouts.insert(), rollouts)
+            connection.execute(
+                tables.metrics.insert(), [place | {"name": n, "value": v} for n, v in rows.metrics.items()]
+            )
 
         self.write(write)
 
+    def rewind(self, step: int) -> None:
+        """Move the rows of later steps to the abandoned tables, all in one transaction."""
+        groups = tables.rollout_groups.c
 
-def _group_row(group: Group, report: GroupReport | None, decode: Callable[[Tokens], str]) -> dict[str, Any]:
-    return {
-        "slot": group.slot,
-        "problem_id": group.problem.id,
-        "answer": group.problem.answer,
-        "kind": group.problem.kind,
-        "stage": group.stage,
-        "guidance": group.guidance,
-        "hint": group.hint.text if group.hint else None,
-        "hint_version": group.hint.version if group.hint else None,
-        "weight_version": min(rollout.sample.weight_version for rollout in group.rollouts),
-        "used": group.used,
-        "affinity": report.behaviour.affinity if report else None,
-        "hint_gap": report.hint_gap if report else None,
-        "rollout_prompt": storable(decode(group.rollout_prompt)),
-        "policy_prompt": storable(decode(group.policy_prompt)),
-    }
+        def write(connection: sa.Connection) -> None:
+            kept = sa.select(sa.func.count(groups.step.distinct())).where(
+                groups.run_id == self.run_id, groups.step <= step
+            )
+            if (count := connection.scalar(kept)) != step:
+                raise InputError(
+                    f"the audit {self.database.name} has {count} of the run's first {step} steps. Is audit.url right?"
+                )
+            resume = sa.select(tables.runs.c.resumes).filter_by(id=self.run_id).scalar_subquery()
+            for table, abandoned in tables.abandoned.items():
+                owner = groups if table is tables.rollouts else table.c
+                later: sa.ColumnElement[bool] = (owner.run_id == self.run_id) & (owner.step > step)
+                if table is tables.rollouts:
+                    later = table.c.group_id.in_(sa.select(groups.id).where(later))
+                connection.execute(
+                    abandoned.insert().from_select(list(abandoned.c), sa.select(resume, table).where(later))
+                )
+                connection.execute(table.delete().where(later))
 
-
-def rollout_row(rollout: Rollout) -> dict[str, Any]:
-    return {
-        "status": rollout.verdict.status,
-        "reward": rollout.verdict.reward,
-        "tokens": len(rollout.sample.tokens),
-        "finish_reason": rollout.sample.finish_reason,
-        "seed": rollout.seed,
-        "extracted": rollout.verdict.extracted,
-        "completion": storable(rollout.completion),
-    }
+        self.write(write)

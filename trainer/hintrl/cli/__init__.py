@@ -10,6 +10,8 @@ import typer
 
 from hintrl.cli import data, evaluate, hints, serve, sql, train
 from hintrl.cli.terminal import log_to_stderr, printable
+from hintrl.stopping import INTERRUPTED, StoppedError
+from hintrl_client import HintrlError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
@@ -19,8 +21,7 @@ app.add_typer(data.app, name="data")
 app.add_typer(hints.app, name="hints")
 app.command()(sql.sql)
 
-_INTERRUPTED = 130
-_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "jinja2", "safetensors")
+_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "jinja2", "safetensors", "peft")
 
 
 @app.callback()
@@ -35,7 +36,7 @@ def _fail(message: str, status: int) -> None:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Treat SIGTERM as Ctrl-C. While asyncio runs it has its own handler for that, which cancels cleanly."""
+    """Treat a signal as Ctrl-C. While asyncio runs it has its own handler for that, which cancels cleanly."""
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
@@ -44,20 +45,19 @@ def main() -> None:
     log_to_stderr()
     # torch reads this once. Without huge pages, page faults take a tenth of a step on a CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    signal.signal(signal.SIGTERM, _interrupt)
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, _interrupt)
     try:
         app(prog_name="hintrl")
     except SystemExit as ending:
-        if ending.code == _INTERRUPTED:
-            _fail("interrupted", _INTERRUPTED)
+        if ending.code == INTERRUPTED:
+            _fail("interrupted", INTERRUPTED)
         raise
     except ModuleNotFoundError as error:
         if error.name not in _TRAIN_EXTRA:
             raise
         _fail(f"error: this command needs {error.name}. Install hintrl with its `train` extra.", 1)
-    except Exception as error:
-        from hintrl_client import HintrlError, InputError
-
-        if not isinstance(error, HintrlError):
-            raise
+    except StoppedError as stop:
+        _fail(str(stop), stop.status)
+    except HintrlError as error:
         _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)

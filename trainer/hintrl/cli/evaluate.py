@@ -1,6 +1,5 @@
 """`hintrl eval`."""
 
-import asyncio
 import logging
 from contextlib import ExitStack, closing
 from enum import StrEnum
@@ -44,6 +43,7 @@ def evaluate(
 ) -> None:
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import create_location
+    from hintrl.background import Background
     from hintrl.cli.display import show_progress
     from hintrl.cli.report import DIFFERENCE, print_report
     from hintrl.config_file import load_setup
@@ -64,9 +64,9 @@ def evaluate(
     benchmarks = load_benchmarks([*data, *(more_data or ())], reading)
 
     with ExitStack() as stack:
-        runner = stack.enter_context(asyncio.Runner())
-        rewards = connect(stack, runner, AsyncRewardClient, setup.services.reward_url, setup.services.retry_for)()
-        exams = runner.run(set_exams(benchmarks, setup, rewards.grade))
+        background = stack.enter_context(Background())
+        rewards = connect(stack, background, AsyncRewardClient, setup.services.reward_url, setup.services.retry_for)()
+        exams = background.run(set_exams(benchmarks, setup, rewards.grade))
 
         from hintrl.evaluation.standalone import evaluate_model
         from hintrl.rollout.model_text import check_exams, load_prompts
@@ -78,7 +78,7 @@ def evaluate(
         database = stack.enter_context(closing(Database(create_location(db))))
         progress = stack.enter_context(show_progress())
         results = [
-            evaluate_model(each, setup, prompts, exams, rewards, database, runner, progress)
+            evaluate_model(each, setup, prompts, exams, rewards, database, background, progress)
             for each, (prompts, _) in zip(names, texts, strict=True)
         ]
     labels = [f"{baseline} (baseline)", model] if baseline else [model]

@@ -122,7 +122,9 @@ def generate(
         results = asyncio.run(run())
     found = [(problem, results.get((problem.id, problem.answer))) for problem in problems]
     if output:
-        write_rows((replace(p, hint=p.hint or (result and result.hint)).as_row() for p, result in found), output)
+        write_rows(
+            (replace(p, hint=p.hint or (result.hint if result else None)).as_row() for p, result in found), output
+        )
     _tally(list({id(result): (problem.source, result) for problem, result in found if result}.values()))
 
 
@@ -157,7 +159,8 @@ def export(
     """Write the stored hints as JSON Lines, which `import` reads."""
     from hintrl.data.writer import check_writable, write_rows
 
-    settings, rows = _settings(url, database_url=db), []
+    settings = _settings(url, database_url=db)
+    rows: list[dict[str, Any]] = []
     check_writable(output)
 
     async def run() -> None:

@@ -3,9 +3,12 @@
 import logging
 import socket
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 log = logging.getLogger(__name__)
 
@@ -13,27 +16,37 @@ log = logging.getLogger(__name__)
 class Service(StrEnum):
     REWARD = "reward"
     HINTS = "hints"
+    INFERENCE = "inference"
 
 
-_PORTS = {Service.REWARD: 8101, Service.HINTS: 8102}
+_PORTS = {Service.REWARD: 8101, Service.HINTS: 8102, Service.INFERENCE: 8103}
 
 
 def serve(
     service: Service,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="By default 8101 for reward and 8102 for hints.")
+        int | None, typer.Option(min=0, max=65535, help="By default 8101, 8102 and 8103, in the order above.")
     ] = None,
     allow_no_key: Annotated[
-        bool,
-        typer.Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set."),
+        bool, typer.Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
     ] = False,
+    model: Annotated[str | None, typer.Option(help="Inference: the base model.")] = None,
+    vllm_url: Annotated[list[str] | None, typer.Option(help="Inference: a running vLLM server. Repeatable.")] = None,
+    vllm_replica: Annotated[
+        list[str] | None, typer.Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
+    ] = None,
+    vllm_command: Annotated[str | None, typer.Option(help="Inference: what starts vLLM [vllm serve].")] = None,
     inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
 ) -> None:
     """Run one service. HINTRL_* variables configure it."""
     from hintrl_services.common import server
     from hintrl_services.common.settings import ServiceSettings
 
+    inference = {"model": model, "vllm_command": vllm_command}
+    inference |= {"vllm_urls": " ".join(vllm_url or ()) or None, "vllm_replicas": " ".join(vllm_replica or ()) or None}
+    if service is not Service.INFERENCE and any(inference.values()):
+        raise typer.BadParameter("--model and --vllm-* are for the inference service")
     if inherited is None:
         guarded = bool(ServiceSettings.from_environment().api_key)
         listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=guarded or allow_no_key)
@@ -42,22 +55,29 @@ def serve(
         listener = socket.socket(fileno=inherited)
         listener.set_inheritable(False)
 
+    def announce() -> None:
+        shown = f"[{host}]" if ":" in host else host
+        log.info(
+            "the %s service is at http://%s:%d; its routes are at /docs", service, shown, listener.getsockname()[1]
+        )
+
+    server.serve(_app(service, inference), listener, announce)
+
+
+def _app(service: Service, inference: dict[str, Any]) -> "FastAPI":
     if service is Service.REWARD:
         from hintrl_services.reward import app as reward
         from hintrl_services.reward.grader import GraderSettings
 
-        app = reward.create_app(GraderSettings.from_environment())
-    else:
+        return reward.create_app(GraderSettings.from_environment())
+    if service is Service.HINTS:
         from hintrl_services.hints import app as hints
         from hintrl_services.hints.settings import HintSettings
 
-        app = hints.create_app(HintSettings.from_environment())
-    if inherited is None:
-        shown = f"[{host}]" if ":" in host else host
-        log.info(
-            "the %s service is at http://%s:%d; its routes are at /docs",
-            service,
-            shown,
-            listener.getsockname()[1],
-        )
-    server.serve(app, listener)
+        return hints.create_app(HintSettings.from_environment())
+    from hintrl_services.inference.settings import InferenceSettings
+
+    settings = InferenceSettings.from_environment(**inference)
+    from hintrl_services.inference.app import create_app
+
+    return create_app(settings)

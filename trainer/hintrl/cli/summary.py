@@ -2,12 +2,17 @@
 
 import shlex
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from hintrl.audit import tables
 from hintrl.cli.terminal import printable
+from hintrl.evaluation.scores import ACCURACY
 from hintrl.preflight import Plan
+
+if TYPE_CHECKING:
+    from hintrl.run import Ending
 
 _TOTALS = """
 SELECT count(DISTINCT CASE WHEN g.stage > 1 THEN g.id END),
@@ -34,10 +39,27 @@ def _field(label: str, value: Any) -> str:
     return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
 
-def summary(plan: Plan, run_id: int) -> str:
+def _held_out(plan: Plan, ending: "Ending", connection: sa.Connection) -> list[str]:
+    rows = tables.evaluations.c
+    query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=ending.run_id, metric=ACCURACY)
+    scores = {(dataset, step): value for dataset, step, value in connection.execute(query)}
+    steps = {"before": 0, "last": plan.order.steps} | (
+        {f"best (step {ending.best})": ending.best} if ending.best else {}
+    )
+    lines = [
+        f"  {printable(title)}: "
+        + ", ".join(f"{name} {scores[title, s]:.1%}" for name, s in steps.items() if (title, s) in scores)
+        for title in (exam.suite.title for exam in plan.exams)
+    ]
+    return ["", "Accuracy without hints:", *lines] if lines else []
+
+
+def summary(plan: Plan, ending: "Ending") -> str:
+    run_id = ending.run_id
     with plan.database.transaction() as connection:
         retried, rescued, rollouts, updates = connection.execute(sa.text(_TOTALS.format(run=run_id))).one()
         rescue = connection.execute(sa.text(_RESCUE.format(run=run_id))).mappings().first()
+        held_out = _held_out(plan, ending, connection)
     where = plan.config.public()["audit"]["url"] or str(plan.output.path)
 
     def command(query: str) -> str:
@@ -55,9 +77,12 @@ def summary(plan: Plan, run_id: int) -> str:
         ]
         lines += [_field(name.replace("_", " "), value) for name, value in rescue.items() if name != "step"]
         lines += ["", "Found by:", command(_RESCUE)]
-    lines += [
-        "",
-        f"Model: {plan.output.model}",
-        f"Audit: {plan.config.public()['audit']['url'] or plan.output.audit}",
-    ]
-    return "\n".join([*lines, "", "Next, see how the run went:", command(_CURVE)])
+    lines += [*held_out, ""]
+    lines += [f"Best: {plan.output.best}"] if ending.best else []
+    lines += [f"Adapter: {plan.output.adapter}"] if plan.config.lora.rank else []
+    lines += [f"Model: {plan.output.model}", f"Audit: {plan.config.public()['audit']['url'] or plan.output.audit}"]
+    lines += ["", "Next, see how the run went:", command(_CURVE)]
+    if tests := plan.config.data.eval:
+        scoring = ["hintrl", "eval", str(plan.output.path), "--baseline", plan.config.model.name, "--data", *tests]
+        lines += ["and compare the model with the one that it started from:", f"  {shlex.join(scoring)}"]
+    return "\n".join(lines)

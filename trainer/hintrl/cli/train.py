@@ -12,11 +12,17 @@ from hintrl.cli.options import Overrides
 def train(
     config_file: Annotated[Path, typer.Argument(metavar="CONFIG.toml")],
     overrides: Overrides = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in `output` from its newest checkpoint.")
+    ] = False,
+    auto_resume: Annotated[
+        bool, typer.Option("--auto-resume", help="Resume if `output` holds a run, else start.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the config, data and services, and load no weights.")
     ] = False,
 ) -> None:
-    """Train a model."""
+    """Train a model. Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop."""
     from hintrl.config_file import load_config
 
     config = load_config(config_file, overrides or ())
@@ -29,14 +35,14 @@ def train(
 
     from hintrl.cli.display import show_progress
     from hintrl.cli.summary import summary
-    from hintrl.preflight import prepare
+    from hintrl.preflight import Start, prepare
 
-    with prepare(config) as plan:
+    with prepare(config, Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH) as plan:
         if dry_run:
             print(f"The config, data and services are in order. {plan.order.steps} steps would go to {config.output}.")
             return
         with show_progress() as progress:
             from hintrl import run
 
-            run_id = run.train(plan, progress)
-        print(summary(plan, run_id))
+            ending = run.train(plan, progress)
+        print(summary(plan, ending))

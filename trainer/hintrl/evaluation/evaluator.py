@@ -11,14 +11,15 @@ from hintrl.config import Setup
 from hintrl.evaluation.exam import Exam
 from hintrl.evaluation.scores import Outcome, Result, score
 from hintrl.progress import Progress
-from hintrl.rollout.attempts import Attempts, sample_seed
+from hintrl.rollout.attempts import Attempts
 from hintrl.rollout.prompts import Prompts
 from hintrl_client import AsyncRewardClient, InputError
-from hintrl_services.inference.sampler import Sampler
+from hintrl_services.inference.sampler import Sampler, sample_seeds
 
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 1.0
+_REMOTE_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ class Evaluator:
             self.prompts,
             exam.temperature,
             exam.max_tokens,
-            True,
-            self.setup.eval.extraction,
+            grade_cut_off=True,
+            extraction=self.setup.eval.extraction,
+            cache=True,
         )
         unsaved: list[Graded] = []
         saved_at = time.monotonic()
@@ -57,7 +59,7 @@ class Evaluator:
             nonlocal saved_at
             problem = exam.problems[item]
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
-            seeds = [sample_seed(self.setup.seed, "eval", item, sample) for sample in range(exam.samples)]
+            seeds = sample_seeds(exam.samples, self.setup.seed, "eval", item)
             rollouts = await attempts.make(problem, self.prompts.of(problem), seeds)
             outcomes[item] = [Outcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts]
             unsaved.append(Graded(item, problem, rollouts))
@@ -68,8 +70,9 @@ class Evaluator:
             self.progress.advance()
 
         self.progress.begin(f"evaluating {title}", len(missing))
+        rows = _REMOTE_ROWS if self.setup.samples_remotely else 2 * self.setup.rollout.max_rows
         try:
-            await in_parallel(attempt, missing, 2 * max(1, self.setup.rollout.max_rows // exam.samples))
+            await in_parallel(attempt, missing, max(2, rows // exam.samples))
         finally:
             record.save_samples(title, unsaved)
         graded = {item: outcomes[item] for item in exam.problems if all(o.status != "bad_gold" for o in outcomes[item])}

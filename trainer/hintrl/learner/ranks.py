@@ -58,7 +58,8 @@ def join_ranks() -> Iterator[Ranks]:
         # The other ranks wait here while rank 0 samples, which may outlast any timeout fit for a collective.
         messages = dist.new_group(backend="gloo", timeout=timedelta(days=7))
     else:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)  # needs no port
+        alone = dist.HashStore()  # type: ignore[attr-defined]  # a store that needs no port
+        dist.init_process_group(backend, store=alone, rank=0, world_size=1)
         messages = None
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size(), device, messages)

@@ -14,6 +14,15 @@ class GroupReport:
     """That ratio's mean logarithm over the tokens of the right responses."""
 
 
+@dataclass(frozen=True)
+class Gap:
+    """Between the sampler's and the learner's log-probs, on one unguided response."""
+
+    tokens: int
+    total: float
+    largest: float
+
+
 @dataclass
 class Report:
     groups: dict[int, GroupReport] = field(default_factory=dict)
@@ -24,10 +33,16 @@ class Report:
     grad_norms: list[float] = field(default_factory=list)
     """One for each update taken, as are the losses."""
     lr: float = 0.0
+    gaps: list[Gap] = field(default_factory=list)
 
     def merge(self, other: "Report") -> "Report":
         """Join two ranks' reports. Their groups are disjoint, and their losses are shares."""
         losses = [ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=True)]
         return Report(
-            self.groups | other.groups, self.update_sums | other.update_sums, losses, self.grad_norms, self.lr
+            self.groups | other.groups,
+            self.update_sums | other.update_sums,
+            losses,
+            self.grad_norms,
+            self.lr,
+            self.gaps + other.gaps,
         )

@@ -1,5 +1,6 @@
 """The log-probs of responses: the module that DeepSpeed wraps."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -34,14 +35,19 @@ class Scorer(torch.nn.Module):
         self._temperature = temperature
         self._chunk = chunk
 
-    def forward(self, responses: Sequence[Response]) -> Tensor:
-        """Each response token's log-prob at the sampling temperature, end to end as [tokens]."""
+    def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> Tensor:
+        """Each response token's log-prob at the sampling temperature, end to end as [tokens].
+
+        Logits come in as many chunks as `most_tokens` would need. Under ZeRO-3 each use of the head is a
+        collective, so all ranks must agree on that number.
+        """
         states, paths = self.model.states([response.inputs for response in responses])
         # The state before a token predicts it, so a response's first token comes from its prompt's last.
         nodes = [n for response, path in zip(responses, paths, strict=True) for n in path[-len(response.tokens) :]]
         targets = [token for response in responses for token in response.tokens]
         picked, wanted = torch.tensor([nodes, targets], device=states.device)
-        chunks = zip(states.index_select(0, picked).split(self._chunk), wanted.split(self._chunk), strict=True)
+        count = math.ceil(max(len(targets), most_tokens) / self._chunk)
+        chunks = zip(states.index_select(0, picked).tensor_split(count), wanted.tensor_split(count), strict=True)
         return torch.cat([_recomputed(self._logprobs, *chunk) for chunk in chunks])
 
     def _logprobs(self, states: Tensor, targets: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -13,6 +14,23 @@ from torch import Tensor
 from hintrl.config import LearnerConfig, OptimizerConfig
 from hintrl.learner.ranks import Ranks
 from hintrl_client import HintrlError
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+MASTER = "master"
+
+
+class DivergedError(HintrlError):
+    def __init__(self, *, harmless: bool) -> None:
+        super().__init__("the gradient is not finite, so training has diverged. Lower optimizer.lr.")
+        self.harmless = harmless
+        """The weights are still those that the step began with."""
+
+
+def zero_stage(learner: LearnerConfig, ranks: Ranks, *, bf16: bool) -> int:
+    if learner.zero_stage is None:
+        return 2 if bf16 or learner.offload or ranks.size > 1 else 0
+    # 1 is the first stage at which DeepSpeed adds up gradients in float32.
+    return max(learner.zero_stage, 1) if bf16 else learner.zero_stage
 
 
 def _import_deepspeed(device: torch.device) -> Any:
@@ -32,13 +50,15 @@ class ZeroEngine:
         self._ranks = ranks
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         bf16 = any(parameter.dtype == torch.bfloat16 for parameter in self._parameters)
-        self._stage = learner.zero_stage
-        if self._stage is None:
-            self._stage = 2 if bf16 or learner.offload or ranks.size > 1 else 0
-        if bf16 and self._stage == 0:
-            self._stage = 1  # the first stage at which DeepSpeed adds up gradients in float32
+        self._stage = zero_stage(learner, ranks, bf16=bf16)
+        self.updates = 0
+        size = sum(parameter.numel() for parameter in self._parameters)
+        # ZeRO finds out about a bad gradient only as it applies it. This sum tells beforehand.
+        self._gradient_sum = torch.zeros((), device=ranks.device)
+        for parameter in self._parameters if self._stage else ():
+            parameter.register_hook(self._add_to_sum)
         # torch's fused AdamW needs no compiler, unlike DeepSpeed's own, and runs on the CPU too.
-        adam = torch.optim.AdamW(
+        self._adam = torch.optim.AdamW(
             self._parameters,
             lr=optimizer.lr,
             betas=(optimizer.beta1, optimizer.beta2),
@@ -55,13 +75,14 @@ class ZeroEngine:
             "zero_force_ds_cpu_optimizer": False,
             "zero_optimization": {
                 "stage": self._stage,
-                "reduce_bucket_size": min(50_000_000, sum(p.numel() for p in self._parameters)),
+                "reduce_bucket_size": min(50_000_000, size),
+                "stage3_param_persistence_threshold": min(100_000, size // 200),
                 "offload_optimizer": {"device": "cpu" if learner.offload else "none"},
             },
         }
-        deepspeed = _import_deepspeed(ranks.device)
+        self._deepspeed = _import_deepspeed(ranks.device)
         with redirect_stdout(sys.stderr):
-            self.engine, *_ = deepspeed.initialize(model=module, optimizer=adam, config=settings)
+            self.engine, *_ = self._deepspeed.initialize(model=module, optimizer=self._adam, config=settings)
         self.engine.eval()
 
     def forward(self, *inputs: Any) -> Tensor:
@@ -79,10 +100,59 @@ class ZeroEngine:
             group["lr"] = lr
         if self._stage == 0:  # DeepSpeed reports no norm at this stage
             norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
-            self.engine.step()
         else:
-            self.engine.step()
-            norm = self.engine.get_global_grad_norm()
-        if not 0 <= float(norm) < math.inf:
-            raise HintrlError("the gradient is not finite, so training has diverged. Lower optimizer.lr.")
-        return float(norm)
+            norm = self._gradient_sum
+        if not all(self._ranks.gather(bool(norm.isfinite()))):
+            raise DivergedError(harmless=True)
+        self.engine.step()
+        self.updates += 1
+        self._gradient_sum.zero_()
+        length = float(self.engine.get_global_grad_norm() if self._stage else norm)
+        if not 0 <= length < math.inf:  # finite entries whose squares overflow
+            raise DivergedError(harmless=False)
+        return length
+
+    def whole(self, parameter: Tensor) -> Tensor:
+        """Under ZeRO-3 a gathered copy on the CPU, for which every rank must ask. Otherwise the parameter."""
+        if self._stage < 3:
+            return parameter.detach()
+        with self._deepspeed.zero.GatheredParameters([parameter]):
+            return parameter.detach().to("cpu", copy=True)
+
+    def read_state(self, parameter: Tensor, part: str) -> Tensor:
+        """The whole float32 MASTER weight or one of the MOMENTS. Every rank must ask."""
+        utils = self._deepspeed.utils
+        if self._stage == 0:
+            value = parameter if part == MASTER else self._adam.state[parameter].get(part, torch.zeros_like(parameter))
+        elif part == MASTER:
+            value = utils.safe_get_full_fp32_param(parameter)
+        else:
+            value = utils.safe_get_full_optimizer_state(parameter, part)
+        return value.detach()
+
+    def restore(self, read: Callable[[Tensor, str], Tensor], updates: int, idle: Callable[[], None]) -> None:
+        """Put back what `read_state` gave, under any stage and number of ranks.
+
+        `idle` takes an update that changes no weight. The first makes DeepSpeed create Adam's state, and the second
+        makes it copy the master weights into the model.
+        """
+        for parts in ((MASTER,), MOMENTS):
+            idle()
+            for parameter in self._parameters:
+                for part in parts:
+                    self._write_state(parameter, part, read(parameter, part).to(self._ranks.device))
+        for state in self._adam.state.values():
+            if "step" in state:
+                state["step"].fill_(updates)
+        self.updates = updates
+
+    def _write_state(self, parameter: Tensor, part: str, value: Tensor) -> None:
+        if self._stage and part == MASTER:
+            self._deepspeed.utils.safe_set_full_fp32_param(parameter, value)
+        elif self._stage:
+            self._deepspeed.utils.safe_set_full_optimizer_state(parameter, value, part)
+        elif (target := parameter if part == MASTER else self._adam.state[parameter].get(part)) is not None:
+            target.data.copy_(value)
+
+    def _add_to_sum(self, gradient: Tensor) -> None:
+        self._gradient_sum += gradient.detach().sum(dtype=torch.float32)

@@ -17,6 +17,11 @@ def ppo(log_ratios: Tensor, advantages: Tensor, clip_low: float, clip_high: floa
     return torch.maximum(-ratios * advantages, -ratios.clamp(1 - clip_low, 1 + clip_high) * advantages)
 
 
+def truncated_weights(old: Tensor, sampled: Tensor) -> Tensor:
+    """TIS: min(exp(lo - the sampler's log-prob), 2). It is positive, so on the advantage it scales the loss."""
+    return (old - sampled).detach().exp().clamp(max=2)
+
+
 @dataclass(frozen=True)
 class SequenceMeanPPO:
     """The mean over responses of the mean over their tokens of the clipped loss.

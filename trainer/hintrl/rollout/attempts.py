@@ -1,11 +1,12 @@
 """One attempt at a problem: sample a prompt, and have the samples graded."""
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from hintrl.data.problem import Problem
+from hintrl.rollout.grading import Grading
 from hintrl.rollout.group import Rollout
 from hintrl.rollout.prompts import Prompts
 from hintrl_client import AsyncRewardClient, HintrlError, RewardItem, Verdict
@@ -13,11 +14,6 @@ from hintrl_client.wire import Extraction
 from hintrl_services.inference.sampler import Sampler, SampleRequest, Tokens
 
 _GRADING_TRIES = 4
-
-
-def sample_seed(*parts: int | str) -> int:
-    """Hashed, since seeds made by adding indices collide. It fits SQL's signed 64 bits with room to count on."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
 
 
 @dataclass(frozen=True)
@@ -29,9 +25,14 @@ class Attempts:
     max_tokens: int
     grade_cut_off: bool
     extraction: Extraction = "boxed"
+    cache: bool = False
+
+    @cached_property
+    def _grading(self) -> Grading:
+        return Grading(self.rewards, self.extraction)
 
     async def make(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
-        request = SampleRequest(prompt, tuple(seeds), self.temperature, self.max_tokens, self.prompts.stop)
+        request = SampleRequest(prompt, tuple(seeds), self.temperature, self.max_tokens, self.prompts.stop, self.cache)
         samples = await self.sampler.sample(request)
         completions = [self.prompts.completion(sample) for sample in samples]
         opening = "<think>" if self.prompts.opens_thinking(prompt) else ""
@@ -46,10 +47,10 @@ class Attempts:
     async def _grade(self, problem: Problem, texts: Sequence[str]) -> list[Verdict]:
         items = [RewardItem(completion=text, answer=problem.answer, kind=problem.kind) for text in texts]
         for attempt in range(_GRADING_TRIES):
-            await asyncio.sleep(attempt / 2)
-            verdicts = await self.rewards.grade(items, extraction=self.extraction)
+            verdicts = await self._grading.grade(items)
             if all(verdict.status != "error" for verdict in verdicts):
                 return verdicts
+            await asyncio.sleep(attempt / 2)
         raise HintrlError(
             f"the reward service failed {_GRADING_TRIES} times on an answer to {problem.source}. "
             "The run stops rather than count that as a wrong answer; the service's log has the cause."

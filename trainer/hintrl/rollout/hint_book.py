@@ -1,7 +1,8 @@
 """The hints of one run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from hintrl.data.problem import Problem
 from hintrl.rollout.group import Hint
@@ -16,6 +17,13 @@ class HintBook:
     def __init__(self, client: AsyncHintClient) -> None:
         self._client = client
         self._received: dict[tuple[str, str], Hint] = {}
+
+    def remembered(self) -> list[tuple[str, str, str, int | None]]:
+        return [(*key, hint.text, hint.version) for key, hint in self._received.items()]
+
+    def remember(self, received: Iterable[Sequence[Any]]) -> None:
+        """From a checkpoint. These are older than any that the store has given since, and so they win."""
+        self._received |= {(problem, answer): Hint(text, version) for problem, answer, text, version in received}
 
     def known(self, problem: Problem) -> Hint | None:
         return Hint(problem.hint) if problem.hint else self._received.get((problem.id, problem.answer))

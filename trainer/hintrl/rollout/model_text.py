@@ -1,10 +1,7 @@
 """What a model's files say about its text: how prompts are written, where responses end, how much fits."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-
-from transformers import GenerationConfig
 
 from hintrl.config import PromptConfig
 from hintrl.data.problem import Problem
@@ -12,18 +9,15 @@ from hintrl.evaluation.exam import Exam
 from hintrl.rollout.group import Hint
 from hintrl.rollout.prompts import Prompts
 from hintrl_client import InputError
-from hintrl_services.inference.builtin.loading import load_config, load_tokenizer
+from hintrl_services.inference.builtin.loading import load_causal_config
+from hintrl_services.inference.model_files import declared_eos, load_tokenizer
 
 
 def load_prompts(model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()) -> tuple[Prompts, int | None]:
     """The model's prompts, and the length of its context if it has one."""
-    architecture = load_config(model).get_text_config()
-    declared = [getattr(architecture, "eos_token_id", None)]
-    with suppress(OSError):  # many models have no generation_config.json; only its EOS ids are ever read
-        declared.append(GenerationConfig.from_pretrained(model).eos_token_id)
-    eos_ids = [token for ids in declared if ids is not None for token in (ids if isinstance(ids, list) else [ids])]
-    prompts = Prompts(config, load_tokenizer(model), eos_ids=eos_ids, stop_tokens=stop_tokens)
-    return prompts, getattr(architecture, "max_position_embeddings", None)
+    architecture = load_causal_config(model)
+    prompts = Prompts(config, load_tokenizer(model), eos_ids=declared_eos(model, architecture), stop_tokens=stop_tokens)
+    return prompts, getattr(architecture.get_text_config(), "max_position_embeddings", None)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from hintrl.config import Config
 from hintrl.data.problem import Problem
-from hintrl.rollout.attempts import Attempts, sample_seed
+from hintrl.rollout.attempts import Attempts
 from hintrl.rollout.group import Group, Hint
 from hintrl.rollout.hint_book import HintBook
+from hintrl_services.inference.sampler import sample_seeds
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,7 @@ class Slot:
         stage, prompts = len(self.groups) + 1, self.attempts.prompts
         plain = prompts.of(self.problem)
         seen = prompts.of(self.problem, hint.text) if hint else plain
-        seeds = [
-            sample_seed(self.config.seed, self.step, self.index, stage, sample)
-            for sample in range(self.config.rollout.group_size)
-        ]
+        seeds = sample_seeds(self.config.rollout.group_size, self.config.seed, self.step, self.index, stage)
         group = Group(
             slot=self.index,
             stage=stage,

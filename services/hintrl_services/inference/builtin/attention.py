@@ -89,7 +89,7 @@ class TreeAttention:
             # One gather for all blocks, since the backward pass of each builds a gradient for the whole tree.
             # Heads are repeated because CUDA's fused kernels take no mask together with grouped heads.
             picked = states.index_select(1, self._keys)
-            return picked.repeat_interleave(len(query) // len(states), 0).split(self._key_counts, 1)
+            return torch.split(picked.repeat_interleave(len(query) // len(states), 0), self._key_counts, 1)
 
         blocks = zip(query.split(self._query_counts, 1), gather(key), gather(value), self._masks, strict=True)
         outputs = [

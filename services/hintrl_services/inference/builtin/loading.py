@@ -1,55 +1,22 @@
-"""Loads a model's files from a folder or the Hugging Face hub, and says plainly what is wrong with them."""
+"""Loads a model's weights."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-import transformers
-from safetensors import SafetensorError
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedTokenizerBase,
-)
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 from hintrl_client import InputError
 from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.model_files import adapter_base, explained, load_config
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        if not Path(name).is_dir():
-            cause = f"it is not a folder here, and the Hugging Face hub did not supply it ({cause})"
-        raise InputError(f"cannot load the model {name!r}: {cause}") from error
-
-
-def load_config(name: str) -> PreTrainedConfig:
-    with _explained(name):
-        config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=False)
+def load_causal_config(name: str) -> PreTrainedConfig:
+    config = load_config(name)
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
         raise InputError(f"the model {name!r} is a {config.model_type}, which is not a causal language model")
     return config
-
-
-def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    with _explained(name):
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    if not tokenizer.encode("1 + 1", add_special_tokens=False):
-        raise InputError(f"the model {name!r} has no tokenizer files")
-    return tokenizer
 
 
 def local_device(index: int = 0) -> torch.device:
@@ -61,15 +28,29 @@ def local_device(index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
+def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
+    """On the CPU. A LoRA adapter's folder gives its base model with the adapter merged in."""
+    if base := adapter_base(name):
+        from peft import PeftModel
+
+        with explained(name):
+            adapted = PeftModel.from_pretrained(load_network(base, dtype), name, torch_device="cpu")
+        merged: PreTrainedModel = adapted.merge_and_unload().requires_grad_()
+        return merged
+    with explained(name):
+        result: Any = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    network: PreTrainedModel = result[0]
+    if missing := sorted(result[1]["missing_keys"]):
+        raise InputError(f"the model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}")
+    return network
+
+
 def load_model(
     name: str, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
 ) -> CausalModel:
     if precision == "auto":
         precision = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float32"
-    with _explained(name):
-        network, report = AutoModelForCausalLM.from_pretrained(
-            name, dtype=getattr(torch, precision), trust_remote_code=False, output_loading_info=True
-        )
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"the model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}")
+    network: torch.nn.Module = load_network(name, getattr(torch, precision))
     return CausalModel(network.to(device), share_prefixes=share_prefixes)

@@ -1,7 +1,7 @@
 """A transformers model, cut into the two halves that sampling and learning need: states, and logits."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -19,11 +19,11 @@ class CausalModel(torch.nn.Module):
     The model stays in evaluation mode: dropout would make the learner's policy differ from the sampler's.
     """
 
-    def __init__(self, network: PreTrainedModel, *, share_prefixes: bool = True) -> None:
+    def __init__(self, network: Any, *, share_prefixes: bool = True) -> None:
         super().__init__()
         self.network: Any = network
         self.eval()
-        config = network.config.get_text_config()
+        config = self.network.config.get_text_config()
         self._softcap: float | None = getattr(config, "final_logit_softcapping", None)
         self._scale: float = (getattr(config, "logit_scale", None) or 1) / (
             getattr(config, "logits_scaling", None) or 1
@@ -76,6 +76,9 @@ class CausalModel(torch.nn.Module):
         output = module(tokens, use_cache=True, **passed)
         return output[0][:, -1], output[self.cache_name]
 
+    def keep_rows(self, cache: Cache, rows: Sequence[int]) -> None:
+        cache.reorder_cache(cast(torch.LongTensor, torch.tensor(rows, device=self.device)))
+
     def logits(self, states: Tensor) -> Tensor:
         """[tokens, width] -> [tokens, vocabulary], in at least 32 bits."""
         wide = torch.promote_types(states.dtype, torch.float32)
@@ -112,7 +115,7 @@ class CausalModel(torch.nn.Module):
         output = (self.network.base_model if self._own_head else self.network)(row[:, :-1], use_cache=True)
         for self.cache_name, cache in output.items():
             if isinstance(cache, Cache):
-                cache.reorder_cache(torch.zeros(2, dtype=torch.long, device=self.device))
+                self.keep_rows(cache, [0, 0])
                 states, _ = self.next_states(row[:, -1:].expand(2, 1), cache)
                 return self.cache_name if self._close(self.logits(states)[1], expected) else None
         return None

@@ -34,7 +34,7 @@ class _Siblings:
         going = [source for source, row in zip(sources, self.rows, strict=True) if row.finish_reason is None]
         self.rows = [row for row in self.rows if row.finish_reason is None]
         if self._cache is not None and going and going != list(range(len(distinct))):
-            self._cache.reorder_cache(torch.tensor(going, device=model.device))
+            model.keep_rows(self._cache, going)
 
 
 class PlainBatch:

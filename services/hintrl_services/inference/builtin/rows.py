@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from hintrl_client import HintrlError
-from hintrl_services.inference.sampler import FinishReason, SampleRequest
+from hintrl_client.inference_wire import FinishReason
+from hintrl_services.inference.sampler import SampleRequest
 
 
 @dataclass(eq=False)

@@ -101,7 +101,7 @@ class _Decode:
         scores = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ own_keys.mT], -1)
         weights = scores.masked_fill_(self._hidden, -math.inf).softmax(-1)
         on_prompt, on_own = weights.split([self._shared, self._own], -1)
-        output = self._by_prompt(on_prompt, prompt_values) + on_own @ own_values
+        output: Tensor = self._by_prompt(on_prompt, prompt_values) + on_own @ own_values
         return output.flatten(1, 2).transpose(0, 1)
 
     def _append(self, states: Tensor) -> tuple[Tensor, Tensor]:

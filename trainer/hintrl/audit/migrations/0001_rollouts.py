@@ -24,6 +24,7 @@ def upgrade() -> None:
         *_required(sa.Text, "status"),
         *_required(sa.DateTime(timezone=True), "started_at"),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
+        *_required(sa.Integer, "resumes"),
         sa.Column("key", sa.String(32), nullable=False, index=True, unique=True),
     )
     op.create_table("problems", sa.Column("id", sa.String(32), primary_key=True), *_required(sa.Text, "question"))
@@ -83,3 +84,6 @@ def upgrade() -> None:
         sa.Column("extracted", sa.Text),
         *_required(sa.Text, "completion"),
     )
+    for table in ("rollouts", "rollout_groups", "metrics", "evaluations", "evaluation_samples"):
+        columns = [sa.Column(column["name"], column["type"]) for column in sa.inspect(op.get_bind()).get_columns(table)]
+        op.create_table(f"abandoned_{table}", *_required(sa.Integer, "resume"), *columns)

@@ -1,10 +1,10 @@
 """Data sets on the Hugging Face hub, and folders that are copies of one."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import datasets
-import huggingface_hub.utils
 
 from hintrl.data.files.arrow import BATCH_ROWS, arrow_rows
 from hintrl.data.rows import ColumnPicker, Rows
@@ -25,8 +25,8 @@ def hub_rows(repository: str, subset: str | None, split: str | None, preferred: 
 
 def _load(repository: str, subset: str | None) -> Any:
     datasets.disable_progress_bars()
-    datasets.logging.set_verbosity_error()
-    huggingface_hub.utils.logging.set_verbosity_error()
+    for library in ("datasets", "huggingface_hub"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     folder = Path(repository).expanduser()
     try:
         if (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file():

@@ -41,7 +41,7 @@ class Options:
 
 def options_of(row: Mapping[str, Any], layout: Layout, cleaner: Cleaner) -> Options | None:
     value = layout.get(row, "options")
-    if value is None and isinstance(question := row[layout.question[-1][0]], dict):
+    if value is None and isinstance(question := structured(cell(row, layout.question[-1])), dict):
         value = question.get("choices")
     if value is None and layout.option_columns:
         value = {

@@ -1,0 +1,127 @@
+"""The JSON bodies of the inference service's routes."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from hintrl_client.wire import MAX_BATCH_ITEMS, Body, Request, Text
+
+FILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,100}\.safetensors$"
+DIGEST = "^[0-9a-f]{64}$"
+
+Token = Annotated[int, Field(ge=0, lt=2**31)]
+Seed = Annotated[int, Field(ge=0, lt=2**63 - MAX_BATCH_ITEMS)]
+RunName = Annotated[Text, Field(min_length=1, max_length=200, examples=["my-run"])]
+FinishReason = Literal["stop", "length"]
+
+
+def checksum(digests: Mapping[str, str]) -> str:
+    """Of a set of weights, from the SHA-256 of each of its files."""
+    return hashlib.sha256(" ".join(sorted(digests.values())).encode()).hexdigest()
+
+
+class GenerateRequest(Request):
+    """Tokens come from the whole softmax at `temperature`: no top-p, top-k or penalty."""
+
+    prompts: list[Annotated[list[Token], Field(min_length=1)]] = Field(examples=[[[1, 2683, 359]]])
+    n: int = Field(default=1, ge=1, le=MAX_BATCH_ITEMS)
+    """Samples of each prompt."""
+    seed: Seed | None = None
+    """Makes the samples repeatable. Those of different seeds, even neighbouring ones, are independent."""
+    seeds: list[Seed] | None = Field(default=None, min_length=1, examples=[None])
+    """One for each sample, in place of `n` and `seed`."""
+    temperature: float = Field(default=1.0, ge=0, le=2)
+    """0 takes the likeliest token, and reports log-probs at temperature 1."""
+    max_tokens: int = Field(default=256, ge=1)
+    stop: list[Token] | None = Field(default=None, max_length=256, examples=[None])
+    """Tokens that end a sample. Unset, they are the model's own."""
+    weight_version: int | None = Field(default=None, examples=[None])
+    """The version that the caller expects. Under any other the answer is 409."""
+    checksum: str | None = Field(default=None, examples=[None])
+    """Likewise for the weights' checksum, which also tells one run's weights from another's."""
+    cache: bool = False
+    """Take greedy or seeded samples from the cache, and keep them there."""
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if len(self.prompts) * len(self.seeds or range(self.n)) > MAX_BATCH_ITEMS:
+            raise ValueError(f"a request may ask for at most {MAX_BATCH_ITEMS} samples")
+        if 0 < self.temperature < 0.01:
+            raise ValueError("temperature must be 0 or at least 0.01, since vLLM would raise it to that in silence")
+        return self
+
+
+class GeneratedSample(Body):
+    token_ids: list[int]
+    """With the stop token, if one ended the sample."""
+    logprobs: list[float]
+    finish_reason: FinishReason
+    weight_version: int
+
+
+class Generation(Body):
+    samples: list[GeneratedSample]
+
+
+class Adapter(Request):
+    """What a LoRA adapter's tensors do not say."""
+
+    alpha: float = Field(gt=0, lt=1e6)
+    base_checksum: str | None = None
+    """Of the weights that it was trained on. It is refused if the service's are others."""
+
+
+class WeightUpdate(Request):
+    run: RunName
+    """Takes the lease, unless another run holds it."""
+    version: int = Field(ge=0, lt=2**53)
+    files: dict[Annotated[str, Field(pattern=FILE_NAME)], Annotated[str, Field(pattern=DIGEST)]] = Field(
+        max_length=1000
+    )
+    """The SHA-256 of each safetensors file. With none, the service goes back to its base model."""
+    folder: Text | None = Field(default=None, max_length=1000, examples=[None])
+    """Where the files are, relative to the service's shared folder. Unset, they have been uploaded."""
+    adapter: Adapter | None = None
+    """Set if the files are a LoRA adapter in peft's format."""
+
+
+class WeightState(Body):
+    run: str | None
+    """The run that sent the weights, or null for the base model."""
+    version: int
+    checksum: str
+    adapter: bool
+    lease: str | None = None
+    """The run that alone may send weights now."""
+
+
+class LeaseRequest(Request):
+    run: RunName
+    release: bool = False
+
+
+class Lease(Body):
+    seconds: float
+    """It lapses after this long without another call by its run."""
+
+
+class ServedModel(Body):
+    id: str
+    object: Literal["model"] = "model"
+    backend: Literal["vllm", "builtin"]
+    context: int | None
+    """The most tokens in a prompt and its response."""
+    vocabulary: str
+    """A hash of the tokenizer's vocabulary."""
+    base_checksum: str
+
+
+class ServedModels(Body):
+    object: Literal["list"] = "list"
+    data: list[ServedModel]
+
+
+class Done(Body):
+    done: bool = True

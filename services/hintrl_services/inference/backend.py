@@ -1,0 +1,25 @@
+"""What the service needs from vLLM or the built-in engine."""
+
+from typing import Literal, Protocol
+
+from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_services.inference.weight_store import Weights
+
+
+class Backend(Protocol):
+    kind: Literal["vllm", "builtin"]
+    context: int | None
+
+    async def load(self, weights: Weights) -> None:
+        """All or nothing: after a failure the earlier weights are served. Nothing samples meanwhile."""
+        ...
+
+    async def sample(self, request: SampleRequest) -> list[Sample]: ...
+
+    async def sleep(self) -> None:
+        """Free the GPU until the next call, if that is possible."""
+        ...
+
+    async def check(self) -> None:
+        """Raise unless a request could be served."""
+        ...

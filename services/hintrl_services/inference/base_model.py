@@ -1,0 +1,106 @@
+"""What the service knows of the model that all its weights are versions of."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+from hintrl_client import InputError
+from hintrl_client.inference_wire import checksum
+from hintrl_services.common.errors import invalid
+from hintrl_services.inference import model_files
+
+_BUFFER = re.compile(r"rotary_emb\.inv_freq$|\.(?:attn|attention)\.(?:masked_)?bias$")
+_LORA = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+_FLOATS = ("F32", "BF16", "F16")
+
+
+@dataclass(frozen=True)
+class Stored:
+    file: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def read_headers(files: Sequence[Path]) -> dict[str, Stored]:
+    tensors: dict[str, Stored] = {}
+    for path in files:
+        try:
+            with safe_open(path, "numpy") as file:
+                parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 - it is no mapping
+                found = {n: Stored(path.name, tuple(part.get_shape()), part.get_dtype()) for n, part in parts.items()}
+        except SafetensorError as error:
+            raise invalid(f"{path.name} is not a whole safetensors file: {error}") from error
+        if twice := found.keys() & tensors.keys():
+            raise invalid(f"the tensor {min(twice)} is in two files")
+        tensors |= found
+    return tensors
+
+
+def _plain(name: str) -> str:
+    """Old checkpoints leave the body's prefix out."""
+    return name.removeprefix("transformer.").removeprefix("model.")
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str
+    folder: Path
+    checksum: str
+    config: PreTrainedConfig
+    tokenizer: PreTrainedTokenizerBase
+    stop: frozenset[int]
+    tensors: Mapping[str, Stored]
+
+    @classmethod
+    def load(cls, name: str) -> "BaseModel":
+        config, files = model_files.load_config(name), model_files.weight_files(name)
+        if files[0].suffix != ".safetensors" or model_files.adapter_base(name):
+            raise InputError(f"the service's model must be a whole one in safetensors files, and {name!r} is not")
+        tokenizer = model_files.load_tokenizer(name)
+        stop = frozenset({*model_files.declared_eos(name, config), tokenizer.eos_token_id} - {None})
+        tensors = {_plain(tensor): stored for tensor, stored in read_headers(files).items()}
+        return cls(
+            name, files[0].parent.absolute(), checksum(model_files.digests(files)), config, tokenizer, stop, tensors
+        )
+
+    @property
+    def vocabulary_size(self) -> int:
+        return int(self.config.get_text_config().vocab_size)
+
+    def check_full(self, tensors: Mapping[str, Stored]) -> None:
+        """vLLM would only warn of a missing tensor, and serve a mixture."""
+        given = {_plain(name): stored for name, stored in tensors.items()}
+        tied = {"lm_head.weight"} if getattr(self.config, "tie_word_embeddings", False) else set()
+        for what, names in (
+            ("lack", self.tensors.keys() - given.keys()),
+            ("have the unknown", given.keys() - self.tensors.keys()),
+        ):
+            if wrong := sorted(name for name in names - tied if not _BUFFER.search(name)):
+                raise invalid(f"the weights {what} tensor {wrong[0]} ({len(wrong)} in all), unlike {self.name}")
+        for name in sorted(given.keys() & self.tensors.keys()):
+            ours, theirs = self.tensors[name], given[name]
+            if ours.shape != theirs.shape or (theirs.dtype != ours.dtype and theirs.dtype not in _FLOATS):
+                raise invalid(f"the tensor {name} is {theirs.dtype} {theirs.shape}, and {self.name} has {ours.shape}")
+
+    def check_adapter(self, tensors: Mapping[str, Stored]) -> tuple[int, list[str]]:
+        """The adapter's rank, and the layers that it adapts."""
+        layers: dict[str, dict[str, tuple[int, ...]]] = {}
+        for name, stored in tensors.items():
+            match = _LORA.fullmatch(name)
+            if not match or f"{_plain(match[1])}.weight" not in self.tensors or stored.dtype not in _FLOATS:
+                raise invalid(f"the tensor {name} adapts no layer of {self.name}")
+            layers.setdefault(match[1], {})[match[2]] = stored.shape
+        ranks = set()
+        for layer, halves in layers.items():
+            a, b = halves.get("A", ()), halves.get("B", ())
+            shape = self.tensors[f"{_plain(layer)}.weight"].shape
+            if len(a) != 2 or len(b) != 2 or a[0] != b[1] or shape not in ((b[0], a[1]), (a[1], b[0])):
+                raise invalid(f"the adapter's halves {a} and {b} do not fit {layer}, which is {shape}")
+            ranks.add(a[0])
+        if len(ranks) != 1:
+            raise invalid("an adapter must have one rank for all its layers")
+        return ranks.pop(), sorted(layers)

@@ -1,0 +1,28 @@
+"""The sole right to send weights, so that a second run cannot take over the sampler of a live one."""
+
+import time
+
+from hintrl_services.common.errors import conflict
+
+
+class Lease:
+    def __init__(self, seconds: float, holder: str | None) -> None:
+        self.seconds = seconds
+        self._holder, self._renewed = holder, time.monotonic()
+
+    @property
+    def holder(self) -> str | None:
+        return self._holder if time.monotonic() - self._renewed < self.seconds else None
+
+    def take(self, run: str) -> None:
+        """Also renews it."""
+        if self.holder not in (None, run):
+            raise conflict(
+                f"the run {self.holder!r} is using this service. Its lease ends when it does, "
+                f"or {self.seconds:g} s after it was last heard from."
+            )
+        self._holder, self._renewed = run, time.monotonic()
+
+    def release(self, run: str) -> None:
+        if self._holder == run:
+            self._holder = None

@@ -1,0 +1,54 @@
+"""The inference service's environment variables."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from hintrl_client.text import is_http_url
+from hintrl_services.common.settings import ServiceSettings
+
+
+class InferenceSettings(ServiceSettings):
+    model: str | None = None
+    """The base model: a folder or a hub id. Unset, it is the one that the first vLLM server names."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the built-in engine."""
+    vllm_urls: str = ""
+    """Running vLLM servers, with commas between. With neither these nor replicas, the built-in engine samples."""
+    vllm_api_key: str | None = None
+    """Their `--api-key`."""
+    vllm_replicas: str = ""
+    """Replicas to start, by their GPUs: `0 1` is two, `0,1` is one on two GPUs, and `cpu` is one on none."""
+    vllm_command: str = "vllm serve"
+    """What starts a replica. The model and the flags that hintrl needs are added."""
+    vllm_args: str = ""
+    """More flags for each replica."""
+    vllm_logs: Path | None = None
+    """The folder for their logs. Unset, it is the weights'."""
+    vllm_start_seconds: float = Field(default=900, gt=0)
+    """How long to wait for vLLM to come up."""
+    weights_dir: Path | None = None
+    """Where the service keeps weights. vLLM must see it at the same path. Unset, it is a temporary folder."""
+    shared_dir: Path | None = None
+    """The folder from which trainers' weights may be read. Unset, they must be uploaded."""
+    lease_seconds: float = Field(default=60, gt=0)
+    """How long after its last call a run keeps the sole right to send weights."""
+    update_seconds: float = Field(default=600, gt=0)
+    """How long a replica may take to load weights before it counts as down."""
+    generate_seconds: float = Field(default=3600, gt=0)
+    """How long a replica may take for one group."""
+
+    @property
+    def urls(self) -> list[str]:
+        return self.vllm_urls.replace(",", " ").split()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.urls and self.vllm_replicas:
+            raise ValueError("give vLLM's URLs or replicas to start, not both")
+        if not self.urls and not self.model:
+            raise ValueError("the inference service needs --model (HINTRL_MODEL) or --vllm-url (HINTRL_VLLM_URLS)")
+        if not all(map(is_http_url, self.urls)):
+            raise ValueError("each of HINTRL_VLLM_URLS must be of the form http://HOST:PORT")
+        return self

@@ -1,0 +1,153 @@
+"""Several vLLM replicas as one back end. A replica gets traffic only while it holds the current weights."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+from hintrl_client import HintrlError, InputError
+from hintrl_services.common.errors import invalid
+from hintrl_services.inference.base_model import BaseModel
+from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_services.inference.vllm.proofs import prove_control, prove_logprobs
+from hintrl_services.inference.vllm.replica import Replica, ReplicaDownError, ReplicaRefusedError
+from hintrl_services.inference.weight_store import Weights
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 1.0
+_PROBE = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
+
+
+class Fleet:
+    kind: Literal["vllm", "builtin"] = "vllm"
+
+    def __init__(self, replicas: Sequence[Replica], base: BaseModel, original: Weights) -> None:
+        """The replicas have been met."""
+        self._replicas = replicas
+        self._base = base
+        self._original = self._weights = original
+        self._changing = asyncio.Lock()
+        """Held through an update, and while a replica that was out is given the weights."""
+        self._waking = asyncio.Lock()
+        self.context: int | None = min(replica.model["max_model_len"] for replica in replicas)
+
+    @property
+    def serving(self) -> list[Replica]:
+        return [replica for replica in self._replicas if replica.fault is None]
+
+    async def start(self, weights: Weights) -> None:
+        """Raises unless every replica is fit."""
+        self._weights = weights
+        for replica in self._replicas:
+            await self._admit(replica)
+
+    async def watch(self) -> None:
+        """Bring back the replicas that are out, for as long as the service runs."""
+
+        async def tend(replica: Replica) -> None:
+            while True:
+                await asyncio.sleep(_WATCH_SECONDS)
+                try:
+                    if replica.fault is not None:
+                        await self._admit(replica)
+                        log.info("%s is back, with version %d", replica.name, self._weights.version)
+                    elif not await replica.has(self._weights):
+                        async with self._changing:  # it may have answered in the middle of an update
+                            await self._confirm(replica)
+                except HintrlError as error:
+                    self._take_out(replica, error)
+
+        await asyncio.gather(*map(tend, self._replicas))
+
+    async def load(self, weights: Weights) -> None:
+        async with self._changing:
+            await self._load(weights)
+
+    async def _load(self, weights: Weights) -> None:
+        await self.check()
+        targets = self.serving
+        failures = await asyncio.gather(*(self._try_loading(replica, weights) for replica in targets))
+        refusal = next((failure for failure in failures if isinstance(failure, ReplicaRefusedError)), None)
+        if refusal is None and None in failures:
+            self._weights = weights
+            return
+        await asyncio.gather(
+            *(
+                self._try_loading(replica, self._weights)
+                for replica, failure in zip(targets, failures, strict=True)
+                if not isinstance(failure, ReplicaDownError)
+            )
+        )
+        if refusal is None:
+            raise HintrlError(f"no replica took the weights: {failures[0]}")
+        needs = "--enable-lora, a large enough --max-lora-rank and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
+        advice = f"An adapter needs {needs}." if weights.adapter else f"Can it read {weights.folder}?"
+        raise invalid(f"{refusal} The earlier weights still serve. {advice}")
+
+    async def sample(self, request: SampleRequest) -> list[Sample]:
+        """All of a group goes to one replica, whose prefix cache then holds its prompt."""
+        await self._wake()
+        for _ in self._replicas:
+            await self.check()
+            replica = min(self.serving, key=lambda replica: replica.busy)
+            replica.busy += len(request.seeds)
+            try:
+                await self._confirm(replica)
+                return await replica.sample(request, self._weights)
+            except (ReplicaDownError, ReplicaRefusedError) as error:
+                if isinstance(error, ReplicaRefusedError) and error.status == 400:
+                    raise invalid(str(error)) from error
+                self._take_out(replica, error)
+            finally:
+                replica.busy -= len(request.seeds)
+        raise self._none_left()
+
+    async def sleep(self) -> None:
+        await asyncio.gather(*(replica.sleep() for replica in self.serving))
+
+    async def check(self) -> None:
+        if not self.serving:
+            raise self._none_left()
+
+    def _none_left(self) -> HintrlError:
+        return HintrlError(f"no vLLM replica can serve: {self._replicas[0].fault}")
+
+    async def _wake(self) -> None:
+        async with self._waking:
+            for replica in self.serving:
+                try:
+                    await replica.wake()
+                except HintrlError as error:
+                    self._take_out(replica, error)
+
+    async def _confirm(self, replica: Replica) -> None:
+        if not await replica.has(self._weights):
+            raise ReplicaDownError(f"{replica.name} has lost its weights, and has probably restarted")
+
+    async def _admit(self, replica: Replica) -> None:
+        """It may be a new process, so its set-up is proved anew."""
+        await replica.meet()
+        async with self._changing:
+            await prove_control(replica, self._base)
+            await self._give(replica, self._weights)  # first, since a paused replica cannot sample
+            await prove_logprobs(replica, self._base)
+            replica.fault = None
+
+    async def _give(self, replica: Replica, weights: Weights) -> None:
+        await replica.load(weights, self._original)
+        await replica.sample(_PROBE, weights)
+
+    async def _try_loading(self, replica: Replica, weights: Weights) -> HintrlError | None:
+        try:
+            await self._give(replica, weights)
+        except (ReplicaDownError, ReplicaRefusedError) as error:
+            self._take_out(replica, error)
+            return error
+        replica.fault = None
+        return None
+
+    def _take_out(self, replica: Replica, error: HintrlError) -> None:
+        if replica.fault is None or (isinstance(error, InputError) and replica.fault != str(error)):
+            log.warning("a replica is out until it recovers: %s", error)
+        replica.fault = str(error)

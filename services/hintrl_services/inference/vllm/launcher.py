@@ -1,0 +1,94 @@
+"""Starts vLLM replicas with the flags that training needs, starts them again when they die, and stops them."""
+
+import asyncio
+import logging
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from hintrl_client import HintrlError, InputError
+from hintrl_services.inference.settings import InferenceSettings
+
+log = logging.getLogger(__name__)
+
+FLAGS = ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
+VARIABLES = {
+    "VLLM_SERVER_DEV_MODE": "1",
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    "VLLM_RELOAD_MODE": "direct",  # the mode in which a good reload repairs a failed one
+    "VLLM_NO_USAGE_STATS": "1",
+}
+_LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "HINTRL_")
+
+
+def find_command(command: str) -> list[str]:
+    """The program may also lie beside this Python, whose environment need not be activated."""
+    try:
+        program, *arguments = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"cannot read the vLLM command {command!r}: {error}") from error
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    if (found := shutil.which(program, path=path)) is None:
+        raise InputError(f"there is no program {program!r}. Install hintrl's `vllm` extra, or name vLLM's command.")
+    return [found, *arguments]
+
+
+class Launched:
+    def __init__(self, settings: InferenceSettings, gpus: str, log_file: Path) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            port = str(spare.getsockname()[1])
+        self.url, self._log_file = f"http://127.0.0.1:{port}", log_file
+        self._command = [
+            *find_command(settings.vllm_command),
+            str(settings.model),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+            *FLAGS,
+        ]
+        self._command += ["--tensor-parallel-size", str(gpus.count(",") + 1), *shlex.split(settings.vllm_args)]
+        # vLLM must not take itself for a rank of the trainer. PORT is for a wrapper script that sets the port itself.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)}
+        self._environment = (
+            inherited | VARIABLES | {"PORT": port, "CUDA_VISIBLE_DEVICES": "" if gpus == "cpu" else gpus}
+        )
+        self._start()
+
+    def _start(self) -> None:
+        with self._log_file.open("ab") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", str(Path(__file__).with_name("guard.py")), *self._command],
+                env=self._environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def check_alive(self) -> None:
+        if self._process.poll() is not None:
+            lines = self._log_file.read_text(errors="replace").strip().splitlines()
+            cause = next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))
+            raise HintrlError(f"vLLM has stopped: {cause.strip()[-300:]} (its log is {self._log_file})")
+
+    async def keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(2)
+            try:
+                self.check_alive()
+            except HintrlError as error:
+                log.warning("%s; starting it again", error)
+                self.close()
+                self._start()
+
+    def close(self) -> None:
+        if self._process.stdin is not None:
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(30)

@@ -1,0 +1,152 @@
+"""One vLLM server.
+
+Its weight label is set to the checksum of what it has loaded, and comes back with every sample. A server that has
+restarted, or that someone else has reloaded, gives itself away by that label.
+"""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import httpx
+
+from hintrl_client import HintrlError
+from hintrl_client.text import without_secrets
+from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_services.inference.settings import InferenceSettings
+from hintrl_services.inference.weight_store import Weights
+
+_QUICK_SECONDS = 10
+_UNSURE = "hintrl:loading"
+_ADAPTED = "hintrl:adapter:"
+_FULL = "hintrl:full:"
+# vLLM fills what a request omits from the model's generation_config.json.
+_WHOLE_SOFTMAX = {
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+
+
+class ReplicaDownError(HintrlError):
+    """It did not answer, or no longer has the right weights."""
+
+
+class ReplicaRefusedError(HintrlError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Replica:
+    def __init__(self, url: str, settings: InferenceSettings) -> None:
+        self.name = f"vLLM at {without_secrets(url)}"
+        self._settings = settings
+        self._http = httpx.AsyncClient(
+            base_url=url.rstrip("/").removesuffix("/v1"),
+            headers={"authorization": f"Bearer {settings.vllm_api_key}"} if settings.vllm_api_key else {},
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2),
+            trust_env=False,
+        )
+        self.model: dict[str, Any] = {}
+        """Its entry in /v1/models."""
+        self.fault: str | None = "it has not been reached yet"
+        """Why it gets no traffic, or None."""
+        self.busy = 0
+        self.asleep = False
+
+    async def call(self, path: str, body: dict[str, Any] | None = None, seconds: float = _QUICK_SECONDS) -> Any:
+        """A GET without a body, else a POST."""
+        try:
+            timeout = httpx.Timeout(seconds, connect=5)
+            reply = await self._http.request("GET" if body is None else "POST", path, json=body, timeout=timeout)
+        except httpx.RequestError as error:
+            cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
+            raise ReplicaDownError(f"cannot reach {self.name}: {cause or 'the connection broke'}") from error
+        if reply.is_error:
+            message = f"{self.name} answered {reply.status_code} to {path}: {' '.join(reply.text.split())[:300]}"
+            raise ReplicaRefusedError(message, reply.status_code)
+        return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
+
+    async def meet(self) -> list[str]:
+        """Learn its model. Returns the names of the adapters that it holds."""
+        models = (await self.call("/v1/models"))["data"]
+        self.model = next(model for model in models if not model.get("parent"))
+        return [model["id"] for model in models if model.get("parent")]
+
+    async def has(self, weights: Weights) -> bool:
+        return bool((await self.call("/weight_info"))["weight_version"] == _label(weights))
+
+    async def load(self, weights: Weights, original: Weights) -> None:
+        """It stays paused unless this succeeds, because a failed reload leaves mixed weights."""
+        seconds, adapters = self._settings.update_seconds, await self.meet()
+        label = str((await self.call("/weight_info"))["weight_version"])
+        await self.wake()
+        await self.call("/pause?mode=abort", {}, seconds)  # which also clears the prefix cache
+        await self.call("/update_weight_version", {"new_version": _UNSURE})
+        beneath = original if weights.adapter else weights
+        if _label(beneath) != (_label(original) if label.startswith(_ADAPTED) else label):
+            reload = {"method": "reload_weights", "kwargs": {"weights_path": beneath.folder}}
+            await self.call("/collective_rpc", reload, seconds)
+        await self.call("/resume", {}, seconds)
+        for name in adapters:
+            await self.call("/v1/unload_lora_adapter", {"lora_name": name}, seconds)
+        if weights.adapter:
+            await self.call(
+                "/v1/load_lora_adapter", {"lora_name": _label(weights), "lora_path": weights.folder}, seconds
+            )
+        await self.call("/update_weight_version", {"new_version": _label(weights)})
+
+    async def sleep(self) -> None:
+        if not self.asleep:
+            self.asleep = True
+            await self.call("/sleep?level=1", {}, self._settings.update_seconds)
+
+    async def wake(self) -> None:
+        if self.asleep:
+            await self.call("/wake_up", {}, self._settings.update_seconds)
+            self.asleep = False
+
+    async def complete(self, weights: Weights | None, **fields: Any) -> list[dict[str, Any]]:
+        model = _label(weights) if weights and weights.adapter else self.model["id"]
+        body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
+        reply = await self.call("/v1/completions", body, self._settings.generate_seconds)
+        return sorted(reply["choices"], key=lambda choice: choice["index"])
+
+    async def sample(self, request: SampleRequest, weights: Weights) -> list[Sample]:
+        fields = {"prompt": request.prompt, "temperature": request.temperature, "max_tokens": request.max_tokens}
+        fields |= {"logprobs": 0, "stop_token_ids": sorted(request.stop), "ignore_eos": True}
+        # Greedy requests may not have n > 1, and their samples would all be the same.
+        runs = _runs(request.seeds) if request.temperature else [(0, 1)]
+        parts = await asyncio.gather(*(self.complete(weights, seed=seed, n=n, **fields) for seed, n in runs))
+        samples = [self._checked(choice, request, weights) for choices in parts for choice in choices]
+        return samples if request.temperature else samples * len(request.seeds)
+
+    def _checked(self, choice: dict[str, Any], request: SampleRequest, weights: Weights) -> Sample:
+        if {span["version"] for span in choice["weight_versions"] or ()} != {_label(weights)}:
+            raise ReplicaDownError(f"{self.name} sampled with other weights than it was given")
+        tokens, logprobs = tuple(choice["token_ids"]), tuple(choice["logprobs"]["token_logprobs"])
+        stopped = tokens[-1] in request.stop
+        if not stopped and len(tokens) < request.max_tokens:
+            raise ReplicaDownError(f"{self.name} gave up on a sample ({choice['finish_reason']})")
+        if len(logprobs) != len(tokens) or not all(lp is not None and -9999 < lp < math.inf for lp in logprobs):
+            raise ReplicaRefusedError(f"{self.name} gave log-probs that are not finite", 500)
+        return Sample(tokens, logprobs, "stop" if stopped else "length", weights.version)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+
+def _label(weights: Weights) -> str:
+    return (_ADAPTED if weights.adapter else _FULL) + weights.checksum
+
+
+def _runs(seeds: Sequence[int]) -> list[tuple[int, int]]:
+    """vLLM gives sample i the seed + i, so consecutive seeds can share a request."""
+    starts = groupby(enumerate(seeds), key=lambda pair: pair[1] - pair[0])
+    return [(run[0][1], len(run)) for _, pairs in starts if (run := list(pairs))]

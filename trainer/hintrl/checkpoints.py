@@ -1,0 +1,132 @@
+"""Saves a run's models and checkpoints, and goes back to the newest checkpoint."""
+
+import json
+import logging
+import shutil
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from hintrl import atomic
+from hintrl.audit.rows import StepRows
+from hintrl.audit.writer import Audit
+from hintrl.learner.member import Member
+from hintrl.learner.team import Team
+from hintrl.preflight import Plan
+from hintrl_client import HintrlError, InputError
+from hintrl_services.inference.builtin.loading import load_network
+
+log = logging.getLogger(__name__)
+
+_STATE = "training"
+_PROGRESS = "progress.json"
+_SCORE = "score.json"
+
+
+class Checkpoints:
+    """A checkpoint is a model's folder, or an adapter's, with the state of training in a folder inside it."""
+
+    def __init__(self, plan: Plan, team: Team) -> None:
+        self._plan, self._team, self._config = plan, team, plan.config.checkpoint
+        self._saved_at = time.monotonic()
+        # The model has learnt to end on these, so whatever serves it should stop there.
+        team.member.model.network.generation_config.eos_token_id = sorted(plan.prompts.stop) or None
+
+    def _existing(self) -> dict[int, Path]:
+        folders = self._plan.output.checkpoints.glob("step-*")
+        return dict(sorted((int(number), folder) for folder in folders if (number := folder.name[5:]).isdecimal()))
+
+    @property
+    def newest(self) -> int:
+        """0 stands for the model that the run began with."""
+        return max(self._existing(), default=0)
+
+    def due(self, step: int) -> bool:
+        config = self._config
+        if step == self._plan.order.steps:
+            return config.final
+        by_time = config.minutes and time.monotonic() - self._saved_at > 60 * config.minutes
+        return bool(by_time or (config.every and step % config.every == 0))
+
+    def save(self, step: int, unrecorded: StepRows | None = None) -> None:
+        """`unrecorded` holds the step's rows if the audit could not take them."""
+        if step <= self.newest:
+            return
+        hints, updates = self._plan.hints, self._team.member.learner.zero.updates
+        progress = {
+            "updates": updates,
+            "hints": hints.remembered() if hints else [],
+            "rows": unrecorded and asdict(unrecorded),
+        }
+        with atomic.new_folder(self._plan.output.checkpoints / f"step-{step:06}") as folder:
+            self._write_model(folder)
+            (folder / _STATE).mkdir()
+            if updates:
+                self._team.do(Member.save_optimizer, folder / _STATE)
+            (folder / _STATE / _PROGRESS).write_text(json.dumps(progress))
+        for old in list(self._existing().values())[: -self._config.keep]:
+            atomic.remove(old)
+        self._saved_at = time.monotonic()
+
+    def restore(self, audit: Audit) -> int:
+        """Take the weights, the hints and the audit back to the newest checkpoint. Returns its step."""
+        if (step := self.newest) > self._plan.order.steps:
+            raise InputError(f"the run has a checkpoint of step {step}, and now only {self._plan.order.steps} steps")
+        for leftover in self._plan.output.checkpoints.glob(".step-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        if step:
+            state = self._existing()[step] / _STATE
+            try:
+                progress = json.loads((state / _PROGRESS).read_bytes())
+            except (OSError, ValueError) as error:
+                raise InputError(f"the checkpoint {state.parent} is damaged: {error}") from error
+            if progress["updates"]:
+                self._team.do(Member.load_optimizer, state, progress["updates"])
+            if self._plan.hints:
+                self._plan.hints.remember(progress["hints"])
+            if progress["rows"]:
+                audit.record_step(StepRows(**progress["rows"]))
+        audit.rewind(step)
+        log.info("resuming after step %d", step)
+        return step
+
+    def best(self) -> tuple[int, float] | None:
+        """The step and accuracy of the model in best/."""
+        file = self._plan.output.best / _SCORE
+        return (
+            (score["step"], score["accuracy"]) if file.is_file() and (score := json.loads(file.read_bytes())) else None
+        )
+
+    def offer_as_best(self, step: int, accuracy: float) -> None:
+        """Of equals, the earliest stays."""
+        if (best := self.best()) is None or accuracy > best[1]:
+            with atomic.new_folder(self._plan.output.best) as folder:
+                self._write_model(folder)
+                (folder / _SCORE).write_text(json.dumps({"step": step, "accuracy": accuracy}))
+
+    def save_result(self) -> None:
+        """An adapter is merged into a fresh copy of its base."""
+        output, network = self._plan.output, self._team.member.model.network
+        with atomic.new_folder(output.adapter if self._plan.config.lora.rank else output.model) as folder:
+            self._write_model(folder)
+        if self._plan.config.lora.rank:
+            merged = load_network(str(output.adapter), network.dtype)
+            merged.generation_config = network.generation_config
+            with atomic.new_folder(output.model) as folder:
+                try:
+                    merged.save_pretrained(folder)
+                except SafetensorError as error:
+                    raise HintrlError(f"cannot write {output.model}: {error}.") from error
+                self._write_tokenizer(folder)
+
+    def _write_model(self, folder: Path) -> None:
+        self._team.do(Member.export, folder)
+        self._write_tokenizer(folder)
+
+    def _write_tokenizer(self, folder: Path) -> None:
+        try:
+            self._plan.prompts.tokenizer.save_pretrained(folder)
+        except Exception as error:  # the tokenizers library reports a full disk with this very class
+            raise OSError(str(error)) from error

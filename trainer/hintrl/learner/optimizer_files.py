@@ -1,0 +1,62 @@
+"""The optimizer's state on disk: whole float32 tensors by name, which fit any ZeRO stage and number of ranks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from hintrl.learner.zero import MASTER, MOMENTS, ZeroEngine
+from hintrl_client import InputError
+
+_SHARD_BYTES = 2**30
+
+
+def _shards(zero: ZeroEngine, parameters: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    shard: dict[str, Tensor] = {}
+    for name, parameter in parameters.items():
+        shard |= {f"{part}:{name}": zero.read_state(parameter, part).cpu().contiguous() for part in (MASTER, *MOMENTS)}
+        if sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
+            yield shard
+            shard = {}
+    yield shard
+
+
+def write_optimizer(zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: Path | None) -> None:
+    """Every rank takes part, and the one that is given a folder writes."""
+    shards = _shards(zero, parameters)
+    try:
+        for number, shard in enumerate(shards):
+            if folder is not None:
+                save_file(shard, folder / f"optimizer-{number:05}.safetensors")
+    except (OSError, SafetensorError):
+        for _ in shards:  # the other ranks go on gathering, and would wait for this one
+            pass
+        raise
+
+
+def read_optimizer(
+    zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: Path, updates: int, idle: Callable[[], None]
+) -> None:
+    names = {id(parameter): name for name, parameter in parameters.items()}
+    with ExitStack() as stack:
+        try:
+            files = [stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.glob("optimizer-*"))]
+        except (OSError, SafetensorError) as error:
+            raise _damaged(folder, str(error)) from error
+        holders = {key: file for file in files for key in file.keys()}  # noqa: SIM118 - it is no mapping
+        if missing := {f"{part}:{name}" for name in parameters for part in (MASTER, *MOMENTS)} - holders.keys():
+            raise _damaged(folder, f"it lacks {min(missing)}")
+
+        def read(parameter: Tensor, part: str) -> Tensor:
+            key = f"{part}:{names[id(parameter)]}"
+            tensor: Tensor = holders[key].get_tensor(key)
+            return tensor
+
+        zero.restore(read, updates, idle)
+
+
+def _damaged(folder: Path, cause: str) -> InputError:
+    return InputError(f"the checkpoint {folder.parent} is damaged: {cause}. Remove it to resume from the one before.")

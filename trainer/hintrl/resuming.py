@@ -1,0 +1,61 @@
+"""What may not change when a run is resumed."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from hintrl.data.problem import Problem
+from hintrl.evaluation.exam import Exam
+from hintrl_client import InputError
+
+log = logging.getLogger(__name__)
+
+# Each would make the steps to come part of another experiment, or of another order of the data.
+_FIXED = ("method", "ratio", "seed", "rollout.prompts", "prompt.", "lora.")
+
+
+def _digest(values: Iterable[object]) -> str:
+    hashed = hashlib.sha256()
+    for value in values:
+        hashed.update(repr(value).encode())
+    return hashed.hexdigest()[:16]
+
+
+def data_inputs(problems: Sequence[Problem], exams: Sequence[Exam]) -> dict[str, str]:
+    """By content, so that a file may move."""
+    tests = [(sorted(exam.problems), exam.samples, exam.temperature, exam.max_tokens) for exam in exams]
+    return {
+        "the number of training problems": str(len(problems)),
+        "the training questions or their order": _digest(problem.question for problem in problems),
+        "the training answers": _digest((problem.answer, problem.kind) for problem in problems),
+        "the training data's hints": _digest(problem.hint for problem in problems),
+        "the test sets or their [eval] settings": _digest(tests),
+    }
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict) and not prefix:
+            yield from _flat(value, f"{key}.")
+        else:
+            yield prefix + key, value
+
+
+def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    earlier = dict(_flat(before))
+    changes = {
+        key: f"{key} was {earlier[key]!r} and is {value!r}"
+        for key, value in _flat(now)
+        if earlier.get(key, value) != value
+    }
+    if refused := [change for key, change in changes.items() if key.startswith(_FIXED)]:
+        raise InputError(f"cannot resume with other settings: {'; '.join(refused)}")
+    for change in changes.values():
+        log.info(change)
+
+
+def check_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> None:
+    for name, value in now.items():
+        if before.get(name, value) != value:
+            raise InputError(f"cannot resume, because of a change in {name} ({before[name][:16]}, now {value[:16]})")
