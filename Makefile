@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-vllm lint docs bench
 
 install: .venv/.installed
 
@@ -21,6 +21,15 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# Takes VLLM_URL=http://... of a server of SmolLM2-135M-Instruct, or VLLM_COMMAND='vllm serve' to start its own.
+test-vllm: install
+	@test -n "$$VLLM_URL$$VLLM_COMMAND" || { echo "give VLLM_URL=... or VLLM_COMMAND=..." >&2; exit 2; }
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.txt' --include '*.safetensors'
+	$(BIN)/pytest -m vllm --timeout 1500 -rsP --show-capture=stdout
+
+docs: install
+	$(BIN)/python -m hintrl.reference > docs/configuration.md
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,4 +37,4 @@ lint: install
 
 bench: install
 	$(PIP) --editable '.[bench]'
-	$(BIN)/python benchmarks/step.py
+	for name in reward load data step; do $(BIN)/python benchmarks/$$name.py || exit; done

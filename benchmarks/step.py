@@ -1,15 +1,11 @@
 """Times a GRPO step of hintrl and of TRL's GRPOTrainer on the same work, one after the other.
 
-    make bench
-
 Both get the quickstart's model, prompt, problems in the same order, group size, length and temperature, in
 float32, each in a process of its own. The first step warms up and is not counted.
 """
 
 import argparse
 import json
-import os
-import platform
 import sqlite3
 import subprocess
 import sys
@@ -19,6 +15,8 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
+
+from common import machine
 
 from hintrl.config import Config
 from hintrl.config_file import load_config
@@ -115,7 +113,7 @@ def main() -> None:
         subprocess.run(command, check=True, stdout=sys.stderr)
         results[f"TRL {version('trl')}"] = json.loads(Path(folder, "trl.json").read_text())
 
-    print(f"{platform.machine()}, {os.cpu_count()} cores, torch {version('torch')}, mean of {options.steps} steps\n")
+    print(f"{machine()}, torch {version('torch')}, mean of {options.steps} steps\n")
     print("| trainer | step | sampling | updating | sampled tokens | each step |\n|---|---|---|---|---|---|")
     means = []
     for name, (_, *steps) in results.items():

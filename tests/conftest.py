@@ -44,8 +44,8 @@ def hints_url(_isolated, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with servers.postgres_server() as url:
-        yield url
+    with servers.postgres_server() as server:
+        yield server
 
 
 @pytest.fixture
@@ -53,9 +53,9 @@ def postgres_url(postgres):
     import psycopg
 
     name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
+    with psycopg.connect(f"{postgres.url}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgres}/{name}"
+    return f"{postgres.url}/{name}"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -83,3 +83,14 @@ def ranks():
 
     with join_ranks() as joined:
         yield joined
+
+
+@pytest.fixture(scope="session")
+def vllm_url(tmp_path_factory):
+    from tests.support import vllm
+
+    if url := os.environ.get("VLLM_URL"):
+        yield url
+    else:
+        with vllm.started(tmp_path_factory.mktemp("vllm") / "log") as url:
+            yield url

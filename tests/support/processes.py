@@ -7,11 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 HINTRL = [sys.executable, "-m", "hintrl"]
@@ -69,7 +70,7 @@ class Served:
 
 
 @contextmanager
-def serve(name, *arguments, port=0, **variables):
+def serve(name, *arguments, port=0, patience=120, **variables):
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
         command = [*HINTRL, "serve", name, "--port", str(port), *map(str, arguments)]
@@ -80,7 +81,7 @@ def serve(name, *arguments, port=0, **variables):
             return re.search(r"is at (http://[\d.:]+);", log.read_text())
 
         try:
-            yield Served(wait_for(announced)[1], process, log)
+            yield Served(wait_for(announced, patience)[1], process, log)
         finally:
             process.terminate()
             process.wait(60)
@@ -91,3 +92,11 @@ def metric(url, name, **labels):
     families = text_string_to_metric_families(httpx.get(f"{url}/metrics", timeout=60).text)
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def alive(processes):
+    def running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(running, processes))

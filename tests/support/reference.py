@@ -29,7 +29,9 @@ def _logprobs(network, rows, temperature):
 def train(network, steps, config):
     """Trains `network` on each step's groups. Returns the loss and the gradient's norm of each update."""
     settings, temperature, history = config.optimizer, config.rollout.temperature, []
-    adam = torch.optim.AdamW(network.parameters(), eps=settings.eps, weight_decay=settings.weight_decay)
+    adam = torch.optim.AdamW(
+        [p for p in network.parameters() if p.requires_grad], eps=settings.eps, weight_decay=settings.weight_decay
+    )
     for step, groups in enumerate(steps, 1):
         warm = step / settings.warmup_steps if step < settings.warmup_steps else 1
         adam.param_groups[0]["lr"] = settings.lr * warm
@@ -45,18 +47,24 @@ def train(network, steps, config):
             ]
             with torch.no_grad():
                 old, mask = _logprobs(network, rows, temperature)
+            weights = torch.ones_like(old)
             for row, (group, rollout) in enumerate(members):
+                if config.objective.tis and not group.hint:
+                    lag = old[row, mask[row]] - torch.tensor(rollout.sample.logprobs)
+                    weights[row, mask[row]] = torch.minimum(lag.exp(), torch.tensor(2.0))
                 if config.ratio == "corrected" and group.hint:
                     old[row, mask[row]] = torch.tensor(rollout.sample.logprobs)
             rewards = [[rollout.verdict.reward for rollout in used[index].rollouts] for index in indices]
-            updates.append((rows, old, torch.tensor([a for group in rewards for a in advantages(group)])[:, None]))
-        for rows, old, advantage in updates * settings.passes:
+            updates.append(
+                (rows, old, weights, torch.tensor([a for group in rewards for a in advantages(group)])[:, None])
+            )
+        for rows, old, weights, advantage in updates * settings.passes:
             if not advantage.any():
                 continue
             logprobs, mask = _logprobs(network, rows, temperature)
             ratio = ((logprobs - old) * mask).exp()
             per_token = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-            loss = ((per_token * mask).sum(1) / mask.sum(1)).mean()
+            loss = ((per_token * weights * mask).sum(1) / mask.sum(1)).mean()
             adam.zero_grad()
             loss.backward()
             norm = torch.nn.utils.clip_grad_norm_(network.parameters(), settings.max_grad_norm or float("inf"))

@@ -1,11 +1,17 @@
 """Small runs of `hintrl train` on the guessing model."""
 
 import json
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from safetensors.torch import load_file
+
 from hintrl.audit.query import locate, query
-from tests.support.processes import hintrl
+from tests.support.forks import start_hintrl
+from tests.support.processes import free_port
 
 # The guesser boxes a digit below 4, so it can never get the last problem right.
 PROBLEMS = [{"question": f"Problem {n}?", "answer": str(n % 4), "hint": f"Clue {'abcdefgh'[n]}."} for n in range(8)]
@@ -24,6 +30,15 @@ prompts = 6
 group_size = 3
 max_tokens = 6
 """
+
+
+ROLLOUTS = """SELECT step, slot, stage, sample, completion, reward, advantage
+              FROM rollouts r JOIN rollout_groups g ON g.id = r.group_id ORDER BY 1, 2, 3, 4"""
+
+
+def weights(folder):
+    tensors = {name: tensor for file in folder.glob("*.safetensors") for name, tensor in load_file(file).items()}
+    return torch.cat([tensor.flatten() for _, tensor in sorted(tensors.items())])
 
 
 def write_jsonl(path, rows):
@@ -50,4 +65,39 @@ class Project:
         return ["train", str(self.config), *(part for override in overrides for part in ("--set", override))]
 
     def train(self, *overrides, flags=(), **variables):
-        return hintrl(*self.arguments(*overrides), *flags, **variables)
+        return self.start(*overrides, flags=flags, **variables).result()
+
+    def start(self, *overrides, flags=(), prelude="", **variables):
+        return start_hintrl(*self.arguments(*overrides), *flags, prelude=prelude, **variables)
+
+    def launch(self, launcher, *overrides, flags=()):
+        """On two ranks."""
+        options = {
+            "torchrun": ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m"],
+            "deepspeed": [
+                "--num_accelerators=2",
+                "--master_addr=127.0.0.1",
+                f"--master_port={free_port()}",
+                "--module",
+            ],
+        }[launcher]
+        command = [Path(sys.executable).with_name(launcher), *options, "hintrl", *self.arguments(*overrides), *flags]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def use(self, **urls):
+        """Shared services spare each run the start of its own."""
+        self.config.write_text(
+            "".join(f"services.{name} = '{url}'\n" for name, url in urls.items()) + self.config.read_text()
+        )
+        return self
+
+
+NO_SYNC = """
+from hintrl.sampling.remote import RemoteSampler
+sync = RemoteSampler.sync
+async def only_at_first(self, version):
+    if version == 0:
+        await sync(self, version)
+RemoteSampler.sync = only_at_first
+"""
+"""A prelude under which the sampler never gets new weights."""

@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,6 +24,13 @@ def find_program(name):
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
+@dataclass
+class Postgres:
+    url: str
+    start: Callable
+    stop: Callable
+
+
 @contextmanager
 def postgres_server():
     initdb, pg_ctl, port = find_program("initdb"), find_program("pg_ctl"), free_port()
@@ -34,11 +44,13 @@ def postgres_server():
 
         run(initdb, "-D", "data", "-U", "hintrl", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         options = f"-p {port} -h 127.0.0.1 -k {folder} -c fsync=off"
-        run(pg_ctl, "-D", "data", "-o", options, "-l", "log", "-w", "start")
+        start = partial(run, pg_ctl, "-D", "data", "-o", options, "-l", "log", "-w", "start")
+        stop = partial(run, pg_ctl, "-D", "data", "-m", "immediate", "stop")
+        start()
         try:
-            yield f"postgresql://hintrl:sesame@127.0.0.1:{port}"
+            yield Postgres(f"postgresql://hintrl:sesame@127.0.0.1:{port}", start, stop)
         finally:
-            run(pg_ctl, "-D", "data", "-m", "immediate", "stop")
+            stop()
 
 
 class RedisServer:

@@ -1,13 +1,11 @@
-"""The learner against the reference. As a script under torchrun, it checks every case on several ranks."""
+"""The learner against the reference."""
 
-import sys
 from dataclasses import dataclass, field
 
 import pytest
 import torch
 
 from hintrl.learner.learner import Learner
-from hintrl.learner.ranks import join_ranks
 from hintrl.methods import METHODS
 from tests.support import models, reference
 from tests.support.groups import make_config, make_group
@@ -55,7 +53,7 @@ CASES |= {
     "zero 3 with an idle rank": Case(SMALL | {"learner__zero_stage": 3}, LONELY),
     "zero 3 with experts": Case(SMALL | {"learner__zero_stage": 3}, family="qwen3_moe"),
     "zero 3 unpacked": Case({"learner__zero_stage": 3, "learner__activation_checkpointing": False}, family="gemma2"),
-    "tis": Case({"objective__tis": True, "optimizer__updates": 2}),
+    "tis": Case({"objective__tis": True, "optimizer__updates": 2, "optimizer__lr": 0.3}),
 }
 
 
@@ -97,11 +95,3 @@ def check(case, ranks):
     learning = {group.slot for group in steps[0] if group.used and any(r.advantage for r in group.rollouts)}
     assert reports[0].groups.keys() == reports[0].update_sums.keys() == learning
     return error
-
-
-if __name__ == "__main__":
-    with join_ranks() as joined:
-        assert joined.size == 2
-        for name, each in CASES.items():
-            print(f"trying {name}", file=sys.stderr)
-            sys.stdout.write(f"rank {joined.rank} agrees: {name} ({check(each, joined):.1e})\n")

@@ -24,6 +24,7 @@ from hintrl.rollout.group import Group
 from hintrl.sampling.policy import Policy
 from hintrl.stopping import Stop
 from hintrl.watch import Watch
+from hintrl_services.inference.sampler import BrokenWeightsError
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,9 @@ class Loop:
                     self.progress.begin(f"step {step}: saving a checkpoint", 1)
                     self.checkpoints.save(step)
                 self._evaluate_if_due(step)
+        except BrokenWeightsError:
+            self.done = None  # they are not worth a checkpoint
+            raise
         finally:
             if self._ahead:
                 self._ahead.cancel()

@@ -4,9 +4,14 @@ import hashlib
 from dataclasses import dataclass
 from typing import Protocol
 
+from hintrl_client import HintrlError
 from hintrl_client.inference_wire import FinishReason
 
 Tokens = tuple[int, ...]
+
+
+class BrokenWeightsError(HintrlError):
+    """The weights give no usable distribution."""
 
 
 @dataclass(frozen=True)

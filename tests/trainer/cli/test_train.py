@@ -5,24 +5,19 @@ import re
 import shlex
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hintrl_client import HintClient
 from tests.support import models
-from tests.support.processes import free_port, hintrl, refusal, succeeded
-from tests.support.runs import PROBLEMS, Project, select, write_jsonl
+from tests.support.processes import hintrl, refusal, succeeded
+from tests.support.runs import PROBLEMS, ROLLOUTS, Project, select, weights, write_jsonl
 
 CHECKS = (Path(__file__).parents[3] / "examples" / "check_run.sql").read_text()
-ROLLOUTS = """SELECT step, slot, stage, sample, completion, reward, advantage
-              FROM rollouts r JOIN rollout_groups g ON g.id = r.group_id ORDER BY 1, 2, 3, 4"""
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +25,6 @@ def finished(tmp_path_factory, guesser):
     project = Project(tmp_path_factory.mktemp("finished"), guesser)
     project.result = succeeded(project.train())
     return project
-
-
-def weights(folder):
-    return torch.cat([tensor.flatten() for _, tensor in sorted(load_file(folder / "model.safetensors").items())])
 
 
 def test_sql_alone_confirms_the_method(finished):
@@ -132,17 +123,13 @@ def test_a_run_on_shared_services_and_postgresql_repeats_the_embedded_one_exactl
     assert "sesame" not in stored + result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
-def test_two_ranks_give_the_run_of_one(finished, tmp_path, launcher):
-    project, port = Project(tmp_path, finished.model), free_port()
-    options = {
-        "torchrun": ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "-m"],
-        "deepspeed": ["--num_accelerators=2", "--master_addr=127.0.0.1", f"--master_port={port}", "--module"],
-    }[launcher]
-    command = [Path(sys.executable).with_name(launcher), *options, "hintrl", *project.arguments()]
-    result = succeeded(subprocess.run(command, capture_output=True, text=True))
+@pytest.mark.parametrize(("launcher", "stage"), [("torchrun", 2), ("deepspeed", 3)])
+def test_two_ranks_give_the_run_of_one(finished, tmp_path, reward_url, hints_url, launcher, stage):
+    project = Project(tmp_path, finished.model).use(reward_url=reward_url, hints_url=hints_url)
+    process = project.launch(launcher, f"learner.zero_stage={stage}")
+    output = process.communicate()[0]
 
-    assert result.stdout.count("Finished 3 steps") == 1
+    assert (process.returncode, output.count("Finished 3 steps")) == (0, 1), output
     assert select(project.output, ROLLOUTS) == select(finished.output, ROLLOUTS)
     one, two = weights(finished.output / "model"), weights(project.output / "model")
     assert (one - two).norm() < 0.01 * (one - weights(finished.model)).norm()

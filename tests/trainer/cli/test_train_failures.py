@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.processes import HINTRL, dead_url, hintrl, refusal, succeeded, wait_for
+from tests.support.processes import HINTRL, alive, dead_url, hintrl, refusal, succeeded, wait_for
 from tests.support.runs import Project, select
 
 
@@ -63,14 +63,6 @@ def test_a_dry_run_loads_no_weights_and_writes_nothing(project, tmp_path):
     assert not project.output.exists()
 
 
-def alive(processes):
-    def running(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return list(filter(running, processes))
-
-
 @pytest.mark.parametrize(
     ("number", "status"),
     [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "interrupted"), (signal.SIGKILL, "running")],
@@ -100,7 +92,7 @@ def test_no_child_outlives_the_run(project, number, status):
         children = psutil.Process(trainer.pid).children(recursive=True)
         assert len(children) >= 4  # two services, and the graders
         trainer.send_signal(number)
-        assert trainer.wait(60) == (-number if number == signal.SIGKILL else 130)
+        assert trainer.wait(60) == {signal.SIGINT: 130, signal.SIGTERM: 75}.get(number, -number)
     finally:
         trainer.kill()
     wait_for(lambda: not alive(children), 30)

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from hintrl.learner.member import Member
+from hintrl.learner.zero import DivergedError
 from hintrl.metrics import step_metrics
-from hintrl_client import HintrlError
 from hintrl_services.inference.builtin.model import CausalModel
-from tests.support import models
+from tests.support import models, state_cases
 from tests.support.groups import make_config, make_group
 from tests.support.processes import free_port
 from tests.support.update_cases import CASES, check, make_learner
@@ -20,18 +21,27 @@ def test_the_update_equals_plain_pytorch(name, ranks):
     assert check(CASES[name], ranks) < 1e-3
 
 
-def test_the_update_equals_plain_pytorch_on_two_ranks(pytestconfig):
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-    ]
-    command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.update_cases"]
+@pytest.mark.parametrize("name", state_cases.CASES)
+def test_a_restored_learner_goes_on_exactly_and_exports_whole_weights(name, ranks, tmp_path):
+    state_cases.check(state_cases.CASES[name], ranks, tmp_path)
+
+
+def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.state_cases", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert result.returncode == 0, result.stderr[-5000:]
-    assert result.stdout.count("agrees") == 2 * len(CASES)
+    assert result.stdout.count("agrees") == 2 * (len(CASES) + len(state_cases.CASES))
+
+
+def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_path):
+    model = CausalModel(models.network().to(torch.bfloat16))
+    base = [(parameter, parameter.clone()) for parameter in model.parameters()]
+    member = Member(model, make_config(lora__rank=2), ranks)
+    member.step(1, [make_group(0, [1, 0])])
+    for _ in range(100):
+        member.export(tmp_path)
+    assert all(torch.equal(now, before) for now, before in base)
 
 
 def tokens_through(model):
@@ -114,10 +124,11 @@ def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks)
     assert safe_get_full_optimizer_state(weight, "exp_avg").dtype == torch.float32
 
 
-@pytest.mark.parametrize("stage", [0, 2])
-def test_a_gradient_that_is_not_finite_stops_the_run(stage, ranks):
-    model = models.model()
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_a_gradient_that_is_not_finite_is_never_applied(stage, ranks):
+    model, group = models.model(), make_group(0, [1, 0])
     learner = make_learner(model, make_config(learner__zero_stage=stage), ranks)
-    model.network.model.norm.weight.data[0] = math.inf
-    with pytest.raises(HintrlError, match="not finite"):
-        learner.step(1, [make_group(0, [1, 0])])
+    with pytest.raises(DivergedError, match="not finite") as caught:
+        learner.step(1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
+    assert caught.value.harmless
+    assert all(map(torch.equal, map(learner.zero.whole, model.parameters()), models.network().parameters()))

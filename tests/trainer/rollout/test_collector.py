@@ -189,20 +189,20 @@ def test_a_hint_that_makes_the_prompt_too_long_is_reported_and_not_cut(collector
     assert "would pass 200 tokens" in caplog.text
 
 
-def verdicts(status):
+def verdicts(status, request):
     reward = {"error": None, "timeout": 0.0}[status]
-    return 200, {"results": [{"reward": reward, "status": status}] * 8}
+    return 200, {"results": [{"reward": reward, "status": status}] * len(request["items"])}
 
 
 def test_a_grader_error_is_retried_and_a_timeout_is_a_zero(collector):
-    with scripted_server(lambda _, number: verdicts("timeout" if number else "error")) as grader:
+    with scripted_server(lambda body, number: verdicts("timeout" if number else "error", body)) as grader:
         (group,) = collect(collector(rewards=grader.url, method="grpo"), PROBLEMS[:1])
     assert {(rollout.verdict.status, rollout.advantage) for rollout in group.rollouts} == {("timeout", 0)}
 
 
 def test_a_lasting_failure_of_the_grader_stops_the_run_and_is_never_a_zero(collector):
     with (
-        scripted_server(lambda *_: verdicts("error")) as grader,
+        scripted_server(lambda body, _: verdicts("error", body)) as grader,
         pytest.raises(HintrlError, match="failed 4 times"),
     ):
         collect(collector(rewards=grader.url))

@@ -44,8 +44,8 @@ def words(question: str) -> tuple[str, ...]:
 def overlaps(training: Sequence[Problem], test: Sequence[Problem]) -> list[tuple[Problem, Problem]]:
     """Pairs with the same letters and digits, or in which the training problem holds most of the test problem.
 
-    "Most" is four in five of its runs of eight words, at least eight of them, and all its numbers. That finds a problem which was given an
-    extra sentence to make its answer an integer, and passes over one that reuses a story with other numbers.
+    "Most" is all its numbers, and four in five of its runs of eight words, of which there must be eight. That finds a
+    problem that was given an extra sentence to make its answer an integer, and not a story with other numbers.
     """
     exact, holders = defaultdict(list), defaultdict(list)
     sizes, numbers = [], []
@@ -60,9 +60,7 @@ def overlaps(training: Sequence[Problem], test: Sequence[Problem]) -> list[tuple
     for problem in training:
         tokens = words(problem.question)
         shared = Counter(index for run in _runs(tokens) & holders.keys() for index in holders[run])
-        near = {
-            i for i, count in shared.items() if count >= max(_RUN, _SHARE * sizes[i]) and numbers[i] <= set(tokens)
-        }
+        near = {i for i, count in shared.items() if count >= max(_RUN, _SHARE * sizes[i]) and numbers[i] <= set(tokens)}
         pairs += [
             (problem, test[index]) for index in sorted(near.union(exact.get("".join(tokens) or problem.question, ())))
         ]

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
@@ -38,6 +39,7 @@ def _import_deepspeed(device: torch.device) -> Any:
     with redirect_stdout(sys.stderr):  # its logger keeps the stream that it finds, and stdout is for results
         import deepspeed
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", r"`torch\.(distributed|jit)\.\w+` is deprecated")  # in DeepSpeed's own calls
     # Otherwise a first start on a CPU compiles a shared-memory all-reduce for over a minute. gloo's will do.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed

@@ -8,7 +8,7 @@ from pathlib import Path
 from hintrl_client import AsyncInferenceClient, GenerateRequest, InputError, ServiceError, WeightUpdate
 from hintrl_client.inference_wire import Adapter, WeightState, checksum
 from hintrl_services.inference import model_files
-from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,8 @@ class RemoteSampler:
                 self._state = (await self._client.update(self._update)).model_copy(update={"lease": None})
                 return
             except ServiceError as error:
+                if error.status == 422:
+                    raise BrokenWeightsError(str(error)) from error
                 if error.status != 404 or not tries_left:
                     raise
             for name, digest in self._update.files.items():

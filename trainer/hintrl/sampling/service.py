@@ -39,7 +39,7 @@ def _variables(setup: Setup, model: str, folder: Path, lora_rank: int, sleep: bo
     flags += [] if setup.model.precision == "auto" else ["--dtype", setup.model.precision]
     if lora_rank:
         flags += ["--enable-lora", "--max-lora-rank", str(next((r for r in _LORA_RANKS if r >= lora_rank), lora_rank))]
-    if sleep:
+    if sleep and "cpu" not in setup.vllm.replicas:
         flags += ["--enable-sleep-mode", "--gpu-memory-utilization", _SHARED_GPU_FRACTION]
     return {
         "HINTRL_MODEL": adapter_base(model) or model,

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hintrl_client import HintrlError
 from hintrl_client.inference_wire import FinishReason
-from hintrl_services.inference.sampler import SampleRequest
+from hintrl_services.inference.sampler import BrokenWeightsError, SampleRequest
 
 
 @dataclass(eq=False)
@@ -49,6 +48,6 @@ def extend(rows: Sequence[Row], logits: Tensor) -> None:
     chosen = blocks.flatten(1).gather(1, tokens[:, None])[:, 0]
     for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
         if not math.isfinite(logprob):
-            raise HintrlError("the model's logits are not finite: its weights are broken or training diverged")
+            raise BrokenWeightsError("the model's logits are not finite: its weights are broken or training diverged")
         row.tokens.append(token)
         row.logprobs.append(logprob)

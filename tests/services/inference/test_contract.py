@@ -1,0 +1,219 @@
+"""One contract for both back ends."""
+
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from hintrl_client import HintClient
+from tests.support import models, vllm
+from tests.support.processes import metric, serve
+from tests.support.served import PROMPT, Driven, sha256
+from tests.support.servers import RedisServer
+
+CLOSE = 1e-3
+
+
+@pytest.fixture(scope="module", params=["builtin", pytest.param("vllm", marks=pytest.mark.vllm)])
+def running(request, tmp_path_factory):
+    folder, redis = tmp_path_factory.mktemp("service"), RedisServer()
+    if request.param == "vllm":
+        model, flags = vllm.model_folder(), ["--vllm-url", request.getfixturevalue("vllm_url")]
+    else:
+        model, flags = folder / "model", []
+        models.network().save_pretrained(model)
+        models.tokenizer().save_pretrained(model)
+    (folder / "shared").mkdir()
+    variables = {"weights_dir": folder / "store", "shared_dir": folder / "shared", "redis_url": redis.url}
+    with serve("inference", "--model", model, *flags, patience=600, precision="float32", **variables) as served:
+        service = Driven(served.url, model, folder / "shared")
+        service.store, service.redis = folder / "store", redis
+        yield service
+    redis.kill()
+
+
+@pytest.fixture
+def service(running):
+    running.update(None, 0).raise_for_status()
+    return running
+
+
+def network(service, tensors=None):
+    loaded = AutoModelForCausalLM.from_pretrained(service.model, dtype=torch.float32)
+    loaded.load_state_dict(tensors or {}, strict=False)
+    return loaded
+
+
+@pytest.mark.parametrize("temperature", [0, 0.6, 1])
+def test_log_probs_are_taken_at_the_temperature(service, temperature):
+    assert service.error(network(service), temperature) < CLOSE
+
+
+def test_seeds_repeat_and_neighbouring_ones_share_no_samples(service):
+    def tokens(**fields):
+        return [tuple(sample["token_ids"]) for sample in service.samples(temperature=2, max_tokens=8, **fields)]
+
+    assert tokens(seed=5, n=4) == tokens(seed=5, n=4)
+    assert len({*tokens(seed=5, n=4), *tokens(seed=6, n=4), *tokens(seed=None), *tokens(seed=None)}) == 10
+    assert tokens(seeds=[7, 8, 3]) == tokens(seeds=[7]) + tokens(seeds=[8]) + tokens(seeds=[3])
+
+
+def test_a_stop_token_ends_a_sample_and_is_part_of_it(service):
+    (free,) = service.samples(temperature=2)
+    (stopped,) = service.samples(temperature=2, stop=[free["token_ids"][2]])
+    assert (free["finish_reason"], len(free["token_ids"])) == ("length", 4)
+    assert (stopped["finish_reason"], stopped["token_ids"], len(stopped["logprobs"])) == (
+        "stop",
+        free["token_ids"][:3],
+        3,
+    )
+
+
+def test_what_cannot_be_sampled_is_refused(service):
+    for fields in (
+        {"prompts": [[10**7]]},
+        {"prompts": [[]]},
+        {"max_tokens": 10**7},
+        {"top_p": 0.9},
+        {"temperature": 1e-3},
+    ):
+        assert service.generate(**fields).status_code == 422
+    assert service.generate(weight_version=9).status_code == service.generate(checksum="0").status_code == 409
+
+
+@pytest.mark.parametrize("upload", [False, True])
+def test_after_an_update_a_repeated_prompt_scores_as_on_a_fresh_model(service, upload):
+    service.samples()
+    for version in (1, 2):
+        tensors = service.tensors(-version)
+        state = service.update(service.write(tensors), version, upload=upload).json()
+        assert (state["run"], state["version"]) == ("ours", version)
+        assert (
+            service.error(network(service, tensors), weight_version=version) < CLOSE < service.error(network(service))
+        )
+    assert service.http.get("/v1/weights").json() == state
+    assert len(list(service.store.rglob("*.safetensors"))) == 1
+    assert not list(service.store.glob("*/uploads/*"))
+
+
+def test_an_adapter_is_served_replaced_and_dropped(service):
+    layer = "model.layers.0.self_attn.v_proj"
+    base = service.tensors()[f"{layer}.weight"].float()
+    service.update(service.write(service.tensors(2))).raise_for_status()  # the adapter must not land on these
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        a, b = torch.randn(8, base.shape[1]) / 8, torch.randn(base.shape[0], 8) / 8
+        halves = {f"base_model.model.{layer}.lora_A.weight": a, f"base_model.model.{layer}.lora_B.weight": b}
+        reply = service.update(service.write(halves, "adapter_model.safetensors"), seed, adapter={"alpha": 16})
+        assert reply.is_success, reply.text
+        assert service.error(network(service, {f"{layer}.weight": base + 2 * b @ a})) < CLOSE
+    service.update(None, 3).raise_for_status()
+    assert service.error(network(service)) < CLOSE
+
+
+def test_a_bad_checkpoint_leaves_the_old_version_serving(service, tmp_path):
+    good = service.tensors(3)
+    state = service.update(service.write(good)).json()
+    norm, outside = "model.norm.weight", service.write(service.tensors(2)).rename(tmp_path / "model.safetensors")
+    torn, linked = service.write(good), service.write({})
+    torn.write_bytes(torn.read_bytes()[:-9])
+    linked.unlink()
+    linked.symlink_to(outside)
+    for reply, cause in [
+        (service.update(torn), "not a whole safetensors file"),
+        (service.update(service.write({k: v for k, v in good.items() if k != norm})), f"lack tensor {norm[6:]}"),
+        (service.update(service.write(good | {"extra": torch.ones(1)})), "unknown tensor extra"),
+        (service.update(service.write(good | {norm: good[norm][1:].clone()})), "norm.weight is"),
+        (service.update(service.write(good | {norm: good[norm] * math.nan})), ""),
+        (service.update(service.write(good), files={"model.safetensors": "0" * 64}), "SHA-256"),
+        (service.update(service.write(good, "pytorch_model.bin")), "safetensors"),
+        (service.update(torn, files={"../model.safetensors": sha256(torn)}), "pattern"),
+        (service.update(outside, folder=str(tmp_path)), "inside the service's shared folder"),
+        (service.update(linked), "inside the service's shared folder"),
+        (service.update(service.write(good, "adapter_model.safetensors"), adapter={"alpha": 1}), "adapts no layer"),
+        (service.http.put(f"/v1/weights/files/{'0' * 64}?run=ours", content=b"other"), "SHA-256"),
+    ]:
+        assert (reply.status_code, cause in reply.text) == (422, True), reply.text
+    assert service.update(outside, folder=None).status_code == 404
+    assert service.http.get("/v1/weights").json() == state
+    assert service.error(network(service, good)) < CLOSE
+    assert len(list(service.store.rglob("*.safetensors"))) == 1
+
+
+def test_samples_during_updates_come_wholly_from_the_version_that_they_name(service):
+    tensors, done = {0: None, 1: service.tensors(-1), 2: service.tensors(3)}, threading.Event()
+
+    def keep_sampling():
+        samples = []
+        while not done.is_set():
+            samples += service.samples(max_tokens=6)
+        return samples + service.samples(max_tokens=6)
+
+    with ThreadPoolExecutor() as pool:
+        streams = [pool.submit(keep_sampling) for _ in range(3)]
+        try:
+            for version in (1, 2):
+                service.update(service.write(tensors[version]), version).raise_for_status()
+        finally:
+            done.set()
+    seen = {(s["weight_version"], tuple(s["token_ids"])): s["logprobs"] for stream in streams for s in stream.result()}
+    assert {0, 2} <= {version for version, _ in seen}
+    for (version, tokens), logprobs in seen.items():
+        expected = models.solo_logprobs(network(service, tensors[version]), PROMPT, tokens, 1)
+        assert logprobs == pytest.approx(expected.tolist(), abs=CLOSE)
+
+
+def test_only_the_run_with_the_lease_may_send_weights(service):
+    for reply in (
+        service.update(None, run="theirs"),
+        service.http.put(f"/v1/weights/files/{'0' * 64}?run=theirs"),
+        service.http.post("/v1/sleep", json={"run": "theirs"}),
+        service.http.post("/v1/lease", json={"run": "theirs"}),
+    ):
+        assert (reply.status_code, "'ours' is using this service" in reply.text) == (409, True)
+    service.http.post("/v1/lease", json={"run": "ours", "release": True})
+    assert service.update(None, run="theirs").json()["lease"] == "theirs"
+    service.http.post("/v1/lease", json={"run": "theirs", "release": True})
+
+
+def test_generations_are_cached_in_redis_by_the_weights_checksum(service):
+    def sampled(**fields):
+        before = metric(service.url, "hintrl_generated_tokens_total", path="model")
+        return service.samples(cache=True, **fields), metric(
+            service.url, "hintrl_generated_tokens_total", path="model"
+        ) > before
+
+    first, _ = sampled()
+    assert sampled() == (first, False)
+    assert service.redis.client.keys(f"*{service.http.get('/v1/weights').json()['checksum']}*")
+    assert [sampled(seed=None)[1], sampled(seed=None)[1], sampled(temperature=0.5)[1]] == [True] * 3
+    service.update(service.write(service.tensors(2)))
+    assert sampled()[1]
+    service.update(None, 7)
+    assert sampled() == ([first[0] | {"weight_version": 7}], False)
+
+
+def test_it_wakes_by_itself_after_sleep(service):
+    tensors = service.tensors(2)
+    for then in (lambda: service.update(service.write(tensors)).raise_for_status(), lambda: None):
+        service.http.post("/v1/sleep", json={"run": "ours"}).raise_for_status()
+        then()
+        assert service.error(network(service, tensors)) < CLOSE
+
+
+def test_it_can_be_the_hint_services_teacher(service, tmp_path):
+    chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3, "n": 2, "model": "any", "top_p": 1}
+    reply = service.http.post("/v1/chat/completions", json=chat).json()
+    assert [choice["message"]["role"] for choice in reply["choices"]] == ["assistant"] * 2
+
+    teacher = {"teacher_url": service.url, "teacher_model": "policy", "teacher_max_tokens": 60}
+    with serve("hints", database_url=f"sqlite:///{tmp_path}/hints.db", **teacher) as hints:
+        queries = [
+            {"question": f"Ann has {n} pears and eats 3. How many are left?", "answer": n - 3} for n in range(20, 26)
+        ]
+        results = HintClient(hints.url).lookup(queries)
+    print(*((result.hint or result.reason) for result in results), sep="\n")
+    assert "generated" in {result.status for result in results} <= {"generated", "rejected"}

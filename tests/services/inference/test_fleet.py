@@ -1,0 +1,147 @@
+"""Replicas that fail, hang and restart. The faults are scripted; test_vllm.py repeats the main ones on a real vLLM."""
+
+import sys
+import threading
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import pytest
+
+from tests.support import models, scripted_vllm
+from tests.support.forks import serve_forked, start_hintrl
+from tests.support.processes import alive, refusal, wait_for
+from tests.support.scripted_vllm import ScriptedVllm, token_of
+from tests.support.served import Driven
+
+COMMAND = f"{sys.executable} {scripted_vllm.__file__}"
+
+
+@pytest.fixture
+def pair(tmp_path, guesser):
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(ScriptedVllm(guesser).serving()) for _ in range(2)]
+
+        @contextmanager
+        def start():
+            variables = {"shared_dir": tmp_path, "weights_dir": tmp_path / "store", "update_seconds": 1}
+            with serve_forked("inference", vllm_urls=",".join(r.url for r in replicas), **variables) as url:
+                yield Driven(url, guesser, tmp_path)
+
+        service = stack.enter_context(start())
+        service.start_another = start
+        yield service, *replicas
+
+
+def tokens(service, groups=4):
+    """Groups that are asked for together spread over the replicas."""
+    reply = service.generate(prompts=[[1, 2]] * groups, max_tokens=1, n=3)
+    return {sample["token_ids"][0] for result in reply.json()["results"] for sample in result["samples"]}
+
+
+def test_a_group_is_one_request_and_groups_spread_over_the_replicas(pair):
+    service, *replicas = pair
+    for replica in replicas:
+        replica.calls.clear()
+    assert tokens(service) == {token_of(service.model)}
+    assert [replica.calls.count("/v1/completions") for replica in replicas] == [2, 2]
+
+
+def test_if_one_replica_refuses_the_weights_all_go_back(pair):
+    service, one, two = pair
+    old, new = (service.write(service.tensors(scale)) for scale in (2, 3))
+    service.update(old, 1).raise_for_status()
+    two.faults["/collective_rpc"] = [500]
+    assert "earlier weights still serve" in service.update(new, 2).text
+    assert {one.token, two.token} == tokens(service) == {token_of(old.parent)}
+    assert service.http.get("/v1/weights").json()["version"] == 1
+
+
+@pytest.mark.parametrize("fault", [None, threading.Event()], ids=["dies", "hangs"])
+def test_a_replica_that_is_lost_in_an_update_is_out_until_it_has_the_weights(pair, fault):
+    service, one, two = pair
+    new = service.write(service.tensors(2))
+    two.faults["/collective_rpc"] = [fault]
+    service.update(new).raise_for_status()
+    assert tokens(service) == {token_of(new.parent)}
+    wait_for(lambda: two.token == one.token and not two.paused)
+
+
+def test_if_every_replica_is_lost_the_update_is_a_named_error_and_the_old_weights_return(pair):
+    service, *replicas = pair
+    for replica in replicas:
+        replica.faults["/collective_rpc"] = [threading.Event()]
+    reply = service.update(service.write(service.tensors(2)))
+    assert (reply.status_code, "did not answer in time" in reply.text) == (503, True)
+    wait_for(lambda: service.http.get("/readyz").is_success)
+    assert tokens(service) == {token_of(service.model)}
+
+
+@pytest.mark.parametrize("moment", ["between requests", "between the check and the request"])
+def test_a_replica_that_restarts_never_serves_its_first_weights(pair, moment):
+    service, one, two = pair
+    new = service.write(service.tensors(2))
+    service.update(new).raise_for_status()
+    if moment == "between requests":
+        one.restart()
+    else:
+        one.faults["/v1/completions"] = [one.restart]
+    assert tokens(service) == {token_of(new.parent)}
+    wait_for(lambda: one.token == two.token)
+
+
+def test_a_service_that_restarts_keeps_the_weights_and_the_lease(pair):
+    service = pair[0]
+    new = service.write(service.tensors(2))
+    state = service.update(new, 5).json()
+    with service.start_another() as restarted:
+        assert restarted.http.get("/v1/weights").json() == state
+        assert tokens(restarted) == {token_of(new.parent)}
+
+
+def test_a_vllm_that_is_set_up_wrongly_is_refused_with_the_flag_to_give(guesser, tmp_path):
+    models.network().save_pretrained(tmp_path)
+    (other := models.tokenizer()).add_tokens(["answer"])
+    other.save_pretrained(tmp_path)
+    for replica, advice in [
+        (ScriptedVllm(guesser, mode="raw_logprobs"), "--logprobs-mode processed_logprobs"),
+        (ScriptedVllm(guesser, mode="processed_logits"), "--logprobs-mode processed_logprobs"),
+        (ScriptedVllm(guesser, faults={"/weight_info": [404]}), "VLLM_SERVER_DEV_MODE=1"),
+        (ScriptedVllm(tmp_path), "--tokenizer"),
+    ]:
+        with replica.serving():
+            result = start_hintrl(
+                "serve", "inference", "--port=0", "--model", guesser, "--vllm-url", replica.url
+            ).result()
+        assert advice in refusal(result)
+
+
+def test_replicas_are_started_watched_and_never_outlive_the_service(guesser, tmp_path):
+    flags = ["--model", guesser, "--vllm-command", COMMAND, "--vllm-replica", "cpu", "--vllm-replica", "2,3"]
+    process = start_hintrl("serve", "inference", "--port=0", *flags, shared_dir=tmp_path, weights_dir=tmp_path)
+    service = Driven(process.await_url(), guesser, tmp_path)
+    new = service.write(service.tensors(2))
+    service.update(new).raise_for_status()
+
+    def servers():
+        return [server for guard in psutil.Process(process.pid).children() for server in guard.children()]
+
+    places = {
+        (s.environ()["CUDA_VISIBLE_DEVICES"], s.cmdline()[-1], s.environ()["VLLM_SERVER_DEV_MODE"]) for s in servers()
+    }
+    assert places == {("", "1", "1"), ("2,3", "2", "1")}
+    for server in servers():
+        server.kill()
+    wait_for(lambda: process.stderr.count("is back") == 2)
+    assert tokens(service) == {token_of(new.parent)}
+    children = psutil.Process(process.pid).children(recursive=True)
+    psutil.Process(process.pid).kill()
+    wait_for(lambda: not alive(children), 30)
+
+
+def test_a_replica_that_cannot_start_says_why(guesser):
+    def start(command, **variables):
+        flags = ["--port=0", "--model", guesser, "--vllm-command", command, "--vllm-replica", "0"]
+        return start_hintrl("serve", "inference", *flags, **variables).result()
+
+    assert "vLLM has stopped: ValueError: no room on the GPU" in refusal(start(COMMAND, vllm_args="--fail 1"), 1)
+    assert "`vllm` extra" in refusal(start("no-such-vllm serve"))

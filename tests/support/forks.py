@@ -1,0 +1,108 @@
+"""Runs the `hintrl` command in a real process that is forked from one with the libraries already imported.
+
+Importing torch, transformers and DeepSpeed takes ten times as long as a run on a tiny model.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from tests.support.processes import environment, wait_for
+
+
+class Forked:
+    def __init__(self, arguments, prelude, variables):
+        self._folder = tempfile.TemporaryDirectory()
+        self._path = Path(self._folder.name)
+        for name in ("stdout", "stderr"):
+            (self._path / name).touch()
+        order = [self._folder.name, list(map(str, arguments)), prelude, environment(**variables), str(Path.cwd())]
+        print(json.dumps(order), file=_parent().stdin, flush=True)
+        self.pid = int(wait_for(lambda: self._read("pid")))
+
+    def _read(self, name):
+        return (self._path / name).read_text() if (self._path / name).exists() else ""
+
+    @property
+    def stderr(self):
+        return self._read("stderr")
+
+    def await_text(self, text, seconds=120):
+        wait_for(lambda: text in self.stderr or self._read("status"), seconds)
+        assert text in self.stderr, self.stderr
+
+    def await_url(self, seconds=120):
+        self.await_text("its routes are at", seconds)
+        return re.search(r"is at (http://[\d.:]+);", self.stderr)[1]
+
+    def result(self, seconds=200):
+        try:
+            status = int(wait_for(lambda: self._read("status"), seconds))
+        except BaseException:
+            os.kill(self.pid, signal.SIGKILL)
+            print(self.stderr)
+            raise
+        return subprocess.CompletedProcess("hintrl", status, self._read("stdout"), self.stderr)
+
+
+def start_hintrl(*arguments, prelude="", **variables):
+    """`prelude` is Python that runs first, to script a fault."""
+    return Forked(arguments, prelude, variables)
+
+
+@contextmanager
+def serve_forked(name, *arguments, **variables):
+    process = start_hintrl("serve", name, "--port=0", *arguments, **variables)
+    try:
+        yield process.await_url()
+    finally:
+        os.kill(process.pid, signal.SIGTERM)
+        process.result()
+
+
+@cache
+def _parent():
+    root = Path(__file__).parents[2]
+    return subprocess.Popen([sys.executable, "-m", __name__], stdin=subprocess.PIPE, text=True, cwd=root)
+
+
+def _run(folder, arguments, prelude, variables, directory):
+    """The first fork only waits for the second, and notes its status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        Path(folder, "pid").write_text(str(pid))
+        Path(folder, "status").write_text(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+        os._exit(0)
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(os.open(Path(folder, name), os.O_WRONLY | os.O_APPEND), number)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.clear()
+    os.environ.update(variables)
+    os.chdir(directory)
+    sys.argv = ["hintrl", *arguments]
+    exec(prelude, {})
+    from hintrl.cli import main
+
+    main()
+
+
+if __name__ == "__main__":
+    import gc
+    from contextlib import redirect_stdout
+
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    with redirect_stdout(sys.stderr):
+        for module in ("deepspeed", "peft", "transformers.models.llama.modeling_llama", "hintrl.run", "hintrl.cli"):
+            __import__(module)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        if not os.fork():
+            _run(*json.loads(line))

@@ -1,0 +1,99 @@
+"""Exports and checkpoints. As a script under torchrun, it checks these and the updates on two ranks."""
+
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from hintrl.learner.member import Member
+from hintrl.learner.ranks import join_ranks
+from hintrl.learner.zero import MASTER, MOMENTS
+from hintrl_services.inference.builtin.loading import load_network
+from hintrl_services.inference.builtin.model import CausalModel
+from tests.support import models, reference, update_cases
+from tests.support.groups import make_config, make_group
+
+CASES = {
+    f"zero {stage}, {precision}{', offload' * offload}{', lora' * bool(rank)}": (stage, precision, offload, rank)
+    for stage, precision, offload, rank in [
+        *((stage, "float32", False, 0) for stage in range(4)),
+        *((stage, "bfloat16", stage > 1, 0) for stage in (1, 2, 3)),
+        (0, "float32", False, 4),
+        (2, "bfloat16", True, 4),
+        (3, "float32", False, 4),
+    ]
+}
+STEPS = [[make_group(2 * n, [1, 0, 0, 0]), make_group(2 * n + 1, [0, 1, 1, 0], hinted=True)] for n in range(3)]
+
+
+def state(member):
+    trained = [parameter for parameter in member.model.parameters() if parameter.requires_grad]
+    parts = [member.learner.zero.read_state(p, part).flatten() for p in trained for part in (MASTER, *MOMENTS)]
+    assert {part.dtype for part in parts} == {torch.float32}
+    return torch.cat([*parts, *(member.learner.zero.whole(p).flatten().float() for p in member.model.parameters())])
+
+
+def check(case, ranks, folder):
+    """A learner that is restored goes on bit for bit as the one that was saved, and exports what it holds."""
+    stage, precision, offload, rank = case
+    dtype = getattr(torch, precision)
+    if ranks.rank == 0:
+        models.network().to(dtype).save_pretrained(folder / "base")
+    ranks.gather(None)
+    settings = {"learner__zero_stage": stage, "learner__offload": offload, "lora__rank": rank}
+    config = make_config(**update_cases.BASE | settings, model__name=str(folder / "base"), optimizer__weight_decay=0.1)
+
+    def member():
+        return Member(CausalModel(models.network().to(dtype)), config, ranks)
+
+    unbroken = member()
+    for step in (1, 2):
+        unbroken.step(step, STEPS[step - 1])
+    unbroken.save_optimizer(folder)
+    ranks.gather(None)
+    resumed = member()
+    resumed.load_optimizer(folder, 2)
+    assert torch.equal(state(resumed), state(unbroken))
+    for each in (unbroken, resumed):
+        each.step(3, STEPS[2])
+    assert torch.equal(state(resumed), state(unbroken))
+
+    resumed.export(folder / "export")
+    resumed.refresh_sampled()
+    if ranks.rank == 0:
+        exported, start = load_network(str(folder / "export"), dtype), models.network().to(dtype)
+        assert exported.lm_head.weight is exported.model.embed_tokens.weight
+        assert all(
+            tensor.numel() for file in (folder / "export").glob("*.safetensors") for tensor in load_file(file).values()
+        )
+        tokens = [5, 9, 3, 7]
+        with torch.no_grad():
+            held = resumed.sampled.logits(resumed.sampled.states([tokens])[0])
+            saved, before = (network(torch.tensor([tokens])).logits[0].float() for network in (exported, start))
+        assert (saved - held).norm() < (1e-3 if precision == "float32" else 0.5) * (saved - before).norm()
+        if rank and precision == "float32":
+            _check_against_plain_lora(config, saved, before, tokens)
+
+
+def _check_against_plain_lora(config, logits, before, tokens):
+    import peft
+
+    network = models.network()
+    torch.manual_seed(config.seed)
+    adapted = peft.get_peft_model(network, peft.LoraConfig(r=4, lora_alpha=32, target_modules="all-linear")).eval()
+    reference.train(adapted, STEPS, config)
+    expected = adapted(torch.tensor([tokens])).logits[0].detach()
+    assert (logits - expected).norm() < 1e-2 * (expected - before).norm()
+
+
+if __name__ == "__main__":
+    with join_ranks() as joined:
+        assert joined.size == 2
+        for name, each in update_cases.CASES.items():
+            print(f"trying {name}", file=sys.stderr)
+            sys.stdout.write(f"rank {joined.rank} agrees: {name} ({update_cases.check(each, joined):.1e})\n")
+        for name, each in CASES.items():
+            print(f"trying {name}", file=sys.stderr)
+            check(each, joined, Path(sys.argv[1]) / name)
+            sys.stdout.write(f"rank {joined.rank} agrees: {name}\n")

@@ -1,0 +1,52 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hintrl_services.inference.vllm.launcher import FLAGS, VARIABLES
+from tests.support import compose
+from tests.support.forks import start_hintrl
+from tests.support.processes import succeeded
+from tests.support.runs import Project, select
+
+
+@pytest.mark.parametrize("cpu", [False, True])
+def test_the_stack_is_pinned_ordered_and_private(cpu):
+    services = compose.resolved(*["docker-compose.cpu.yml"] * cpu)
+    assert {name for name, service in services.items() if "profiles" in service} == {"trainer"}
+    for name, service in services.items():
+        assert service["user"] == "hintrl" if "build" in service else re.search(r":v?\d+\.\d+", service["image"])
+        assert "healthcheck" in service or name in ("download", "trainer")
+        assert all(need["condition"] != "service_started" for need in service.get("depends_on", {}).values())
+        assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
+        assert all(volume["type"] == "volume" or volume["read_only"] for volume in service.get("volumes", []))
+    assert {name for name, service in services.items() if "ports" in service} == {
+        "postgres",
+        "reward",
+        "hints",
+        "inference",
+    }
+    assert ("deploy" in services["vllm"]) != cpu
+    assert services["vllm"]["command"][-len(FLAGS) :] == FLAGS
+    assert VARIABLES.items() <= services["vllm"]["environment"].items()
+
+
+def test_one_variable_changes_the_model_everywhere():
+    assert "SmolLM2" not in str(compose.resolved(HINTRL_MODEL="other/model"))
+
+
+def test_the_inference_service_fronts_vllm_without_torch():
+    blocked = "import sys; sys.modules['torch'] = None; import hintrl.cli, hintrl_services.inference.app"
+    assert subprocess.run([sys.executable, "-c", blocked]).returncode == 0
+
+
+def test_the_files_own_commands_start_services_that_train(tmp_path, guesser, postgres_url, redis_server):
+    """With no vLLM at its URL's place, the inference service runs the built-in engine."""
+    project = Project(tmp_path, guesser)
+    with compose.running(tmp_path, guesser, postgres_url, redis_server.url, "") as trainer:
+        succeeded(start_hintrl(*trainer, project.config, "--set", "data.holdout=2").result())
+    assert select(postgres_url, "SELECT count(*) FROM metrics WHERE name = 'logprob_gap_max' AND value < 1e-4") == [
+        (3,)
+    ]
+    assert redis_server.client.keys("hintrl:samples:*")

@@ -1,0 +1,77 @@
+import csv
+import json
+import re
+
+import pytest
+
+from tests.support.forks import start_hintrl
+from tests.support.processes import refusal, succeeded
+from tests.support.runs import PROBLEMS, Project, select, write_jsonl
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, guesser, reward_url, hints_url):
+    """A model that has learnt to answer 1."""
+    project = Project(tmp_path_factory.mktemp("run"), guesser).use(reward_url=reward_url, hints_url=hints_url)
+    project.ones = write_jsonl(
+        project.folder / "problems.jsonl", [{"question": f"Q{n}?", "answer": 1} for n in range(24)]
+    )
+    succeeded(project.train("steps=12", "optimizer.lr=0.01"))
+    return project
+
+
+@pytest.fixture
+def evaluate(tmp_path, reward_url):
+    def call(*arguments):
+        return start_hintrl("eval", *arguments, "--db", tmp_path, "--set", f"services.reward_url={reward_url}").result()
+
+    return call
+
+
+def test_two_models_are_compared_problem_by_problem_and_a_repeat_is_free(run, evaluate, tmp_path):
+    command = [run.output, "--baseline", run.model, "--data", f"ones={run.ones}", "--samples", 4, "--format"]
+    rows = json.loads(succeeded(evaluate(*command, "json")).stdout)
+    before, after, gain = (row for row in rows if row["metric"] == "pass@1")
+    assert before["high"] < after["low"]
+    assert gain["value"] == pytest.approx(after["value"] - before["value"])
+    assert (gain["model"], gain["low"] > 0, gain["p_value"] < 0.001) == ("difference", True, True)
+    stored = "SELECT count(*), avg(reward) FROM evaluation_samples GROUP BY run_id ORDER BY run_id"
+    assert select(tmp_path, stored) == [(96, before["value"]), (96, after["value"])]
+
+    again = succeeded(evaluate(*command, "csv"))
+    assert again.stderr.count("24 of 24 problems are in the audit already") == 2
+    assert [float(row["value"]) for row in csv.DictReader(again.stdout.splitlines())] == [row["value"] for row in rows]
+    assert "already" not in succeeded(evaluate(*command, "csv", "--temperature", 1)).stderr
+
+
+def test_the_papers_table_for_a_checkpoint_uses_its_runs_prompt(run, evaluate, tmp_path):
+    hinted = write_jsonl(tmp_path / "hinted.jsonl", PROBLEMS)
+    data = [f"mmlu-pro={hinted}", f"aime24={run.ones}", f"MATH-500={hinted}", f"arc-challenge={run.ones}"]
+    checkpoint = run.output / "checkpoints/step-000012"
+    options = ["--data", *data, "--limit", 3, "--format", "markdown"]
+    result = succeeded(evaluate(checkpoint, *options))
+
+    header, _, row = (line.strip("| ").split(" | ") for line in result.stdout.splitlines()[:3])
+    assert header[1:] == [
+        "AIME24",
+        "MATH-500",
+        "in distribution (2 sets)",
+        "MMLU-Pro",
+        "ARC-Challenge",
+        "out of distribution (2 sets)",
+    ]
+    assert float(row[3]) == pytest.approx((float(row[1]) + float(row[2])) / 2, abs=0.1)
+    assert re.search(r"\| AIME24 \| 3 \| avg@32 \| [\d.]+ \([\d.]+ to [\d.]+\) \|", result.stdout)
+    ((config,),) = select(tmp_path, "SELECT config FROM runs")
+    assert json.loads(config)["prompt"]["system"] == "Box it."
+
+
+def test_bad_input_is_one_message(run, evaluate):
+    for arguments, cause in [
+        ([run.model, "--data", "aime26"], "did you mean aime2"),
+        (["nobody/nothing", "--data", run.ones], "cannot load the model"),
+        ([run.model, "--data", run.ones, "--samples", 0], "eval.samples"),
+        ([run.model, "--data", run.ones], "eval.max_tokens (4096) leaves no room"),
+        ([run.model, "--data", run.ones, "--set", "optimizer.lr=1"], "unknown key optimizer.lr"),
+    ]:
+        assert cause in refusal(evaluate(*arguments))
