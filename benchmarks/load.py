@@ -63,9 +63,7 @@ async def load(url: str, pid: int, clients: int, seconds: float) -> None:
     await tasks
     percentiles, third = quantiles(waits, n=100), len(memory) // 3
     print(f"{machine()}; {clients} clients for {seconds:g} s, and {len(memory) - seconds:.0f} s more to finish\n")
-    print(
-        f"requests: {counts.total()}, of which {counts['timeout']} hung; lost: {counts['lost']}; wrong: {counts['wrong']}"
-    )
+    print(f"requests: {counts.total()}; hung: {counts['timeout']}; lost: {counts['lost']}; wrong: {counts['wrong']}")
     print(f"the others' wait: median {percentiles[49] * 1000:.0f} ms, 99th percentile {percentiles[98] * 1000:.0f} ms")
     print("peak memory in each third:", ", ".join(f"{max(memory[n * third :][:third]):.0f} MB" for n in range(3)))
     sys.exit(bool(counts["lost"] or counts["wrong"]))

@@ -38,7 +38,7 @@ class GraderSettings(ServiceSettings):
     reward_memory_mb: int = Field(default=1024, ge=16)
     """What a worker may allocate."""
     reward_workers: int = Field(default_factory=lambda: min(8, usable_cores()), ge=1)
-    """Worker processes for ordinary answers: by default one a core, up to 8. As many again are started for slow ones."""
+    """Worker processes: by default one a core, up to 8. As many again are started for slow answers."""
     max_queue: int = Field(default=8192, ge=1)
     """Answers waiting for a worker, or hints for the teacher, beyond which the service answers 429."""
 
