@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-vllm lint docs bench
+.PHONY: install demo test test-vllm model lint docs bench
 
 install: .venv/.installed
 
@@ -19,13 +19,15 @@ demo: install
 	@printf '\nRun `source .venv/bin/activate` to put hintrl on your PATH.\n'
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # Takes VLLM_URL=http://... of a server of SmolLM2-135M-Instruct, or VLLM_COMMAND='vllm serve' to start its own.
-test-vllm: install
+test-vllm: model
 	@test -n "$$VLLM_URL$$VLLM_COMMAND" || { echo "give VLLM_URL=... or VLLM_COMMAND=..." >&2; exit 2; }
-	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.txt' --include '*.safetensors'
 	$(BIN)/pytest -m vllm --timeout 1500 -rsP --show-capture=stdout
+
+model: install
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.txt' --include '*.safetensors'
 
 docs: install
 	$(BIN)/python -m hintrl.reference > docs/configuration.md

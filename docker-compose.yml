@@ -138,7 +138,6 @@ services:
     entrypoint:
       - hintrl
       - train
-      - --set=model.name=${HINTRL_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
       - --set=services.reward_url=http://reward:8101
       - --set=services.hints_url=http://hints:8102
       - --set=services.inference_url=http://inference:8103
@@ -150,7 +149,7 @@ services:
       HF_TOKEN: ${HF_TOKEN:-}
     shm_size: 4gb
     stop_grace_period: 10m # to finish the update and save
-    volumes: [models:/models, shared:/shared, runs:/work/runs, ./examples:/work/examples:ro]
+    volumes: [models:/models, shared:/shared, runs:/work/runs, ./examples:/work/examples:ro, ./data:/work/data:ro]
     deploy:
       resources:
         reservations:

@@ -3,8 +3,10 @@
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +34,7 @@ def reward_service() -> Iterator[tuple[str, int]]:
             line = process.stderr.readline() if process.stderr else ""
             if not (announced := re.search(r"http://[\d.:]+", line)):
                 sys.exit(line)
+            threading.Thread(target=shutil.copyfileobj, args=[process.stderr, sys.stderr], daemon=True).start()
             yield announced[0], process.pid
         finally:
             process.terminate()

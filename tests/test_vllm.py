@@ -9,9 +9,10 @@ from transformers import AutoModelForCausalLM
 
 from tests.support import compose, vllm
 from tests.support.forks import start_hintrl
-from tests.support.processes import alive, refusal, succeeded, wait_for
+from tests.support.processes import alive, refusal, succeeded
 from tests.support.runs import NO_SYNC, select
 from tests.support.served import Driven
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.vllm
 
@@ -32,7 +33,14 @@ def test_three_steps_through_vllm_redis_and_postgresql_agree_and_without_the_syn
 ):
     with compose.running(tmp_path, vllm.model_folder(), postgres_url, redis_server.url, vllm_url) as trainer:
         for name, prelude in (("synced", ""), ("unsynced", NO_SYNC)):
-            run = start_hintrl(*trainer, QUICKSTART, *SMALL, f"--set=output={tmp_path}/{name}", prelude=prelude)
+            run = start_hintrl(
+                *trainer,
+                QUICKSTART,
+                *SMALL,
+                f"--set=model.name={vllm.model_folder()}",
+                f"--set=output={tmp_path}/{name}",
+                prelude=prelude,
+            )
             succeeded(run.result(900))
     assert gaps(postgres_url, "synced") == pytest.approx([0] * 3, abs=1e-3)
     assert max(gaps(postgres_url, "unsynced")) > 1e-3

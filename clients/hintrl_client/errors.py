@@ -12,9 +12,13 @@ class InputError(HintrlError):
 class ServiceError(HintrlError):
     """A service could not be reached, or refused a request."""
 
-    def __init__(self, message: str, *, status: int | None = None, retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str, *, status: int | None = None, retry_after: float | None = None, code: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         """The HTTP status, or None if no response came."""
+        self.code = code
+        """The service's own name for the error."""
         self.retry_after = retry_after
         """The seconds that the service asked its caller to wait."""

@@ -38,7 +38,7 @@ class AsyncInferenceClient(AsyncClient):
 
     async def lease(self, run: str) -> Lease:
         """Take or renew the sole right to send weights. Raises with status 409 if another run has it."""
-        return await self.send(Call("POST", "/v1/lease", Lease, LeaseRequest(run=run)))
+        return await self.send(Call("POST", "/v1/lease", Lease, LeaseRequest(run=run), urgent=True))
 
     async def release(self, run: str) -> None:
         """Tried once, since a lease lapses anyway."""

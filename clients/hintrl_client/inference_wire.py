@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -15,6 +15,9 @@ Token = Annotated[int, Field(ge=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=0, lt=2**63 - MAX_BATCH_ITEMS)]
 RunName = Annotated[Text, Field(min_length=1, max_length=200, examples=["my-run"])]
 FinishReason = Literal["stop", "length"]
+
+BROKEN_WEIGHTS = "broken_weights"
+"""The error code for weights that load, and then give no usable distribution."""
 
 
 def checksum(digests: Mapping[str, str]) -> str:
@@ -115,6 +118,8 @@ class ServedModel(Body):
     """The most tokens in a prompt and its response."""
     vocabulary: str
     """A hash of the tokenizer's vocabulary."""
+    architecture: dict[str, Any]
+    """The settings of its config.json under which all weights are run."""
     base_checksum: str
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -12,6 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 import httpx
 import tenacity
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from hintrl_client.errors import InputError, ServiceError
 from hintrl_client.text import is_http_url, without_secrets
@@ -33,6 +35,8 @@ class Call(Generic[ReplyT]):
     body: BaseModel | None = None
     stream: Callable[[], AsyncIterator[bytes]] | None = None
     """In place of `body`. It is called anew for each try."""
+    urgent: bool = False
+    """It does not queue behind the client's other calls."""
 
 
 class _Ready(BaseModel):
@@ -91,7 +95,7 @@ class _Endpoint:
             "base_url": url,
             "headers": {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5.0), pool=None),
-            "limits": httpx.Limits(max_connections=self.connections, max_keepalive_connections=20),
+            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
             # A cluster's HTTP_PROXY cannot reach this machine's loopback.
             "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
         }
@@ -121,11 +125,12 @@ class _Endpoint:
         status = response.status_code
         if not response.is_success:
             try:
-                cause = ErrorBody.model_validate_json(response.content).error.message
+                detail = ErrorBody.model_validate_json(response.content).error
+                cause, code = detail.message, detail.code
             except ValidationError:
-                cause = " ".join(response.text.split())[:200]
+                cause, code = " ".join(response.text.split())[:200], None
             message = f"{self._name} answered {status} to {call.path}: {cause}"
-            raise ServiceError(message, status=status, retry_after=_retry_after(response))
+            raise ServiceError(message, status=status, retry_after=_retry_after(response), code=code)
         try:
             return call.reply.model_validate_json(response.content)
         except ValidationError as error:
@@ -138,7 +143,7 @@ class _Endpoint:
 
 
 def _content(call: Call[Any]) -> Any:
-    return call.stream() if call.stream else call.body.model_dump_json() if call.body is not None else None
+    return call.stream() if call.stream else to_json(call.body) if call.body is not None else None
 
 
 class Client(_Endpoint):
@@ -199,7 +204,7 @@ class AsyncClient(_Endpoint):
             self._turns = asyncio.Semaphore(self.connections)
         session = self._session
         try:
-            async with self._turns:
+            async with nullcontext() if call.urgent else self._turns:
                 response = await session.request(call.method, call.path, content=_content(call), **options)
         except httpx.RequestError as error:
             raise self._unreachable(error) from error

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import HINTRL, free_port, wait_for
+from tests.support.processes import HINTRL, free_port
+from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,6 +3,7 @@
 Importing torch, transformers and DeepSpeed takes ten times as long as a run on a tiny model.
 """
 
+import gc
 import json
 import os
 import re
@@ -10,11 +11,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 
-from tests.support.processes import environment, wait_for
+from tests.support.waiting import wait_for
+
+PRELOADED = ["deepspeed", "peft", "transformers.models.llama.modeling_llama", "hintrl.run", "hintrl.cli"]
+PRELOADED += [f"hintrl_services.{name}.app" for name in ("reward", "hints", "inference")]
 
 
 class Forked:
@@ -23,7 +27,8 @@ class Forked:
         self._path = Path(self._folder.name)
         for name in ("stdout", "stderr"):
             (self._path / name).touch()
-        order = [self._folder.name, list(map(str, arguments)), prelude, environment(**variables), str(Path.cwd())]
+        environment = os.environ | {f"HINTRL_{name.upper()}": str(value) for name, value in variables.items()}
+        order = [self._folder.name, list(map(str, arguments)), prelude, environment, str(Path.cwd())]
         print(json.dumps(order), file=_parent().stdin, flush=True)
         self.pid = int(wait_for(lambda: self._read("pid")))
 
@@ -42,11 +47,20 @@ class Forked:
         self.await_text("its routes are at", seconds)
         return re.search(r"is at (http://[\d.:]+);", self.stderr)[1]
 
+    def send_signal(self, number):
+        if not self._read("status"):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+        wait_for(lambda: self._read("status"))
+
     def result(self, seconds=200):
         try:
             status = int(wait_for(lambda: self._read("status"), seconds))
         except BaseException:
-            os.kill(self.pid, signal.SIGKILL)
+            self.kill()
             print(self.stderr)
             raise
         return subprocess.CompletedProcess("hintrl", status, self._read("stdout"), self.stderr)
@@ -55,16 +69,6 @@ class Forked:
 def start_hintrl(*arguments, prelude="", **variables):
     """`prelude` is Python that runs first, to script a fault."""
     return Forked(arguments, prelude, variables)
-
-
-@contextmanager
-def serve_forked(name, *arguments, **variables):
-    process = start_hintrl("serve", name, "--port=0", *arguments, **variables)
-    try:
-        yield process.await_url()
-    finally:
-        os.kill(process.pid, signal.SIGTERM)
-        process.result()
 
 
 @cache
@@ -94,12 +98,9 @@ def _run(folder, arguments, prelude, variables, directory):
 
 
 if __name__ == "__main__":
-    import gc
-    from contextlib import redirect_stdout
-
     os.environ["DS_ACCELERATOR"] = "cpu"
     with redirect_stdout(sys.stderr):
-        for module in ("deepspeed", "peft", "transformers.models.llama.modeling_llama", "hintrl.run", "hintrl.cli"):
+        for module in PRELOADED:
             __import__(module)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

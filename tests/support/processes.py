@@ -1,30 +1,22 @@
 """The `hintrl` command and its services, as real processes."""
 
-import os
-import re
+import signal
 import socket
-import subprocess
 import sys
-import tempfile
-import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forks import Forked, start_hintrl
+
 HINTRL = [sys.executable, "-m", "hintrl"]
 
 
-def environment(**variables):
-    return os.environ | {f"HINTRL_{name.upper()}": str(value) for name, value in variables.items()}
-
-
-def hintrl(*arguments, cwd=None, **variables):
-    command = [*HINTRL, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), cwd=cwd, timeout=300)
+def hintrl(*arguments, **variables):
+    return start_hintrl(*arguments, **variables).result()
 
 
 def succeeded(result):
@@ -39,14 +31,6 @@ def refusal(result, status=2):
     assert result.stdout == ""
     (message,) = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
     return message
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
 
 
 def free_port():
@@ -65,26 +49,17 @@ def dead_url():
 @dataclass
 class Served:
     url: str
-    process: subprocess.Popen
-    log: Path
+    process: Forked
 
 
 @contextmanager
 def serve(name, *arguments, port=0, patience=120, **variables):
-    with tempfile.NamedTemporaryFile() as file:
-        log = Path(file.name)
-        command = [*HINTRL, "serve", name, "--port", str(port), *map(str, arguments)]
-        process = subprocess.Popen(command, env=environment(**variables), stdout=file, stderr=file)
-
-        def announced():
-            assert process.poll() is None, log.read_text()
-            return re.search(r"is at (http://[\d.:]+);", log.read_text())
-
-        try:
-            yield Served(wait_for(announced, patience)[1], process, log)
-        finally:
-            process.terminate()
-            process.wait(60)
+    process = start_hintrl("serve", name, "--port", port, *arguments, **variables)
+    try:
+        yield Served(process.await_url(patience), process)
+    finally:
+        process.send_signal(signal.SIGTERM)
+        process.result(60)
 
 
 def metric(url, name, **labels):

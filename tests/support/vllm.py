@@ -9,7 +9,7 @@ import pytest
 from hintrl_services.inference.model_files import weight_files
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.launcher import Launched
-from tests.support.processes import wait_for
+from tests.support.waiting import wait_for
 
 ARGS = "--dtype float32 --max-model-len 512 --enable-lora --gpu-memory-utilization 0.3"
 

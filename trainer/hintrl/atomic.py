@@ -17,12 +17,24 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def remove(folder: Path) -> None:
+def _aside(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.old")
+
+
+def remove(folder: Path, replacement: Path | None = None) -> None:
     """Renamed first, so that half of it is never taken for all of it."""
-    leftover = folder.with_name(f".{folder.name}.old")
-    shutil.rmtree(leftover, ignore_errors=True)
+    shutil.rmtree(_aside(folder), ignore_errors=True)
     if folder.exists():
-        shutil.rmtree(folder.rename(leftover), ignore_errors=True)
+        folder.rename(_aside(folder))
+    if replacement:
+        replacement.rename(folder)
+    shutil.rmtree(_aside(folder), ignore_errors=True)
+
+
+def recover(folder: Path) -> None:
+    """After a crash between the two renames of a replacement."""
+    if not folder.exists() and _aside(folder).exists():
+        _aside(folder).rename(folder)
 
 
 @contextmanager
@@ -35,8 +47,7 @@ def new_folder(target: Path, *, durable: bool = True) -> Iterator[Path]:
         yield partial
         for path in [*partial.rglob("*"), partial] if durable else ():
             _flush(path)
-        remove(target)
-        partial.rename(target)
+        remove(target, partial)
         if durable:
             _flush(target.parent)
     except OSError as error:

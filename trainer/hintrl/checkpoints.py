@@ -6,17 +6,20 @@ import shutil
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
 from hintrl import atomic
 from hintrl.audit.rows import StepRows
-from hintrl.audit.writer import Audit
+from hintrl.audit.writer import Audit, recorded_steps
 from hintrl.learner.member import Member
 from hintrl.learner.team import Team
+from hintrl.output import Record
 from hintrl.preflight import Plan
 from hintrl_client import HintrlError, InputError
-from hintrl_services.inference.builtin.loading import load_network
+from hintrl_services.inference.builtin.loading import load_adapted
 
 log = logging.getLogger(__name__)
 
@@ -70,18 +73,38 @@ class Checkpoints:
             atomic.remove(old)
         self._saved_at = time.monotonic()
 
+    def check_resumable(self, previous: Record) -> None:
+        """Before anything is changed."""
+        step, database = self.newest, self._plan.database
+        if step > self._plan.order.steps:
+            raise InputError(f"the run has a checkpoint of step {step}, and now only {self._plan.order.steps} steps")
+        if (previous.finished_steps or 0) > step:
+            raise InputError(
+                f"the run finished after {previous.finished_steps} steps without a checkpoint of the last one "
+                "(checkpoint.final), so it cannot go on. Start a new run from its model/."
+            )
+        # The checkpoint itself may hold its own step's rows.
+        if (count := recorded_steps(database, previous.key) if step else 0) < step - bool(
+            step and self._progress(step)["rows"]
+        ):
+            raise InputError(
+                f"the audit {database.name} has {count} of the run's first {step} steps. Is audit.url right?"
+            )
+
+    def _progress(self, step: int) -> dict[str, Any]:
+        folder = self._existing()[step]
+        try:
+            return dict(json.loads((folder / _STATE / _PROGRESS).read_bytes()))
+        except (OSError, ValueError) as error:
+            raise InputError(f"the checkpoint {folder} is damaged: {error}") from error
+
     def restore(self, audit: Audit) -> int:
         """Take the weights, the hints and the audit back to the newest checkpoint. Returns its step."""
-        if (step := self.newest) > self._plan.order.steps:
-            raise InputError(f"the run has a checkpoint of step {step}, and now only {self._plan.order.steps} steps")
+        atomic.recover(self._plan.output.best)
         for leftover in self._plan.output.checkpoints.glob(".step-*"):
             shutil.rmtree(leftover, ignore_errors=True)
-        if step:
-            state = self._existing()[step] / _STATE
-            try:
-                progress = json.loads((state / _PROGRESS).read_bytes())
-            except (OSError, ValueError) as error:
-                raise InputError(f"the checkpoint {state.parent} is damaged: {error}") from error
+        if step := self.newest:
+            state, progress = self._existing()[step] / _STATE, self._progress(step)
             if progress["updates"]:
                 self._team.do(Member.load_optimizer, state, progress["updates"])
             if self._plan.hints:
@@ -90,6 +113,8 @@ class Checkpoints:
                 audit.record_step(StepRows(**progress["rows"]))
         audit.rewind(step)
         log.info("resuming after step %d", step)
+        if (best := self.best()) and best[0] > step:
+            log.info("best/ stays, though its step %d is taken again; its scores are in abandoned_evaluations", best[0])
         return step
 
     def best(self) -> tuple[int, float] | None:
@@ -107,12 +132,12 @@ class Checkpoints:
                 (folder / _SCORE).write_text(json.dumps({"step": step, "accuracy": accuracy}))
 
     def save_result(self) -> None:
-        """An adapter is merged into a fresh copy of its base."""
+        """An adapter is merged into a fresh copy of its base, in float32, which holds even small changes."""
         output, network = self._plan.output, self._team.member.model.network
         with atomic.new_folder(output.adapter if self._plan.config.lora.rank else output.model) as folder:
             self._write_model(folder)
         if self._plan.config.lora.rank:
-            merged = load_network(str(output.adapter), network.dtype)
+            merged = load_adapted(str(output.adapter), torch.float32).merge_and_unload()
             merged.generation_config = network.generation_config
             with atomic.new_folder(output.model) as folder:
                 try:

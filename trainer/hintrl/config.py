@@ -268,9 +268,13 @@ class Setup(Section):
         return bool(self.services.inference_url or self.vllm.replicas)
 
     @model_validator(mode="after")
-    def _one_sampler(self) -> Self:
+    def _suits_the_sampler(self) -> Self:
         if self.services.inference_url and self.vllm.replicas:
             raise ValueError("give services.inference_url or vllm.replicas, not both")
+        if self.samples_remotely and not all(
+            0.01 <= t <= 2 for t in (self.rollout.temperature, self.eval.temperature or 1)
+        ):
+            raise ValueError("the inference service takes temperatures from 0.01 to 2")
         return self
 
     def public(self) -> dict[str, Any]:
@@ -316,8 +320,6 @@ class Config(Setup):
             raise ValueError("give steps or epochs, not both")
         if self.rollout.staleness and (not self.samples_remotely or self.vllm.sleep):
             raise ValueError("rollout.staleness needs a sampler that works during the update: vLLM, on GPUs of its own")
-        if self.samples_remotely and not 0.01 <= self.rollout.temperature <= 2:
-            raise ValueError("the inference service takes a rollout.temperature from 0.01 to 2")
         if self.eval.every and not (self.data.eval or self.data.holdout):
             raise ValueError("eval.every needs something to evaluate on: set data.eval or data.holdout")
         if self.optimizer.updates > self.rollout.prompts:

@@ -55,6 +55,8 @@ def load_setup(path: Path | None, model: str, overrides: Sequence[str] = ()) -> 
         if path.suffix == ".json":
             # The run's services and GPUs may be long gone, and its record has no passwords.
             values = {key: value for key, value in values.items() if key not in ("services", "vllm")}
+            # A slice and few samples make checks in training cheap. They would spoil a final score.
+            values["eval"] = {"max_tokens": values.get("eval", {}).get("max_tokens")}
     for override in [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"]:
         _apply(values, override)
     return parse_section(Setup, values, str(path or "the options"))

@@ -34,7 +34,7 @@ def find_model(name: str) -> tuple[str, Path | None]:
     if (folder / _RECORD_FILE).is_file():
         if not Output(folder).model.is_dir():
             raise InputError(f"the run in {name} has no model yet. Give one of its checkpoints.")
-        folder = Output(folder).model
+        folder = Output(folder).adapter if Output(folder).adapter.is_dir() else Output(folder).model
     if not folder.is_dir():
         return name, None
     above = (parent / _RECORD_FILE for parent in folder.resolve().parents[:2])

@@ -120,13 +120,16 @@ def _check_sampler(
 ) -> int | None:
     """Returns the inference service's context, which may be shorter than the model's."""
     from hintrl.sampling.service import served_context, sleeps
+    from hintrl_services.inference.model_files import adapter_base
     from hintrl_services.inference.vllm.launcher import find_command
 
+    if adapter_base(config.model.name):
+        raise InputError(f"{config.model.name} is an adapter. To train on from it, give its run's merged model/.")
     if config.vllm.replicas:
         find_command(config.vllm.command)
     if config.rollout.staleness and sleeps(config):
         raise InputError("rollout.staleness needs vllm.replicas on other GPUs than the trainer's")
-    return background.run(served_context(inference, prompts)) if inference else None
+    return background.run(served_context(inference, config.model.name, prompts)) if inference else None
 
 
 async def _gather_hints(problems: Sequence[Problem], client: AsyncHintClient) -> HintBook:

@@ -50,14 +50,15 @@ def _record(plan: Plan) -> Record:
     return Record(plan.previous.key if plan.previous else uuid.uuid4().hex, plan.config.public(), inputs)
 
 
-def train(plan: Plan, progress: Progress) -> Ending:
-    """Rank 0's part."""
+def train(plan: Plan, progress: Progress, ranks: Ranks | None = None) -> Ending:
+    """Rank 0's part. Of several ranks, it has joined the others before its checks, so they see if it fails one."""
     config, output = plan.config, plan.output
     progress.begin("loading the model")
     record = _record(plan)
     run = Run(record.key, config.run_name, config.method, config.model.name, record.settings)
     with ExitStack() as stack:
-        ranks = stack.enter_context(join_ranks())
+        ranks = ranks or stack.enter_context(join_ranks())
+        ranks.broadcast("go")
         team = stack.enter_context(lead(_join(config, ranks), ranks))
         team.member.on_progress = progress.advance
         if reason := team.member.model.unpackable:
@@ -68,6 +69,8 @@ def train(plan: Plan, progress: Progress) -> Ending:
         checkpoints = Checkpoints(plan, team)
         finished = plan.previous and plan.previous.finished_steps == plan.order.steps and output.model.is_dir()
         if not finished:
+            if plan.previous:
+                checkpoints.check_resumable(plan.previous)
             if config.vllm.replicas:
                 progress.begin(f"starting vLLM, whose logs go to {output.path}")
             policy = open_policy(stack, plan, team, record.key)
@@ -111,6 +114,7 @@ def _end_early(loop: Loop, error: HintrlError) -> NoReturn:
 def assist(config: Config) -> None:
     """The part of every other rank. Rank 0 decides when to stop, and these end when it does."""
     with join_ranks() as ranks:
+        ranks.broadcast("go")
         member = _join(config, ranks)
         for number in SIGNALS:
             signal.signal(number, signal.SIG_IGN)

@@ -12,6 +12,7 @@ from hintrl_client.wire import MAX_BATCH_ITEMS, MAX_BODY_BYTES, ErrorBody
 from hintrl_services.common.errors import install_error_handlers
 from hintrl_services.common.gate import Gate
 from hintrl_services.common.metrics import RequestMetrics
+from hintrl_services.common.quick_json import QuickJsonRoute
 from hintrl_services.common.settings import ServiceSettings
 
 _FAILURES = {
@@ -47,6 +48,7 @@ def create_base_app(
         # This only declares the key in the OpenAPI document. The gate enforces it.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.api_key else [],
     )
+    app.router.route_class = QuickJsonRoute
     install_error_handlers(app)
     app.add_middleware(Gate, settings=settings)
     app.add_middleware(RequestMetrics, registry=registry)

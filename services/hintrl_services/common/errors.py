@@ -14,8 +14,18 @@ from hintrl_client.text import storable
 _CODES = {413: "body_too_large", 422: "invalid_request", 429: "busy", 500: "internal", 503: "unavailable"}
 
 
-def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    code = _CODES.get(status, HTTPStatus(status).name.lower())
+class NamedRefusal(HTTPException):
+    """A 422 that callers must be able to tell from the others."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(422, message)
+        self.code = code
+
+
+def error_response(
+    status: int, message: str, headers: Mapping[str, str] | None = None, code: str | None = None
+) -> JSONResponse:
+    code = code or _CODES.get(status, HTTPStatus(status).name.lower())
     return JSONResponse({"error": {"code": code, "message": storable(message)}}, status, headers)
 
 
@@ -34,7 +44,7 @@ def conflict(message: str) -> HTTPException:
 def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> JSONResponse:
-        return error_response(error.status_code, error.detail, error.headers)
+        return error_response(error.status_code, error.detail, error.headers, getattr(error, "code", None))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:

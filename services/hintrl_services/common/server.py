@@ -1,6 +1,7 @@
 """Runs an app under uvicorn, on its own or as the child of a run."""
 
 import asyncio
+import gc
 import ipaddress
 import os
 import signal
@@ -52,6 +53,7 @@ def serve(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -
             # uvicorn raises the signal again once it has shut down. A clean stop should exit with 0.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
+            gc.freeze()  # a full collection of all that was imported would stall some request for 50 ms
             on_ready()
             await uvicorn.Server(config).serve(sockets=[listener])
 

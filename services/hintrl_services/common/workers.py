@@ -5,7 +5,9 @@ Only killing the process is certain.
 """
 
 import asyncio
+import inspect
 import multiprocessing
+import os
 import resource
 import signal
 import sys
@@ -27,11 +29,18 @@ class WorkerError(Exception):
     """The job failed for another reason, which says nothing about its input."""
 
 
-def _cap_memory(megabytes: int) -> None:
+def _restrain(megabytes: int, niceness: int) -> None:
+    os.nice(niceness)
     if sys.platform == "linux":  # other systems do not enforce the limit
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         limit, hard = mapped + megabytes * 2**20, resource.getrlimit(resource.RLIMIT_AS)[1]
         resource.setrlimit(resource.RLIMIT_AS, (limit if hard < 0 else min(limit, hard), hard))
+
+
+def _main_imports() -> list[str]:
+    """Each worker runs the main script again, and would spend a second on what that imports."""
+    values = vars(sys.modules["__main__"]).values()
+    return sorted({value.__module__ for value in values if inspect.isfunction(value)} - {"__main__"})
 
 
 def _run_limited(deadline: float, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
@@ -48,13 +57,13 @@ def _run_limited(deadline: float, function: Callable[..., T], arguments: tuple[A
 
 
 class Workers:
-    def __init__(self, count: int, *, deadline: float, memory_mb: int, preload: str) -> None:
+    def __init__(self, count: int, *, deadline: float, memory_mb: int, preload: str, niceness: int = 0) -> None:
         """Workers are forked from a process that has imported `preload`, so replacing one is quick."""
         self._count = count
         self._deadline = deadline
-        self._memory_mb = memory_mb
+        self._restraints = memory_mb, niceness
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([preload])
+        self._context.set_forkserver_preload([*_main_imports(), __name__, preload])
         self._pool: pebble.ProcessPool | None = None
         self._starting = asyncio.Lock()
 
@@ -79,7 +88,7 @@ class Workers:
             if self._pool is None or not self._pool.active:
                 self.close()
                 self._pool = pool = pebble.ProcessPool(
-                    self._count, initializer=_cap_memory, initargs=(self._memory_mb,), context=self._context
+                    self._count, initializer=_restrain, initargs=self._restraints, context=self._context
                 )
                 await asyncio.to_thread(lambda: pool.active)  # asking starts the workers, which can take seconds
             return self._pool

@@ -11,7 +11,7 @@ from hintrl_services.hints.screen import Screen, shape_objection
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
 from hintrl_services.hints.teacher import Teacher
-from hintrl_services.hints.template import Template, read_hint
+from hintrl_services.hints.template import CUT_OFF, Template, cut_off_at, read_hint
 
 
 def without_hint(query: HintQuery, status: HintStatus, reason: object = None) -> HintResult:
@@ -48,7 +48,9 @@ class Generator:
             return HintResult.of(stored, "stored")
         template = Template.for_query(query, settings.teacher_template)
         origin = Origin("teacher", self._teacher.name, template.text)
-        reasons = await asyncio.to_thread(self._store.rejection_reasons, key, origin)
+        earlier = await asyncio.to_thread(self._store.rejection_reasons, key, origin)
+        # With more room, a teacher that was cut off deserves new attempts.
+        reasons = [r for r in earlier if not r.startswith(CUT_OFF) or r == cut_off_at(settings.teacher_max_tokens)]
         while len(reasons) < settings.teacher_attempts:
             self._calls.inc()
             reply = await self._teacher.reply(
@@ -57,7 +59,7 @@ class Generator:
                 max_tokens=settings.teacher_max_tokens,
                 temperature=settings.teacher_temperature,
             )
-            hint, reason = read_hint(reply)
+            hint, reason = read_hint(reply, settings.teacher_max_tokens)
             item = HintItem(question=query.question, answer=query.answer, hint=hint)
             objection = reason or shape_objection(hint) or (await self._screen.objections([item]))[0]
             if isinstance(objection, HintrlError):

@@ -8,6 +8,8 @@ from hintrl_client.text import storable
 from hintrl_services.hints.teacher import Message, Reply
 from hintrl_services.reward.extract import after_thinking
 
+CUT_OFF = "the reply was cut off"
+
 _REQUEST = (
     "Give a student the one insight that unlocks this problem, in a single sentence of under 20 words. "
     "Name the idea, not the steps, and reveal neither the answer nor any number that leads to it.\n\n"
@@ -57,10 +59,14 @@ class Template:
         return Message(role="user", content=content)
 
 
-def read_hint(reply: Reply) -> tuple[str, str | None]:
+def cut_off_at(max_tokens: int) -> str:
+    return f"{CUT_OFF} at {max_tokens} tokens (--max-tokens, HINTRL_TEACHER_MAX_TOKENS)"
+
+
+def read_hint(reply: Reply, max_tokens: int) -> tuple[str, str | None]:
     """The hint without thinking, label or quotes, and why it is unusable if it is."""
     text = after_thinking(storable(reply.text))
     if reply.cut_off or text is None:
-        return storable(reply.text)[-500:], "the reply was cut off; HINTRL_TEACHER_MAX_TOKENS sets its length"
+        return storable(reply.text)[-500:], cut_off_at(max_tokens)
     text = re.sub(r"(?i)^[*_#\s]*(?:hint|insight|key insight)[*_\s]*:[*_\s]*", "", text.strip())
     return re.sub(r"(?s)^[\"“*]+([^\"“”*]*)[\"”*]+$", r"\1", text).strip(), None

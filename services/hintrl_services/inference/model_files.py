@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import transformers
 from safetensors import SafetensorError
@@ -16,6 +18,10 @@ from hintrl_client import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+_INCIDENTAL = re.compile(
+    r"^(_|use_cache|return_|output_|max_|initializer|architectures|transformers|auto_map)|dtype|label|drop|token_id"
+)
 
 
 @contextmanager
@@ -65,6 +71,12 @@ def declared_eos(name: str, config: PreTrainedConfig) -> list[int]:
 
 def vocabulary_hash(tokenizer: PreTrainedTokenizerBase) -> str:
     return hashlib.sha256(json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()).hexdigest()[:32]
+
+
+def architecture(config: PreTrainedConfig) -> dict[str, Any]:
+    """The settings that give the weights their meaning, such as the base of the position encoding."""
+    values = json.loads(config.get_text_config().to_json_string(use_diff=False))
+    return {name: value for name, value in values.items() if not _INCIDENTAL.search(name)}
 
 
 def weight_files(name: str) -> list[Path]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 from pydantic import ValidationError
+from starlette.exceptions import HTTPException
 
 from hintrl_client.inference_wire import (
     GeneratedSample,
@@ -21,7 +22,7 @@ from hintrl_services.common.errors import conflict, invalid
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.base_model import BaseModel
 from hintrl_services.inference.lease import Lease
-from hintrl_services.inference.model_files import vocabulary_hash
+from hintrl_services.inference.model_files import architecture, vocabulary_hash
 from hintrl_services.inference.sampler import SampleRequest, sample_seeds
 from hintrl_services.inference.turns import Turns
 from hintrl_services.inference.weight_store import WeightStore
@@ -49,6 +50,7 @@ class InferenceService:
             backend=backend.kind,
             context=backend.context,
             vocabulary=vocabulary_hash(base.tokenizer),
+            architecture=architecture(base.config),
             base_checksum=base.checksum,
         )
         self._tokens = Counter("hintrl_generated_tokens", "Tokens given", ["path"], registry=registry)
@@ -106,8 +108,12 @@ class InferenceService:
                         await self.backend.load(weights)
                     self._weights = weights
                 self.store.record(weights)
+            except HTTPException:
+                self.store.clear_uploads()
+                raise
             finally:
                 await asyncio.to_thread(self.store.keep_only, self._weights)
+            self.store.clear_uploads()  # after an outage they stay, for the caller's next try
         return self.state()
 
     async def sleep(self, run: str) -> None:

@@ -71,6 +71,8 @@ class WeightStore:
         for folder in self._versions.iterdir():
             if str(folder) != weights.folder:
                 shutil.rmtree(folder, ignore_errors=True)
+
+    def clear_uploads(self) -> None:
         for file in self._uploads.iterdir():
             file.unlink(missing_ok=True)
 

@@ -1,6 +1,7 @@
 """Finds a completion's final answer: the last complete box after its thinking."""
 
 import re
+from collections.abc import Iterator
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
@@ -22,10 +23,18 @@ def closing_brace(text: str, start: int, end: int | None = None) -> int | None:
     return None
 
 
+def _boxes_backwards(text: str) -> Iterator[re.Match[str]]:
+    """From the end, since the last box of a long trace is nearly always the one that is wanted."""
+    end = len(text)
+    while (end := text.rfind("box", 0, end)) > 0:
+        if box := _BOX.match(text, end - 1) or _BOX.match(text, end - 2):
+            yield box
+
+
 def last_box(text: str) -> str | None:
     """The content of the complete box that opens last."""
     end = len(text)
-    for box in reversed(list(_BOX.finditer(text))):
+    for box in _boxes_backwards(text):
         if (closing := closing_brace(text, box.end(), end)) is not None:
             return text[box.end() : closing].strip()
         # A box around an unclosed one is unclosed too, so no text is scanned twice.

@@ -5,7 +5,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 MAX_GOLD_CHARACTERS = 10_000
 _FAST_PATH_CHARACTERS = 300
 _INLINE_CHARACTERS = 50_000
-_FIRST_SLICE_SECONDS = 0.5
+_FIRST_SLICE_SECONDS = 0.25
+_SLOW_LANE_NICENESS = 5
 _CACHEABLE = ("correct", "incorrect", "no_answer")
 
 
@@ -88,8 +89,11 @@ def triage(item: RewardItem, extraction: Extraction) -> Verdict | _Job:
 
 
 def _fast_path(gold: str, answer: str) -> bool | None:
-    if max(len(gold), len(answer)) > _FAST_PATH_CHARACTERS:
-        return None
+    return _short_verdict(gold, answer) if max(len(gold), len(answer)) <= _FAST_PATH_CHARACTERS else None
+
+
+@lru_cache(maxsize=4096)  # a group's samples share a gold, and often an answer
+def _short_verdict(gold: str, answer: str) -> bool | None:
     if isinstance(pairs := readings(gold, answer), bool):
         return pairs
     results = [quickly_equal(*pair) for pair in pairs]
@@ -109,8 +113,9 @@ class Grader:
                 deadline=deadline,
                 memory_mb=settings.reward_memory_mb,
                 preload=jobs.PRELOAD,
+                niceness=lane * _SLOW_LANE_NICENESS,
             )
-            for deadline in deadlines
+            for lane, deadline in enumerate(deadlines)
         ]
         self._flights = SingleFlight[Verdict](settings.max_queue, "answers")
         self._verdicts = Counter("hintrl_verdicts", "Verdicts given", ["status", "path"], registry=registry)

@@ -2,7 +2,7 @@
 
 import re
 
-from hintrl_services.reward.numbers import exact_value
+from hintrl_services.reward.numbers import exact_value, same_text
 from hintrl_services.reward.spelling import normalise
 from hintrl_services.reward.units import Quantity, split_unit
 
@@ -15,6 +15,8 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 
 
 def readings(gold: str, answer: str) -> bool | list[Reading]:
+    if same_text(gold, answer):  # before normalising, which reads `2e-1` and `2e - 1` differently
+        return True
     gold, answer = normalise(gold), normalise(answer)
     if gold == answer:
         return True

@@ -4,7 +4,9 @@ The parser builds its tables, and SymPy imports its parts, on first use. That ta
 count against an answer's deadline nor be repeated by each new worker.
 """
 
-from hintrl_services.reward.equivalence import matches, stock_verdict
+import gc
+
+from hintrl_services.reward.jobs import grade
 
 for _gold, _answer in (
     ("\\frac{3\\sqrt{2}}{4} - 1.5", "-\\frac{3}{2} + \\frac{\\sqrt{18}}{4}"),
@@ -15,5 +17,6 @@ for _gold, _answer in (
     ("1 \\le x < 5!", "[1, 120)"),
     ("\\sin^2 x + \\log_2 8", "4 - \\cos(x)^2"),
 ):
-    matches(_gold, _answer)
-stock_verdict("1", "The final answer is $\\boxed{1}$.")
+    grade("boxed", _gold, _answer)
+grade("math_verify", "1", "The final answer is $\\boxed{1}$.")
+gc.freeze()  # or each worker's first collection would go through all of this, and copy its pages

@@ -1,5 +1,6 @@
 """What every service promises: the key, the limits, its errors, its metrics and a clean stop."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import pytest
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, MAX_BODY_BYTES
 from tests.support.grading import boxed, hanging, statuses
-from tests.support.processes import hintrl, metric, refusal, serve, wait_for
+from tests.support.processes import alive, hintrl, metric, refusal, serve
+from tests.support.waiting import wait_for
 
 KEY = {"authorization": "Bearer sesame", "content-type": "application/json"}
 ROUTES = {"reward": ("/v1/rewards", boxed("1", "1")), "hints": ("/v1/hints/lookup", {"question": "Q", "answer": "1"})}
@@ -90,7 +92,7 @@ def test_schemathesis_finds_no_server_error_and_the_schemas_have_examples(servic
     command += ["--checks=not_a_server_error,status_code_conformance,response_schema_conformance"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stdout[-3000:]
-    assert "Traceback" not in service.log.read_text()
+    assert "Traceback" not in service.process.stderr
 
 
 def test_sigterm_finishes_the_requests_in_progress_and_leaves_no_worker():
@@ -98,10 +100,10 @@ def test_sigterm_finishes_the_requests_in_progress_and_leaves_no_worker():
         reply = pool.submit(statuses, served.url, [hanging(), boxed("\\sqrt4", "2")])
         wait_for(lambda: metric(served.url, "hintrl_grader_queue"))
         children = psutil.Process(served.process.pid).children(recursive=True)
-        served.process.terminate()
+        served.process.send_signal(signal.SIGTERM)
         assert reply.result() == ["timeout", "correct"]
-        assert served.process.wait(60) == 0
-    wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+        assert served.process.result().returncode == 0
+    wait_for(lambda: not alive(children))
 
 
 def test_a_service_refuses_to_start_wrongly():

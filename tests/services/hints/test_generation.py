@@ -9,8 +9,9 @@ import pytest
 
 from hintrl_client import HintClient, problem_id
 from tests.support.faults import says, scripted_teacher
-from tests.support.processes import serve, wait_for
+from tests.support.processes import serve
 from tests.support.runs import select
+from tests.support.waiting import wait_for
 
 GOOD = "Think of repeated addition."
 

@@ -11,8 +11,9 @@ from alembic.runtime.migration import MigrationContext
 
 from hintrl_client import HintClient, ServiceError, problem_id
 from hintrl_services.hints import store, tables
-from tests.support.processes import metric, serve, wait_for
+from tests.support.processes import metric, serve
 from tests.support.runs import select
+from tests.support.waiting import wait_for
 
 QUERY = {"question": "What is 6 times 7; DROP TABLE hints?", "answer": "42"}
 

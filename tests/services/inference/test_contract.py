@@ -127,7 +127,7 @@ def test_a_bad_checkpoint_leaves_the_old_version_serving(service, tmp_path):
         (service.update(service.write({k: v for k, v in good.items() if k != norm})), f"lack tensor {norm[6:]}"),
         (service.update(service.write(good | {"extra": torch.ones(1)})), "unknown tensor extra"),
         (service.update(service.write(good | {norm: good[norm][1:].clone()})), "norm.weight is"),
-        (service.update(service.write(good | {norm: good[norm] * math.nan})), ""),
+        (service.update(service.write(good | {norm: good[norm] * math.nan})), "broken_weights"),
         (service.update(service.write(good), files={"model.safetensors": "0" * 64}), "SHA-256"),
         (service.update(service.write(good, "pytorch_model.bin")), "safetensors"),
         (service.update(torn, files={"../model.safetensors": sha256(torn)}), "pattern"),

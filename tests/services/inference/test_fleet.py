@@ -8,10 +8,11 @@ import psutil
 import pytest
 
 from tests.support import models, scripted_vllm
-from tests.support.forks import serve_forked, start_hintrl
-from tests.support.processes import alive, refusal, wait_for
+from tests.support.forks import start_hintrl
+from tests.support.processes import alive, refusal, serve
 from tests.support.scripted_vllm import ScriptedVllm, token_of
 from tests.support.served import Driven
+from tests.support.waiting import wait_for
 
 COMMAND = f"{sys.executable} {scripted_vllm.__file__}"
 
@@ -24,8 +25,8 @@ def pair(tmp_path, guesser):
         @contextmanager
         def start():
             variables = {"shared_dir": tmp_path, "weights_dir": tmp_path / "store", "update_seconds": 1}
-            with serve_forked("inference", vllm_urls=",".join(r.url for r in replicas), **variables) as url:
-                yield Driven(url, guesser, tmp_path)
+            with serve("inference", vllm_urls=",".join(r.url for r in replicas), **variables) as served:
+                yield Driven(served.url, guesser, tmp_path)
 
         service = stack.enter_context(start())
         service.start_another = start
@@ -87,6 +88,18 @@ def test_a_replica_that_restarts_never_serves_its_first_weights(pair, moment):
         one.faults["/v1/completions"] = [one.restart]
     assert tokens(service) == {token_of(new.parent)}
     wait_for(lambda: one.token == two.token)
+
+
+def test_an_upload_outlasts_an_outage_of_every_replica(pair):
+    service, *replicas = pair
+    for replica in replicas:
+        replica.faults["/collective_rpc"] = [500, 500]  # as when its engine is dying
+    new = service.write(service.tensors(2))
+    assert service.update(new, upload=True).status_code == 503
+    wait_for(
+        lambda: service.update(new, folder=None).raise_for_status() if service.http.get("/readyz").is_success else None
+    )
+    assert tokens(service) == {token_of(new.parent)}
 
 
 def test_a_service_that_restarts_keeps_the_weights_and_the_lease(pair):

@@ -14,8 +14,9 @@ from hintrl_client import RewardClient
 from hintrl_services.common.workers import OverLimitError, WorkerError, Workers
 from hintrl_services.reward.grader import grader_version
 from tests.support.grading import boxed, hanging, statuses
-from tests.support.processes import metric, serve, wait_for
+from tests.support.processes import metric, serve
 from tests.support.servers import RedisServer
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture(scope="module")

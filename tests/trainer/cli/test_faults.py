@@ -9,8 +9,9 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from tests.support.processes import free_port, refusal, serve, succeeded, wait_for
+from tests.support.processes import free_port, refusal, serve, succeeded
 from tests.support.runs import Project, select, weights
+from tests.support.waiting import wait_for
 
 STEPS = "SELECT step FROM metrics WHERE name = 'reward' ORDER BY 1"
 NO_FAILURE_AS_ZERO = "SELECT count(*) FROM rollouts WHERE status IN ('error', 'timeout', 'bad_gold')"

@@ -2,8 +2,10 @@ import json
 import re
 
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from tests.support.faults import says, scripted_teacher
+from tests.support.forks import start_hintrl
 from tests.support.processes import dead_url, hintrl, refusal, serve, succeeded
 from tests.support.runs import Project, select, write_jsonl
 
@@ -34,6 +36,32 @@ def test_generation_continues_where_it_stopped_and_writes_the_problems_out(tmp_p
     assert "row 40: the hint is rejected: it states the answer" in result.stderr
     hints = [row.get("hint") for row in parsed(output.read_text())]
     assert (len(hints), hints[0], hints[-3:]) == (42, "Look closely.", [None, "Look closely.", "My own."])
+
+
+def test_a_teacher_that_was_cut_off_is_asked_again_only_with_more_room(tmp_path, store):
+    command = ["hints", "generate", write_jsonl(tmp_path / "in.jsonl", ROWS[:1]), "--db", store, "--max-tokens"]
+    with scripted_teacher(lambda _, number: says("Look.", "length" if number < 3 else "stop")) as teacher:
+        results = [succeeded(hintrl(*command, room, **teacher.variables)).stderr for room in (5, 5, 50)]
+    assert ["1 generated" in result for result in results] == [False, False, True]
+
+
+def test_a_real_model_writes_hints_from_solutions(tmp_path, store):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    if not isinstance(try_to_load_from_cache(model, "model.safetensors"), str):
+        pytest.skip(f"{model} has not been downloaded")
+    rows = [
+        {"question": f"Ann has {n} pears and eats 3. How many are left?", "solution": f"{n} - 3 = \\boxed{{{n - 3}}}."}
+        for n in (20, 31)
+    ]
+    file = write_jsonl(tmp_path / "in.jsonl", rows)
+    succeeded(
+        start_hintrl(
+            "hints", "generate", file, "--model", model, "--max-tokens", 40, "--db", store, "-o", file
+        ).result()
+    )
+    hints = [row["hint"] for row in parsed(file.read_text()) if "hint" in row]
+    assert hints
+    assert all(3 <= len(hint.split()) <= 30 and not re.search("17|28", hint) for hint in hints)
 
 
 def test_generation_through_a_running_service(tmp_path, store, hints_url):

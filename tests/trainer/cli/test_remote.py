@@ -1,6 +1,7 @@
 """Training and evaluating through the inference service."""
 
 import json
+import shutil
 
 import httpx
 import pytest
@@ -42,7 +43,7 @@ def test_a_run_through_the_service_is_the_run_on_the_built_in_engine(project, se
     assert gaps(project) == pytest.approx([0] * 3, abs=1e-4)
     assert "log-probs" not in result.stderr
     assert httpx.get(f"{service.url}/v1/weights").json()["lease"] is None
-    assert not [*service.shared.iterdir(), *project.output.glob("sampler")]
+    assert not [*service.shared.iterdir(), *project.output.glob("*sampler")]
 
 
 def test_without_the_sync_the_gap_grows_and_is_a_warning(project):
@@ -112,7 +113,10 @@ RemoteSampler.sync = then_lose_them
     assert gaps(project) == pytest.approx([0] * 3, abs=1e-4)
 
 
-def test_a_service_with_another_tokenizer_is_refused(project, tmp_path):
+def test_a_service_with_another_tokenizer_or_architecture_is_refused(project, tmp_path):
+    config = shutil.copytree(project.model, tmp_path / "same shapes") / "config.json"
+    config.write_text(config.read_text().replace('"rope_theta": 1', '"rope_theta": 5'))
+    assert "rope_parameters is" in refusal(project.train(f"model.name={config.parent}", flags=["--dry-run"]))
     models.network().save_pretrained(tmp_path / "other")
     (tokenizer := models.tokenizer()).add_tokens(["<extra>"])
     tokenizer.save_pretrained(tmp_path / "other")

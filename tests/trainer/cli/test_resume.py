@@ -13,8 +13,9 @@ import torch
 
 from hintrl_client import HintClient
 from tests.support import models
-from tests.support.processes import alive, refusal, succeeded, wait_for
+from tests.support.processes import refusal, succeeded
 from tests.support.runs import PROBLEMS, ROLLOUTS, Project, select, weights, write_jsonl
+from tests.support.waiting import wait_for
 
 LONG = ["steps=30", "checkpoint.every=3", "data.holdout=2", "eval.every=4", "eval.samples=2"]
 TABLES = [
@@ -65,8 +66,7 @@ def test_after_kill_9_at_any_moment_the_run_ends_as_an_unbroken_one(project, unb
         run = project.start(*settings, flags=["--auto-resume"])
         wait_for(lambda run=run, text=text: text in run.stderr or "saving the model" in run.stderr)
         time.sleep(moments.random() / 20)
-        for process in alive([psutil.Process(run.pid)] if psutil.pid_exists(run.pid) else []):
-            process.kill()
+        run.kill()
         assert run.result().returncode in (0, -signal.SIGKILL)
     succeeded(project.train(*settings, flags=["--resume"]))
 
@@ -128,7 +128,15 @@ def test_steps_paths_and_the_number_of_ranks_may_change(project, unbroken, tmp_p
 def test_another_model_data_or_experiment_is_refused_by_name(project, tmp_path):
     assert "holds no run to resume" in refusal(project.train(flags=["--resume"]))
     succeeded(project.train())
-    before = select(project.output, ROLLOUTS)
+
+    def state():
+        return (
+            select(project.output, ROLLOUTS),
+            select(project.output, "SELECT * FROM runs"),
+            (project.output / "run.json").read_text(),
+        )
+
+    before = state()
     models.network(tie_word_embeddings=False).save_pretrained(shutil.copytree(project.model, tmp_path / "other"))
     corrected = write_jsonl(tmp_path / "corrected.jsonl", [*PROBLEMS[:-1], PROBLEMS[-1] | {"answer": "78"}])
     for override, cause in [
@@ -140,8 +148,9 @@ def test_another_model_data_or_experiment_is_refused_by_name(project, tmp_path):
         (f"audit.url=sqlite:///{tmp_path}/empty.db", "has 0 of the run's first 3 steps"),
     ]:
         assert cause in refusal(project.train("steps=5", override, flags=["--resume"]))
-    assert select(project.output, ROLLOUTS) == before
-    assert "step 5/5" in succeeded(project.train("steps=5", flags=["--resume"])).stderr
+    assert state() == before
+    assert "step 5/5" in succeeded(project.train("steps=5", "checkpoint.final=false", flags=["--resume"])).stderr
+    assert "cannot go on" in refusal(project.train("steps=7", flags=["--resume"]))
 
 
 def test_a_live_run_cannot_be_resumed_beside_itself(project):

@@ -9,8 +9,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.processes import HINTRL, alive, dead_url, hintrl, refusal, succeeded, wait_for
+from tests.support.processes import HINTRL, alive, dead_url, hintrl, refusal, succeeded
 from tests.support.runs import Project, select
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture

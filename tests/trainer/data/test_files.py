@@ -95,7 +95,7 @@ def test_json_numbers_keep_their_digits(read):
 
 
 def test_latex_that_json_ate_is_restored_with_a_warning_and_real_tabs_stay(read, caplog):
-    eaten = r"\frac{1}{2} \times \beta \neq 0 \text{ m} \right) \theta"
+    eaten = r"\frac{1}{2} \times \beta \neq 0 \text{ m} \right) \theta \tan x \to 2\nu \tau"
     text = f'{{"question": "a\\treturn\\nequal\\r\\nb", "answer": "1"}}\n{{"question": "Q", "answer": "{eaten}"}}\n'
     plain, mended = read("a.jsonl", text)
     assert (plain.question, mended.answer) == ("a\treturn\nequal\nb", eaten)

@@ -69,6 +69,7 @@ CHOICES = [
     {"Problem": STEM, "options": "a ) sky , b ) blood , c ) grass", "correct": "b"},
     {"question": STEM, "A": "sky", "B": "blood", "C": "grass", "answer": "(B)"},
     {"question": STEM, "option1": "sky", "option2": "blood", "option3": "grass", "answer": "2"},
+    {"question": STEM, "options": TEXTS, "solution": "Surely it is $\\boxed{\\text{(B)}}$."},
     verl(CHOICE + "\n", "B"),
     verl("Which is red?\n\n1) sky\n2) blood\n3) grass\n", "2"),
 ]
@@ -101,6 +102,12 @@ def test_an_answer_that_only_looks_special_stays_as_it_is(read, answer):
     assert (problem.answer, problem.kind) == (answer, "math")
 
 
+def test_a_list_of_answers_is_one_answer_in_parts_unless_told_otherwise(read, caplog):
+    row = {"question": Q, "answers": [1, 1, 2]}
+    assert (read(row)[0].answer, read(row, columns=Columns(answer="answers.0"))[0].answer) == ("1, 1, 2", "1")
+    assert caplog.text.count("list several answers") == 1
+
+
 def test_numbered_conditions_in_a_maths_set_are_no_options(read):
     problems = read({"question": "Find n:\n1) n > 1\n2) n < 3\n3) n is whole", "answer": "2"}, *MATHS[:2])
     assert (problems[0].answer, problems[0].kind) == ("2", "math")
@@ -113,8 +120,11 @@ def test_numbers_count_options_from_what_the_whole_file_shows(read, caplog):
         )
 
     assert (letters(0, 2), letters(1, 3), letters(1, 2, first_option=1)) == ("AC", "AC", "AB")
-    assert (letters(0, 1, options=["1", "0"]), letters("0", "10", options=["10", "0"])) == ("AB", "BA")
+    assert letters("0", "10", options=["10", "0"]) == "BA"
+    columns = {"question": STEM, "option1": "2", "option2": "3", "option3": "12"}
+    assert [problem.answer for problem in read(columns | {"answer": "3"}, columns | {"answer": "12"})] == ["B", "C"]
     assert not caplog.text
+    assert letters(0, 1, options=["1", "0"]) == "AB"
     assert letters(1, 2) == "BC"
     assert "--first-option 1" in caplog.text
     with pytest.raises(InputError, match="row 2: its answer 3 is none of its 3 options"):

@@ -1,5 +1,7 @@
 """The real hub loader, on local copies in the hub's columns and against a hub that fails."""
 
+import subprocess
+
 import pytest
 
 from hintrl.config import Reading
@@ -7,7 +9,7 @@ from hintrl.data.reader import read_problems
 from hintrl.data.suites import SUITES, find_suites, load_benchmarks
 from hintrl_client import InputError
 from tests.support.faults import scripted_server
-from tests.support.processes import dead_url, hintrl, refusal
+from tests.support.processes import HINTRL, dead_url, refusal
 from tests.support.runs import write_jsonl
 
 WRONG = {f"Incorrect Answer {n}": "x" * n for n in (1, 2, 3)}
@@ -70,6 +72,9 @@ def test_the_paper_is_seven_suites_of_which_a_file_can_replace_any():
 
 
 def test_an_unreachable_hub_and_a_gated_set_are_explained(monkeypatch):
+    def hintrl(*arguments):  # not forked, since the hub's client reads its variables when it is imported
+        return subprocess.run([*HINTRL, *arguments], capture_output=True, text=True)
+
     monkeypatch.delenv("HF_HUB_OFFLINE")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with dead_url() as url:

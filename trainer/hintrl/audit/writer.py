@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from hintrl.audit import tables
 from hintrl.audit.rows import StepRows
 from hintrl.stopping import StoppedError
-from hintrl_client import HintrlError, InputError
+from hintrl_client import HintrlError
 from hintrl_services.common.database import Database
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,16 @@ def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["
     end("finished", retry_for)
 
 
+def recorded_steps(database: Database, key: str) -> int:
+    steps = (
+        sa.select(sa.func.count(tables.rollout_groups.c.step.distinct()))
+        .join(tables.runs)
+        .where(tables.runs.c.key == key)
+    )
+    with database.transaction() as connection:
+        return connection.execute(steps).scalar_one() if sa.inspect(connection).has_table(tables.runs.name) else 0
+
+
 @dataclass(frozen=True)
 class Audit:
     database: Database
@@ -90,13 +100,6 @@ class Audit:
         groups = tables.rollout_groups.c
 
         def write(connection: sa.Connection) -> None:
-            kept = sa.select(sa.func.count(groups.step.distinct())).where(
-                groups.run_id == self.run_id, groups.step <= step
-            )
-            if (count := connection.scalar(kept)) != step:
-                raise InputError(
-                    f"the audit {self.database.name} has {count} of the run's first {step} steps. Is audit.url right?"
-                )
             resume = sa.select(tables.runs.c.resumes).filter_by(id=self.run_id).scalar_subquery()
             for table, abandoned in tables.abandoned.items():
                 owner = groups if table is tables.rollouts else table.c

@@ -31,7 +31,8 @@ def evaluate(
     more_data: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
     config: Annotated[
-        Path | None, typer.Option(help="Take the prompt and [eval] from this config. Default: those of MODEL's run.")
+        Path | None,
+        typer.Option(help="Take the prompt and [eval] from this config. Default: the prompt of MODEL's run."),
     ] = None,
     overrides: Overrides = None,
     samples: Annotated[int | None, typer.Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
@@ -60,7 +61,7 @@ def evaluate(
     settings = [*(overrides or ()), *(f"eval.{key}={value}" for key, value in flags.items() if value is not None)]
     setup = load_setup(config or run_settings, name, settings)
     if run_settings and not config:
-        log.info("the prompt and settings are those of %s", run_settings)
+        log.info("the prompt and the length limit are those of %s", run_settings)
     benchmarks = load_benchmarks([*data, *(more_data or ())], reading)
 
     with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """`hintrl train`."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -37,12 +38,20 @@ def train(
     from hintrl.cli.summary import summary
     from hintrl.preflight import Start, prepare
 
-    with prepare(config, Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH) as plan:
+    with ExitStack() as stack:
+        ranks = None
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dry_run:
+            from hintrl.learner.ranks import join_ranks
+
+            ranks = stack.enter_context(join_ranks())
+        plan = stack.enter_context(
+            prepare(config, Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH)
+        )
         if dry_run:
             print(f"The config, data and services are in order. {plan.order.steps} steps would go to {config.output}.")
             return
         with show_progress() as progress:
             from hintrl import run
 
-            ending = run.train(plan, progress)
+            ending = run.train(plan, progress, ranks)
         print(summary(plan, ending))

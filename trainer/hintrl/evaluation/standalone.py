@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import platformdirs
+
 from hintrl.audit.evaluations import EvaluationLog
 from hintrl.audit.writer import Run, record_run
 from hintrl.background import Background
@@ -50,11 +52,12 @@ def _open_sampler(
     if url := setup.services.inference_url:
         client = connect(stack, background, AsyncInferenceClient, url, setup.services.retry_for)()
     else:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-"))) / "sampler"
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
+        logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
         adapter = Path(name) / model_files.ADAPTER_CONFIG
         rank = json.loads(adapter.read_bytes())["r"] if adapter.is_file() else 0
-        client = start_service(stack, background, setup, name, folder, lora_rank=rank, sleep=False)
-    check_exams(exams, prompts, setup.prompt.max_tokens, background.run(served_context(client, prompts)))
+        client = start_service(stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False)
+    check_exams(exams, prompts, setup.prompt.max_tokens, background.run(served_context(client, name, prompts)))
     sampler = leased_sampler(stack, background, client, f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})", name, None)
     background.run(sampler.sync(0))
     return sampler

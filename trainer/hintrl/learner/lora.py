@@ -8,7 +8,6 @@ import torch
 from hintrl.config import Config
 from hintrl_client import InputError
 from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.model_files import adapter_base
 
 
 def add_adapter(model: CausalModel, config: Config) -> Any:
@@ -16,8 +15,6 @@ def add_adapter(model: CausalModel, config: Config) -> Any:
     import peft
 
     lora, name = config.lora, config.model.name
-    if adapter_base(name):
-        raise InputError(f"{name} is an adapter. To train a new one on top of it, give its run's merged model/.")
     settings = peft.LoraConfig(
         r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.targets or "all-linear", task_type="CAUSAL_LM"
     )

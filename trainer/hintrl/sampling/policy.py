@@ -50,16 +50,23 @@ def open_policy(stack: ExitStack, plan: Plan, team: Team, key: str) -> Policy:
     config = plan.config
     if not config.samples_remotely:
         return Policy(plan, team, Engine(team.member.sampled, max_rows=config.rollout.max_rows))
-    scratch, client = plan.output.path.absolute() / "sampler", plan.inference
+    scratch, client = plan.output.path.absolute() / ".hintrl-sampler", plan.inference
     shared = Path(config.services.weights_dir).expanduser() if config.services.weights_dir else None
     shutil.rmtree(scratch, ignore_errors=True)
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
     if client is None:
         client = start_service(
-            stack, plan.background, config, config.model.name, scratch, lora_rank=config.lora.rank, sleep=sleeps(config)
+            stack,
+            plan.background,
+            config,
+            config.model.name,
+            scratch,
+            plan.output.path,
+            lora_rank=config.lora.rank,
+            sleep=sleeps(config),
         )
         shared = scratch
-        plan.background.run(served_context(client, plan.prompts))
+        plan.background.run(served_context(client, config.model.name, plan.prompts))
     folder = (shared or scratch) / key
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
     sampler = leased_sampler(

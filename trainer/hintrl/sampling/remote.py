@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from hintrl_client import AsyncInferenceClient, GenerateRequest, InputError, ServiceError, WeightUpdate
-from hintrl_client.inference_wire import Adapter, WeightState, checksum
+from hintrl_client.inference_wire import BROKEN_WEIGHTS, Adapter, WeightState, checksum
 from hintrl_services.inference import model_files
 from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
 
@@ -89,7 +89,7 @@ class RemoteSampler:
                 self._state = (await self._client.update(self._update)).model_copy(update={"lease": None})
                 return
             except ServiceError as error:
-                if error.status == 422:
+                if error.code == BROKEN_WEIGHTS:
                     raise BrokenWeightsError(str(error)) from error
                 if error.status != 404 or not tries_left:
                     raise

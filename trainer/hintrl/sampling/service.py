@@ -11,7 +11,7 @@ from hintrl.config import Setup
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.stack import connect
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
-from hintrl_services.inference.model_files import adapter_base, load_config, vocabulary_hash
+from hintrl_services.inference.model_files import adapter_base, architecture, load_config, vocabulary_hash
 
 if TYPE_CHECKING:
     from hintrl.rollout.prompts import Prompts
@@ -32,7 +32,7 @@ def sleeps(setup: Setup) -> bool:
     return shares_gpu(setup) if setup.vllm.sleep is None else setup.vllm.sleep
 
 
-def _variables(setup: Setup, model: str, folder: Path, lora_rank: int, sleep: bool) -> dict[str, str]:
+def _variables(setup: Setup, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool) -> dict[str, str]:
     longest = setup.prompt.max_tokens + max(setup.rollout.max_tokens, setup.eval.max_tokens or 0)
     context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
     flags = ["--max-model-len", str(min(longest, context))]
@@ -47,28 +47,39 @@ def _variables(setup: Setup, model: str, folder: Path, lora_rank: int, sleep: bo
         "HINTRL_VLLM_REPLICAS": " ".join(setup.vllm.replicas),
         "HINTRL_VLLM_COMMAND": setup.vllm.command,
         "HINTRL_VLLM_ARGS": shlex.join([*flags, *setup.vllm.args]),
-        "HINTRL_VLLM_LOGS": str(folder.parent),
+        "HINTRL_VLLM_LOGS": str(logs.absolute()),
         "HINTRL_WEIGHTS_DIR": str(folder / "served"),
         "HINTRL_SHARED_DIR": str(folder),
     }
 
 
 def start_service(
-    stack: ExitStack, background: Background, setup: Setup, model: str, folder: Path, *, lora_rank: int, sleep: bool
+    stack: ExitStack,
+    background: Background,
+    setup: Setup,
+    model: str,
+    folder: Path,
+    logs: Path,
+    *,
+    lora_rank: int,
+    sleep: bool,
 ) -> AsyncInferenceClient:
-    """It keeps weights in `folder`, reads the trainer's from there, and puts vLLM's logs beside it."""
-    variables = _variables(setup, model, folder, lora_rank, sleep)
+    """It keeps weights in `folder`, and reads the trainer's from there."""
+    variables = _variables(setup, model, folder, logs, lora_rank, sleep)
     return connect(stack, background, AsyncInferenceClient, None, setup.services.retry_for, variables)()
 
 
-async def served_context(client: AsyncInferenceClient, prompts: "Prompts") -> int | None:
-    """Raises unless the service has the trainer's tokenizer. It has proved that its replicas have its own."""
+async def served_context(client: AsyncInferenceClient, model: str, prompts: "Prompts") -> int | None:
+    """Raises unless the service has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):
         raise InputError(
             f"the inference service's model, {served.id}, has another tokenizer than {prompts.tokenizer.name_or_path}. "
             "Start the service with that as its --model (HINTRL_MODEL)."
         )
+    for name, ours in architecture(load_config(model)).items():
+        if (theirs := served.architecture.get(name, ours)) != ours:
+            raise InputError(f"{name} is {ours} in {model}, and {theirs} in the inference service's model, {served.id}")
     return served.context
 
 

@@ -3,12 +3,13 @@
 import asyncio
 from typing import Literal
 
-from hintrl_client import HintrlError
-from hintrl_services.common.errors import invalid
+from hintrl_client import InputError
+from hintrl_client.inference_wire import BROKEN_WEIGHTS
+from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
 from hintrl_services.inference.builtin.engine import Engine
 from hintrl_services.inference.builtin.loading import Precision, load_causal_config, load_model, local_device
-from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
 from hintrl_services.inference.weight_store import Weights
 
 _PROBE = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
@@ -28,8 +29,10 @@ class BuiltinBackend:
         try:
             engine = Engine(await asyncio.to_thread(load_model, weights.folder, local_device(), self._precision))
             await engine.sample(_PROBE)
-        except HintrlError as error:
-            raise invalid(f"the weights do not work: {error}") from error
+        except BrokenWeightsError as error:
+            raise NamedRefusal(BROKEN_WEIGHTS, str(error)) from error
+        except InputError as error:
+            raise invalid(str(error)) from error
         await engine.sync(weights.version)
         self._engine = engine
 

@@ -28,15 +28,20 @@ def local_device(index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
-def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
-    """On the CPU. A LoRA adapter's folder gives its base model with the adapter merged in."""
-    if base := adapter_base(name):
-        from peft import PeftModel
+def load_adapted(name: str, dtype: torch.dtype) -> Any:
+    """peft's model for the adapter in the folder `name`."""
+    from peft import PeftModel
 
-        with explained(name):
-            adapted = PeftModel.from_pretrained(load_network(base, dtype), name, torch_device="cpu")
-        merged: PreTrainedModel = adapted.merge_and_unload().requires_grad_()
-        return merged
+    base = load_network(str(adapter_base(name)), dtype)
+    with explained(name):
+        return PeftModel.from_pretrained(base, name, torch_device="cpu", autocast_adapter_dtype=False)
+
+
+def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
+    """On the CPU. An adapter stays unmerged, since in bfloat16 a merge would round small changes away."""
+    if adapter_base(name):
+        adapted: PreTrainedModel = load_adapted(name, dtype).get_base_model()
+        return adapted
     with explained(name):
         result: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, trust_remote_code=False, output_loading_info=True

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from hintrl_client import HintrlError, InputError
-from hintrl_services.common.errors import invalid
+from hintrl_client.inference_wire import BROKEN_WEIGHTS
+from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
 from hintrl_services.inference.sampler import Sample, SampleRequest
 from hintrl_services.inference.vllm.proofs import prove_control, prove_logprobs
-from hintrl_services.inference.vllm.replica import Replica, ReplicaDownError, ReplicaRefusedError
+from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError
 from hintrl_services.inference.weight_store import Weights
 
 log = logging.getLogger(__name__)
@@ -68,22 +69,22 @@ class Fleet:
         await self.check()
         targets = self.serving
         failures = await asyncio.gather(*(self._try_loading(replica, weights) for replica in targets))
-        refusal = next((failure for failure in failures if isinstance(failure, ReplicaRefusedError)), None)
-        if refusal is None and None in failures:
+        outcomes = dict(zip(targets, failures, strict=True))
+        refusals = {replica: error for replica, error in outcomes.items() if isinstance(error, ReplicaRefusedError)}
+        if not refusals and None in failures:
             self._weights = weights
             return
-        await asyncio.gather(
-            *(
-                self._try_loading(replica, self._weights)
-                for replica, failure in zip(targets, failures, strict=True)
-                if not isinstance(failure, ReplicaDownError)
-            )
-        )
+        alive = [replica for replica, error in outcomes.items() if not isinstance(error, ReplicaDownError)]
+        await asyncio.gather(*(self._try_loading(replica, self._weights) for replica in alive))
+        # A replica that cannot take the earlier weights either is at fault itself, and the caller should try again.
+        refusal = next((error for replica, error in refusals.items() if replica.fault is None), None)
         if refusal is None:
-            raise HintrlError(f"no replica took the weights: {failures[0]}")
+            raise HintrlError(f"the weights were not taken: {next(filter(None, failures))}")
+        if refusal.path == COMPLETIONS:
+            raise NamedRefusal(BROKEN_WEIGHTS, f"{refusal}. The earlier weights still serve.")
         needs = "--enable-lora, a large enough --max-lora-rank and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
         advice = f"An adapter needs {needs}." if weights.adapter else f"Can it read {weights.folder}?"
-        raise invalid(f"{refusal} The earlier weights still serve. {advice}")
+        raise invalid(f"{refusal}. The earlier weights still serve. {advice}")
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
         """All of a group goes to one replica, whose prefix cache then holds its prompt."""

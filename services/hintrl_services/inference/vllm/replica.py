@@ -18,7 +18,9 @@ from hintrl_services.inference.sampler import Sample, SampleRequest
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.weight_store import Weights
 
-_QUICK_SECONDS = 10
+COMPLETIONS = "/v1/completions"
+
+_QUICK_SECONDS = 30
 _UNSURE = "hintrl:loading"
 _ADAPTED = "hintrl:adapter:"
 _FULL = "hintrl:full:"
@@ -38,9 +40,9 @@ class ReplicaDownError(HintrlError):
 
 
 class ReplicaRefusedError(HintrlError):
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, path: str, status: int) -> None:
         super().__init__(message)
-        self.status = status
+        self.path, self.status = path, status
 
 
 class Replica:
@@ -70,7 +72,7 @@ class Replica:
             raise ReplicaDownError(f"cannot reach {self.name}: {cause or 'the connection broke'}") from error
         if reply.is_error:
             message = f"{self.name} answered {reply.status_code} to {path}: {' '.join(reply.text.split())[:300]}"
-            raise ReplicaRefusedError(message, reply.status_code)
+            raise ReplicaRefusedError(message, path, reply.status_code)
         return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
 
     async def meet(self) -> list[str]:
@@ -115,7 +117,7 @@ class Replica:
     async def complete(self, weights: Weights | None, **fields: Any) -> list[dict[str, Any]]:
         model = _label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
-        reply = await self.call("/v1/completions", body, self._settings.generate_seconds)
+        reply = await self.call(COMPLETIONS, body, self._settings.generate_seconds)
         return sorted(reply["choices"], key=lambda choice: choice["index"])
 
     async def sample(self, request: SampleRequest, weights: Weights) -> list[Sample]:
@@ -135,7 +137,7 @@ class Replica:
         if not stopped and len(tokens) < request.max_tokens:
             raise ReplicaDownError(f"{self.name} gave up on a sample ({choice['finish_reason']})")
         if len(logprobs) != len(tokens) or not all(lp is not None and -9999 < lp < math.inf for lp in logprobs):
-            raise ReplicaRefusedError(f"{self.name} gave log-probs that are not finite", 500)
+            raise ReplicaRefusedError(f"{self.name} gave log-probs that are not finite", COMPLETIONS, 500)
         return Sample(tokens, logprobs, "stop" if stopped else "length", weights.version)
 
     async def aclose(self) -> None:

@@ -14,13 +14,13 @@ from hintrl_client.text import storable
 # taken for LaTeX only before the rest of a command that is no word.
 _EATEN = re.compile(
     r"[\x07\b\f\v](?=[a-z]{2})"
-    r"|\t(?=(?:imes|heta|riangle|ilde|frac|herefore|anh)(?![a-z])|ext(?:bf|it|rm)? ?\{|an(?: ?[\\(^{]))"
-    r"|\r(?=[a-z])"
-    r"|\n(?=(?:eq|abla|otin|mid)(?: ?[\d\\{$]| [a-zA-Z]\b))"
+    r"|\t(?=(?:imes|heta|riangle|ilde|frac|herefore|anh)(?![a-z])|ext(?:bf|it|rm)? ?\{"
+    r"|(?:an|au|o)(?: ?[\\(^{_$=]| [a-z\d]\b|$))"
+    r"|\r(?=ight|ho|angle|m\b|ceil|floor|vert)"
+    r"|\n(?=(?:eq|abla|otin|mid)(?: ?[\d\\{$]| [a-zA-Z]\b))|(?:^|(?<=[$\d]))\n(?=u\b)"
 )
-_CONTROL = re.compile("[\x00-\x0d]")
+_CONTROL_BEFORE_LETTER = re.compile("[\x07-\r](?=[a-z])")
 _LETTERS = {"\x07": "a", "\b": "b", "\f": "f", "\v": "v", "\t": "t", "\r": "r", "\n": "n"}
-_RETURNS = re.compile(r"\r(?:ight|ho|angle|m\b|ceil|floor|vert)")
 _STRUCTURE = re.compile(r"""\s*(?:\[\s*\{?|\{)\s*["']""")
 
 
@@ -46,20 +46,23 @@ class Cleaner:
         self.restored: list[str] = []
 
     def text(self, value: Any, part: str) -> str:
+        if value is None:
+            return ""
         if type(value) is not str:
-            if value is None or value != value:  # NaN is how pandas says that a cell is empty
+            if value != value:  # NaN is how pandas says that a cell is empty
                 return ""
             if isinstance(value, list | dict):
                 raise RowError(f"its {part} is a {'list' if isinstance(value, list) else 'mapping'}, and not text")
             if isinstance(value, bytes):
                 raise RowError(f"its {part} is binary data, and not text")
             value = re.sub(r"^(-?\d+)\.0$", r"\1", str(value)) if is_number(value) else str(value)
-        if _CONTROL.search(value):
-            value = _EATEN.sub(self._restore, value).replace("\r\n", "\n").replace("\r", "\n")
+        value = _CONTROL_BEFORE_LETTER.sub(self._restore, value)
+        if "\r" in value:
+            value = value.replace("\r\n", "\n").replace("\r", "\n")
         return storable(value).strip()
 
     def _restore(self, match: re.Match[str]) -> str:
-        if match[0] == "\r" and not _RETURNS.match(match.string, match.start()):
+        if not _EATEN.match(match.string, match.start()):
             return match[0]
         escape = "\\" + _LETTERS[match[0]]
         self.restored.append(escape + re.split("[^a-z]", match.string[match.end() : match.end() + 20])[0])

@@ -20,6 +20,8 @@ class Options:
     texts: list[str]
     labels: list[str] | None = None
     """The file's own, if it has any."""
+    first: int | None = None
+    """Of columns such as `option1`. Their numbers are no labels, since an answer may as well be an option's text."""
 
     def after(self, stem: str) -> str:
         if all(text in stem for text in self.texts) and lettered_in(stem, ascii_uppercase[len(self.texts) - 1]):
@@ -64,6 +66,8 @@ def options_of(row: Mapping[str, Any], layout: Layout, cleaner: Cleaner) -> Opti
     if not isinstance(value, list) or not 2 <= len(value) <= len(ascii_uppercase):
         raise RowError("its options are not a list of 2 to 26")
     texts = [cleaner.text(text, "option") for text in value]
+    if layout.option_columns and labels and str(labels[0]).isdecimal():
+        return Options(texts, first=int(labels[0]))
     if isinstance(labels, list) and len(labels) == len(texts) and None not in labels:
         return Options(texts, [str(label).strip().upper() for label in labels])
     own = [re.fullmatch(rf"(?s){_LABEL}\s*(.*)", text) for text in texts]

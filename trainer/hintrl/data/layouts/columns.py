@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from hintrl.data.layouts.cells import structured
@@ -41,7 +42,7 @@ class Layout:
     """By label, where each option has a column."""
     distractors: list[Field]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         used = [*self.question, *self.fields.values(), *self.option_columns.values(), *self.distractors]
         return list(dict.fromkeys(field[0] for field in used))
@@ -53,7 +54,9 @@ class Layout:
 def cell(row: Mapping[str, Any], field: Field) -> Any:
     value = row[field[0]]
     for key in field[1:]:
-        value = inner.get(key) if isinstance(inner := structured(value), dict) else None
+        if isinstance(inner := structured(value), list):
+            inner = {str(index): item for index, item in enumerate(inner)}
+        value = inner.get(key) if isinstance(inner, dict) else None
     return value
 
 

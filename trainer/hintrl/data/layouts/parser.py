@@ -1,6 +1,8 @@
 """Turns one file's rows into problems. What a single row leaves open is settled by the whole file at the end."""
 
+import hashlib
 import logging
+import pickle
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +20,7 @@ from hintrl.data.problem import Problem
 from hintrl.data.rows import RowError
 from hintrl_client import InputError
 from hintrl_client.wire import Kind
+from hintrl_services.reward.choice import option
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +45,13 @@ class Parser:
         self._insist = insist
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self._cleaner = Cleaner()
-        self._texts: dict[str, str] = {}
+        self._seen: dict[bytes, tuple[Problem, str | None]] = {}
         self._problems: list[Problem] = []
         self._restored: list[tuple[int, str]] = []
         self._numbered: list[_Numbered] = []
         self._maybe_choices: list[tuple[int, str]] = []
         self._commas: list[int] = []
+        self._lists = 0
 
     def needed(self, columns: Sequence[str]) -> list[str]:
         try:
@@ -56,7 +60,25 @@ class Parser:
             return []
 
     def add(self, number: int, row: Mapping[str, Any]) -> None:
+        """Published sets repeat their rows up to a hundred times. A repeat shares the first one's work and texts."""
         layout = self._layout(tuple(row))
+        key = hashlib.sha256(pickle.dumps([(name, row[name]) for name in layout.columns])).digest()
+        if key in self._seen:
+            old, restored = self._seen[key]
+            problem = Problem(old.question, old.answer, old.kind, old.hint, old.solution, self._file, number)
+        else:
+            open_points = self._open_points()
+            problem, restored = self._parse(number, row, layout), next(iter(self._cleaner.restored), None)
+            if open_points == self._open_points():
+                self._seen[key] = problem, restored
+        self._problems.append(problem)
+        if restored:
+            self._restored.append((number, restored))
+
+    def _open_points(self) -> int:
+        return len(self._numbered) + len(self._maybe_choices) + len(self._commas) + self._lists
+
+    def _parse(self, number: int, row: Mapping[str, Any], layout: Layout) -> Problem:
         self._cleaner.restored.clear()
         question = self._question(row, layout)
         given = layout.get(row, "answer")
@@ -69,7 +91,10 @@ class Parser:
             wrong = [text for field in layout.distractors if (text := self._cleaner.text(cell(row, field), "option"))]
             order, right = choices.shuffled(question, answer, wrong, self._reading.shuffle_seed)
             question, answer = order.after(question), ascii_uppercase[right]
-        elif declared != "math" and answer and (options := choices.options_of(row, layout, self._cleaner)):
+        elif declared != "math" and (options := choices.options_of(row, layout, self._cleaner)):
+            if not answer:
+                answer, solution = gold_and_solution("", solution, has_answer_column="answer" in layout.fields)
+                answer = option(answer) or answer
             question = options.after(question)
             if (index := options.index(answer)) is not None:
                 answer = ascii_uppercase[index]
@@ -84,16 +109,18 @@ class Parser:
                 elif self._reading.decimal_mark is None and isinstance(given, LocalCell):
                     self._commas.append(len(self._problems))
 
-        if self._cleaner.restored:
-            self._restored.append((number, self._cleaner.restored[0]))
-        once = self._texts.setdefault  # published sets repeat their rows up to a hundred times
-        texts = once(hint, hint) or None, once(solution, solution) or None
-        self._problems.append(Problem(once(question, question), once(answer, answer), kind, *texts, self._file, number))
+        return Problem(question, answer, kind, hint or None, solution or None, self._file, number)
 
     def finish(self) -> list[Problem]:
         self._settle_numbered_golds()
         self._settle_numbered_lines()
         self._settle_commas()
+        if self._lists:
+            log.warning(
+                "%s: %d rows list several answers, all of which must be given. If any one will do, give "
+                "--column answer=NAME.0 to take the first.",
+                *(self._file, self._lists),
+            )
         if self._restored:
             log.warning(
                 "%s: in %d rows a control character stood for the start of a LaTeX command, which was restored (%s). "
@@ -132,7 +159,8 @@ class Parser:
             inner = value = structured(inner["ground_truth"])
         if not isinstance(inner, list):
             return self._cleaner.text(value, part)
-        texts = list(dict.fromkeys(text for each in inner if (text := self._cleaner.text(each, part))))
+        texts = [text for each in inner if (text := self._cleaner.text(each, part))]
+        self._lists += part == "answer" and len(texts) > 1
         return ", ".join(texts if part == "answer" else texts[:1])
 
     def _kind(self, question: str, answer: str) -> Kind:
@@ -160,15 +188,18 @@ class Parser:
         fitting = [
             start for start in (0, 1) if all(0 <= int(p.answer) - start < len(each.options.texts) for each, p in rows)
         ]
-        if by_text and not (fitting and any(each.typed for each, _ in rows)):
-            places = [each.options.texts.index(problem.answer) for each, problem in rows]
-        else:
-            if first is None and len(fitting) == 2:
-                log.warning(
-                    "%s: its answers are read as counting options from 0. If from 1, give --first-option 1.", self._file
-                )
-            start = first if first is not None else next(iter(fitting), 0)
-            places = [int(problem.answer) - start for _, problem in rows]
+        named = rows[0][0].options.first if rows else None
+        start = next(number for number in (first, named, *fitting, 0) if number is not None)
+        counted = [int(problem.answer) - start for _, problem in rows]
+        places = [each.options.texts.index(problem.answer) for each, problem in rows] if by_text else counted
+        doubt = first is None and (places != counted if by_text and fitting else named is None and len(fitting) == 2)
+        if start in fitting and any(each.typed for each, _ in rows):
+            places = counted
+        if doubt and rows:
+            reading = f"counting options from {start}" if places is counted else "the options' texts"
+            log.warning(
+                "%s: its answers are read as %s. If they count from 1, give --first-option 1.", self._file, reading
+            )
         for (each, problem), place in zip(rows, places, strict=True):
             if not 0 <= place < len(each.options.texts):
                 raise InputError(
