@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-vllm model lint docs bench
+.PHONY: install demo test test-slow test-vllm model lint docs bench
 
 install: .venv/.installed
 
@@ -20,6 +20,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 3 -m slow
 
 # Takes VLLM_URL=http://... of a server of SmolLM2-135M-Instruct, or VLLM_COMMAND='vllm serve' to start its own.
 test-vllm: model

@@ -1,6 +1,7 @@
 """HTTP with retries and plain errors, blocking and async."""
 
 import asyncio
+import json
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar
 import httpx
 import tenacity
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from hintrl_client.errors import InputError, ServiceError
 from hintrl_client.text import is_http_url, without_secrets
@@ -143,7 +144,12 @@ class _Endpoint:
 
 
 def _content(call: Call[Any]) -> Any:
-    return call.stream() if call.stream else to_json(call.body) if call.body is not None else None
+    if call.body is None:
+        return call.stream() if call.stream else None
+    try:
+        return to_json(call.body)
+    except PydanticSerializationError:  # a lone surrogate, which only an escape can carry
+        return json.dumps(call.body.model_dump())
 
 
 class Client(_Endpoint):

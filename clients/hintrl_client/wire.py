@@ -1,15 +1,12 @@
 """The JSON bodies of the services' routes."""
 
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
 )
 
 from hintrl_client.text import storable
@@ -17,17 +14,7 @@ from hintrl_client.text import storable
 MAX_BATCH_ITEMS = 4096
 MAX_BODY_BYTES = 32 * 2**20
 
-
-def _mended_if_refused(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        return validate(storable(value) if isinstance(value, str) else value)
-
-
 Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
-LongText = Annotated[str, WrapValidator(_mended_if_refused)]
-"""For text that is not stored and may keep its NULs. Not searching it saves a third of a request's time."""
 Kind = Literal["math", "choice"]
 Extraction = Literal["boxed", "math_verify"]
 VerdictStatus = Literal["correct", "incorrect", "no_answer", "timeout", "bad_gold", "error"]
@@ -66,7 +53,8 @@ class ErrorBody(Body):
 
 
 class RewardItem(Request):
-    completion: LongText = Field(examples=["Half of one is \\boxed{0.5}"])
+    # Not Text: searching a long completion for what cannot be stored would take a third of a request's time.
+    completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
     answer: Text = Field(examples=["\\frac12"])
     """The gold answer: LaTeX, a number, or an option's letter."""
     kind: Kind = "math"

@@ -54,6 +54,7 @@ def test_vllm_sleeps_only_where_it_shares_a_gpu(monkeypatch):
         assert sleeps(eight) == shared
 
 
+@pytest.mark.slow
 def test_the_slurm_script_trains_on_its_ranks_and_queues_itself_again(tmp_path, guesser, reward_url, hints_url):
     """Slurm's two commands are stand-ins, which start two ranks on this machine and note a requeue."""
     project = Project(tmp_path, guesser).use(reward_url=reward_url, hints_url=hints_url)

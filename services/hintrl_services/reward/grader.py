@@ -12,6 +12,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Gauge
 from pydantic import Field, ValidationError
 
+from hintrl_client.text import storable
 from hintrl_client.wire import Extraction, RewardItem, Verdict, VerdictStatus
 from hintrl_services.common.cache import Cache
 from hintrl_services.common.settings import ServiceSettings, usable_cores
@@ -74,9 +75,10 @@ def triage(item: RewardItem, extraction: Extraction) -> Verdict | _Job:
     if not usable_gold(item):
         return Verdict.of("bad_gold")
     if extraction == "math_verify" and item.kind == "math":
-        return _Job(extraction, item.answer, item.completion)
+        return _Job(extraction, item.answer, storable(item.completion))
     if (answer := final_answer(item.completion)) is None:
         return Verdict.of("no_answer")
+    answer = storable(answer)
     if item.kind == "choice":
         correct: bool | None = option(answer) == option(item.answer)
     else:

@@ -119,6 +119,7 @@ def test_fifty_lookups_across_two_replicas_call_the_teacher_once(database_url):
     assert len(teacher.asked) == 1
 
 
+@pytest.mark.slow
 def test_the_claim_of_a_replica_that_died_lapses(tmp_path):
     store, query = f"sqlite:///{tmp_path}/hints.db", [{"question": "Q", "answer": "42"}]
     with (

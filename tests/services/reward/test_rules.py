@@ -72,6 +72,8 @@ def test_text_that_utf8_cannot_hold_is_graded(reward_url):
     body = rb'{"items": [{"completion": "\ud800\u0000 \\boxed{x\ud800}", "answer": 1}]}'
     reply = httpx.post(f"{reward_url}/v1/rewards", content=body, headers={"content-type": "application/json"})
     assert reply.json()["results"][0]["status"] == "incorrect"
+    for extraction in ("boxed", "math_verify"):
+        assert statuses(reward_url, [boxed("1", "1} \ud800 {")], extraction=extraction) == ["correct"]
 
 
 def test_an_answer_is_never_run_as_code(reward_url, tmp_path):

@@ -51,6 +51,12 @@ def test_check_reports_each_kind_of_fault_by_row(files):
     assert "\x1b" not in shown
 
 
+def test_check_goes_on_past_rows_that_cannot_be_read(tmp_path):
+    file = write_jsonl(tmp_path / "a.jsonl", [{"question": "Empty?", "answer": ""}, *ROWS[2:4]])
+    found = json.loads(hintrl("data", "check", file, "--format", "json").stdout)
+    assert [(each["finding"], each["row"]) for each in found] == [("unreadable", 1), ("conflicts", 2)]
+
+
 def test_convert_drops_what_check_finds_and_says_how_many(files):
     drop = ["--drop", "duplicates,conflicts,ungradable", "--drop", "leaks,overlap", "--against", files[1]]
     result = succeeded(hintrl("data", "convert", files[0], *drop, "-o", files[0]))

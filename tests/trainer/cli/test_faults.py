@@ -116,6 +116,7 @@ def test_weights_that_have_diverged_are_not_saved(project):
     resumes_whole(project, 0)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_run_with_a_message(project):
     pair = project.launch("torchrun", "steps=100000")
     while "step 2/" not in (line := pair.stdout.readline()):

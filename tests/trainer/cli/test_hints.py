@@ -45,6 +45,7 @@ def test_a_teacher_that_was_cut_off_is_asked_again_only_with_more_room(tmp_path,
     assert ["1 generated" in result for result in results] == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_real_model_writes_hints_from_solutions(tmp_path, store):
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     if not isinstance(try_to_load_from_cache(model, "model.safetensors"), str):

@@ -77,6 +77,7 @@ def test_after_kill_9_at_any_moment_the_run_ends_as_an_unbroken_one(project, unb
     assert rollouts == with_group > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 75), (signal.SIGUSR1, 75)])
 def test_a_signal_to_every_process_at_once_leaves_a_whole_checkpoint(tmp_path, unbroken, number, status):
     project = Project(tmp_path, unbroken.model)
@@ -109,6 +110,7 @@ def test_checkpoints_can_go_by_time(project):
     assert len(list((project.output / "checkpoints").iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_steps_paths_and_the_number_of_ranks_may_change(project, unbroken, tmp_path):
     pair = project.launch("torchrun", *LONG, "steps=100000", "learner.zero_stage=3", "checkpoint.every=0")
     while "step 2/" not in (line := pair.stdout.readline()):

@@ -71,6 +71,7 @@ def test_the_paper_is_seven_suites_of_which_a_file_can_replace_any():
         find_suites(["math5000"])
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_and_a_gated_set_are_explained(monkeypatch):
     def hintrl(*arguments):  # not forked, since the hub's client reads its variables when it is imported
         return subprocess.run([*HINTRL, *arguments], capture_output=True, text=True)

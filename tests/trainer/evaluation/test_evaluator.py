@@ -103,6 +103,7 @@ def test_an_interrupted_evaluation_samples_only_what_is_missing(reward_url, data
     assert select(database_url, "SELECT count(*), max(status) FROM runs") == [(1, "finished")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_boxing_each_gold_scores_100_and_boxing_anothers_about_0(shared, reward_url, tmp_path, name):
     benchmarks = load_benchmarks([f"set={shared / 'data' / name}"], Reading())

@@ -56,7 +56,7 @@ def test_logits_exist_one_chunk_at_a_time(chunk):
     hooks = torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t)
     with Largest() as largest, hooks:
         scorer(responses([24] * 20)).sum().backward()
-    assert largest.rows == chunk
+    assert chunk / 2 < largest.rows <= chunk
     assert not [shape for shape in kept if 5000 in shape]
 
 

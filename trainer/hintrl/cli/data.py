@@ -100,12 +100,13 @@ def check(
 ) -> None:
     """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
     from hintrl.cli.terminal import printable
-    from hintrl.data.check import HEADINGS
-    from hintrl.data.reader import read_problems
+    from hintrl.data.check import HEADINGS, unreadable
+    from hintrl.data.reader import read_with_faults
 
     tests = _test_sets(against, more)
-    problems = read_problems(file, reading)
-    findings = _find(problems, set(Fault) - (set() if tests else {Fault.OVERLAP}), tests, reading)
+    problems, faults = read_with_faults(file, reading)
+    findings = {"unreadable": unreadable(file, faults)} if faults else {}
+    findings |= _find(problems, set(Fault) - (set() if tests else {Fault.OVERLAP}), tests, reading)
     if form is Format.TABLE:
         print(printable(f"{file}: {len(problems)} rows"))
         for fault, found in findings.items():
@@ -117,7 +118,9 @@ def check(
                 print(f"  and {len(found) - len(shown)} more; --format csv lists all")
     else:
         rows = (
-            [fault, f.problems[0].row, f.problems[0].id, f.detail] for fault, found in findings.items() for f in found
+            [fault, f.problems[0].row, f.problems[0].id if f.problems[0].question else None, f.detail]
+            for fault, found in findings.items()
+            for f in found
         )
         print_rows(["finding", "row", "id", "detail"], rows, form)
     raise typer.Exit(any(findings.values()))

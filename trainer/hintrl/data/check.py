@@ -1,7 +1,7 @@
 """What is wrong with a set of problems, though it can be read."""
 
 import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -16,6 +16,7 @@ Grade = Callable[[Sequence[RewardItem]], Awaitable[list[Verdict]]]
 Screen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
 
 HEADINGS = {
+    "unreadable": "rows that cannot be read",
     "duplicates": "duplicates (rows that repeat an earlier question and answer)",
     "conflicts": "questions with conflicting answers",
     "ungradable": "answers that cannot be graded",
@@ -87,6 +88,11 @@ def _overlap(problems: Sequence[Problem], tests: Sequence[Problem]) -> list[Find
     for problem, test in overlaps(problems, tests) if tests else ():
         found.setdefault(test, []).append(problem)
     return [Finding(holders, f"{test.source}: {test.question[:80]}") for test, holders in found.items()]
+
+
+def unreadable(file: str, faults: Mapping[str, Sequence[int]]) -> list[Finding]:
+    rows = sorted((row, cause) for cause, numbers in faults.items() for row in numbers)
+    return [Finding([Problem("", "", file=file, row=row)], cause) for row, cause in rows]
 
 
 async def find_faults(

@@ -23,6 +23,16 @@ def read_problems(name: str, reading: Reading = _PLAIN, *, test_set: bool = Fals
 
     For a `test_set` the hub's `test` split is preferred, and named columns apply only if it has them.
     """
+    problems, faults = read_with_faults(name, reading, test_set=test_set)
+    if faults:
+        _report(name, faults, skip=reading.skip_broken, any_good=True)
+    return problems
+
+
+def read_with_faults(
+    name: str, reading: Reading, *, test_set: bool = False
+) -> tuple[list[Problem], dict[str, list[int]]]:
+    """The rows that can be read, of which there must be one, and the numbers of the others by their cause."""
     parser = Parser(name, reading, insist=not test_set)
     faults: dict[str, list[int]] = {}
     with _without_collections():
@@ -35,11 +45,11 @@ def read_problems(name: str, reading: Reading = _PLAIN, *, test_set: bool = Fals
             except RowError as error:
                 faults.setdefault(str(error), []).append(number)
         problems = parser.finish()
-    if faults:
-        _report(name, faults, skip=reading.skip_broken and bool(problems), any_good=bool(problems))
+    if faults and not problems:
+        _report(name, faults, skip=False, any_good=False)
     if not problems:
         raise InputError(f"{name} holds no problems")
-    return problems
+    return problems, faults
 
 
 @contextmanager
