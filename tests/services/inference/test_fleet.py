@@ -139,9 +139,10 @@ def test_replicas_are_started_watched_and_never_outlive_the_service(guesser, tmp
         return [server for guard in psutil.Process(process.pid).children() for server in guard.children()]
 
     places = {
-        (s.environ()["CUDA_VISIBLE_DEVICES"], s.cmdline()[-1], s.environ()["VLLM_SERVER_DEV_MODE"]) for s in servers()
+        (s.environ().get("CUDA_VISIBLE_DEVICES"), s.cmdline()[-1], s.environ()["VLLM_SERVER_DEV_MODE"])
+        for s in servers()
     }
-    assert places == {("", "1", "1"), ("2,3", "2", "1")}
+    assert places == {(None, "1", "1"), ("2,3", "2", "1")}
     for server in servers():
         server.kill()
     wait_for(lambda: process.stderr.count("is back") == 2)

@@ -95,10 +95,11 @@ def test_json_numbers_keep_their_digits(read):
 
 
 def test_latex_that_json_ate_is_restored_with_a_warning_and_real_tabs_stay(read, caplog):
-    eaten = r"\frac{1}{2} \times \beta \neq 0 \text{ m} \right) \theta \tan x \to 2\nu \tau"
-    text = f'{{"question": "a\\treturn\\nequal\\r\\nb", "answer": "1"}}\n{{"question": "Q", "answer": "{eaten}"}}\n'
+    eaten = r"\frac{1}{2} \times \beta \neq 0 \text{ m} \right) \theta \tan x \to 2 \tau"
+    text = '{"question": "a\\treturn$$\\nu=1\\nequal\\r\\nb \\fve", "answer": "1"}\n'
+    text += f'{{"question": "Q", "answer": "{eaten}"}}\n'
     plain, mended = read("a.jsonl", text)
-    assert (plain.question, mended.answer) == ("a\treturn\nequal\nb", eaten)
+    assert (plain.question, mended.answer) == ("a\treturn$$\nu=1\nequal\nb \fve", eaten)
     assert "in 1 rows" in caplog.text
     assert "row 2: \\frac" in caplog.text
 

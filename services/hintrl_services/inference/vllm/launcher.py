@@ -55,9 +55,9 @@ class Launched:
         self._command += ["--tensor-parallel-size", str(gpus.count(",") + 1), *shlex.split(settings.vllm_args)]
         # vLLM must not take itself for a rank of the trainer. PORT is for a wrapper script that sets the port itself.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)}
-        self._environment = (
-            inherited | VARIABLES | {"PORT": port, "CUDA_VISIBLE_DEVICES": "" if gpus == "cpu" else gpus}
-        )
+        self._environment = inherited | VARIABLES | {"PORT": port, "CUDA_VISIBLE_DEVICES": gpus}
+        if gpus == "cpu":  # not empty, which vLLM's CPU build takes for a sign that it may use Triton
+            del self._environment["CUDA_VISIBLE_DEVICES"]
         self._start()
 
     def _start(self) -> None:

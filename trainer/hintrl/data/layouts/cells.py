@@ -10,14 +10,14 @@ from typing import Any
 from hintrl.data.rows import Number, RowError
 from hintrl_client.text import storable
 
-# JSON reads \b, \f, \n, \r and \t as control characters. The first two never mean themselves; the others are
-# taken for LaTeX only before the rest of a command that is no word.
+# JSON and Python read \b, \f, \n, \r and \t as control characters. A backspace never means itself. The others are
+# taken for LaTeX only before the rest of a known command: a form feed may as well be a PDF's "fi".
 _EATEN = re.compile(
-    r"[\x07\b\f\v](?=[a-z]{2})"
+    r"[\x07\b](?=[a-z]{2})|\f(?=rac|orall|box)|\v(?=ec|ar[a-z]|dots|ert)"
     r"|\t(?=(?:imes|heta|riangle|ilde|frac|herefore|anh)(?![a-z])|ext(?:bf|it|rm)? ?\{"
     r"|(?:an|au|o)(?: ?[\\(^{_$=]| [a-z\d]\b|$))"
     r"|\r(?=ight|ho|angle|m\b|ceil|floor|vert)"
-    r"|\n(?=(?:eq|abla|otin|mid)(?: ?[\d\\{$]| [a-zA-Z]\b))|(?:^|(?<=[$\d]))\n(?=u\b)"
+    r"|\n(?=(?:eq|abla|otin|mid)(?: ?[\d\\{$]| [a-zA-Z]\b))|^\n(?=u\b)"
 )
 _CONTROL_BEFORE_LETTER = re.compile("[\x07-\r](?=[a-z])")
 _LETTERS = {"\x07": "a", "\b": "b", "\f": "f", "\v": "v", "\t": "t", "\r": "r", "\n": "n"}

@@ -1,40 +1,28 @@
-"""Turns one file's rows into problems. What a single row leaves open is settled by the whole file at the end."""
+"""Turns one file's rows into problems."""
 
 import hashlib
 import logging
 import pickle
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any
 
 from hintrl.config import Reading
 from hintrl.data.files.delimited import LocalCell
-from hintrl.data.layouts import choices
+from hintrl.data.layouts import choices, settling
 from hintrl.data.layouts.answers import gold_and_solution
 from hintrl.data.layouts.cells import Cleaner, is_number, structured
 from hintrl.data.layouts.columns import Layout, cell, recognise
 from hintrl.data.layouts.questions import user_turn, without_instructions
 from hintrl.data.problem import Problem
 from hintrl.data.rows import RowError
-from hintrl_client import InputError
 from hintrl_client.wire import Kind
 from hintrl_services.reward.choice import option
 
 log = logging.getLogger(__name__)
 
 _COMMA_NUMBER = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
-
-
-@dataclass(frozen=True)
-class _Numbered:
-    """A multiple-choice problem whose gold is a bare number."""
-
-    index: int
-    options: choices.Options
-    typed: bool
 
 
 class Parser:
@@ -48,7 +36,7 @@ class Parser:
         self._seen: dict[bytes, tuple[Problem, str | None]] = {}
         self._problems: list[Problem] = []
         self._restored: list[tuple[int, str]] = []
-        self._numbered: list[_Numbered] = []
+        self._numbered: list[settling.Numbered] = []
         self._maybe_choices: list[tuple[int, str]] = []
         self._commas: list[int] = []
         self._lists = 0
@@ -99,7 +87,7 @@ class Parser:
             if (index := options.index(answer)) is not None:
                 answer = ascii_uppercase[index]
             else:
-                self._numbered.append(_Numbered(len(self._problems), options, is_number(given)))
+                self._numbered.append(settling.Numbered(len(self._problems), options, is_number(given)))
         else:
             answer, solution = gold_and_solution(answer, solution, has_answer_column="answer" in layout.fields)
             kind = "choice" if declared == "choice" else "math" if declared == "math" else self._kind(question, answer)
@@ -112,9 +100,9 @@ class Parser:
         return Problem(question, answer, kind, hint or None, solution or None, self._file, number)
 
     def finish(self) -> list[Problem]:
-        self._settle_numbered_golds()
-        self._settle_numbered_lines()
-        self._settle_commas()
+        settling.numbered_golds(self._problems, self._numbered, self._reading.first_option)
+        settling.numbered_lines(self._problems, self._maybe_choices)
+        settling.commas(self._problems, self._commas)
         if self._lists:
             log.warning(
                 "%s: %d rows list several answers, all of which must be given. If any one will do, give "
@@ -171,49 +159,3 @@ class Parser:
             stem, options = numbered
             self._maybe_choices += [(len(self._problems), options.after(stem))] * (int(answer) <= len(options.texts))
         return "math"
-
-    def _settle_numbered_lines(self) -> None:
-        """Numbered lines are options in a file that is mostly multiple choice."""
-        certain = sum(problem.kind == "choice" for problem in self._problems) if self._maybe_choices else 0
-        if 2 * (certain + len(self._maybe_choices)) > len(self._problems):
-            for index, question in self._maybe_choices:
-                letter = ascii_uppercase[int(self._problems[index].answer) - 1]
-                self._problems[index] = replace(self._problems[index], question=question, answer=letter, kind="choice")
-
-    def _settle_numbered_golds(self) -> None:
-        """A number is an option's text, or its place counted from 0 or from 1."""
-        rows = [(each, self._problems[each.index]) for each in self._numbered]
-        first = self._reading.first_option
-        by_text = first is None and all(problem.answer in each.options.texts for each, problem in rows)
-        fitting = [
-            start for start in (0, 1) if all(0 <= int(p.answer) - start < len(each.options.texts) for each, p in rows)
-        ]
-        named = rows[0][0].options.first if rows else None
-        start = next(number for number in (first, named, *fitting, 0) if number is not None)
-        counted = [int(problem.answer) - start for _, problem in rows]
-        places = [each.options.texts.index(problem.answer) for each, problem in rows] if by_text else counted
-        doubt = first is None and (places != counted if by_text and fitting else named is None and len(fitting) == 2)
-        if start in fitting and any(each.typed for each, _ in rows):
-            places = counted
-        if doubt and rows:
-            reading = f"counting options from {start}" if places is counted else "the options' texts"
-            log.warning(
-                "%s: its answers are read as %s. If they count from 1, give --first-option 1.", self._file, reading
-            )
-        for (each, problem), place in zip(rows, places, strict=True):
-            if not 0 <= place < len(each.options.texts):
-                raise InputError(
-                    f"{problem.source}: its answer {problem.answer} is none of its {len(each.options.texts)} options"
-                )
-            self._problems[each.index] = replace(problem, answer=ascii_uppercase[place])
-
-    def _settle_commas(self) -> None:
-        """`3,5` is a list where other answers have a decimal point. Otherwise it may as well be three and a half."""
-        if not self._commas or any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", p.answer) for p in self._problems):
-            return
-        doubtful = [self._problems[index] for index in self._commas]
-        problem = next((p for p in doubtful if not _THOUSANDS.fullmatch(p.answer)), None)
-        advice = "may have a decimal comma. Say which with --decimal-mark , or --decimal-mark . (data.decimal_mark)."
-        if problem:
-            raise InputError(f"{problem.source}: its answer {problem.answer} {advice}")
-        log.warning("%s: its answer %s is read as thousands, but %s", doubtful[0].source, doubtful[0].answer, advice)
