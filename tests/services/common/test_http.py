@@ -65,13 +65,18 @@ def test_a_malformed_request_is_422_and_says_where(service):
 
 
 def test_too_many_requests_at_once_are_429_while_the_probes_still_answer(service):
-    head = f"POST {service.route} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sesame\r\nContent-Length: 9\r\n\r\n"
+    head = f"POST {service.route} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sesame\r\nContent-Length: 9\r\n"
+
+    def admitted():
+        """A request whose body never comes. The service asks for the body only once it has let the request in."""
+        connection = stalled.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(service.url).port), 60))
+        connection.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+        return connection.recv(1024).startswith(b"HTTP/1.1 100")
+
     with ExitStack() as stalled:
         for _ in range(4):
-            stalled.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(service.url).port))).send(
-                head.encode()
-            )
-        reply = wait_for(lambda: (r := service.http.post(service.route, json={"items": []})).is_error and r)
+            wait_for(admitted)
+        reply = service.http.post(service.route, json={"items": []})
         assert (failure(reply), reply.headers["retry-after"]) == ((429, "busy"), "1")
         assert service.http.get("/readyz").status_code == 200
     wait_for(lambda: service.http.post(service.route, json={"items": []}).is_success)
