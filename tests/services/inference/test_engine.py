@@ -108,7 +108,10 @@ def test_a_shared_prefix_is_computed_once_and_finished_rows_cost_nothing():
         return [sample for samples in first for sample in samples]
 
     samples = asyncio.run(run())
-    assert sum(counts) == len(PREFIX) + 2 + sum(len(sample.tokens) for sample in samples)
+    prompts = [request.prompt for request in REQUESTS[:3] for _ in request.seeds]
+    beginnings = {(p, s.tokens[:end]) for p, s in zip(prompts, samples, strict=True) for end in range(len(s.tokens))}
+    assert sum(counts) == len(PREFIX) + 2 + len(beginnings)
+    assert len(beginnings) < sum(len(sample.tokens) for sample in samples)
 
 
 def test_a_retry_reuses_the_prefix_of_the_first_try():

@@ -29,16 +29,22 @@ class Lanes:
         return self.buffers[index]
 
     def keep(self, lanes: Sequence[int], tokens: int) -> list[int]:
-        """Close the gaps between `lanes` by moving the last ones. Returns their old numbers, in the new order."""
-        staying = set(lanes)
+        """Leave one lane for each entry of `lanes`, which may repeat, and move as few as possible.
+
+        Returns the entries' places in `lanes`, in the new order.
+        """
+        staying: dict[int, int] = {}
+        moving = []
+        for place, lane in enumerate(lanes):
+            if lane >= len(lanes) or staying.setdefault(lane, place) != place:
+                moving.append(place)
         gaps = [lane for lane in range(len(lanes)) if lane not in staying]
-        moved = [lane for lane in lanes if lane >= len(lanes)]
         if gaps and self.buffers:
-            target, source = torch.tensor([gaps, moved], device=self.buffers[0].device)
-            for buffer in self.buffers:
-                buffer[target, :, :tokens] = buffer[source, :, :tokens]
-        source_of = dict(zip(gaps, moved, strict=True))
-        return [source_of.get(lane, lane) for lane in range(len(lanes))]
+            target, source = torch.tensor([gaps, [lanes[place] for place in moving]], device=self.buffers[0].device)
+            for index, old in enumerate(self.buffers):
+                self.reserve(index, old[0], len(lanes), 0)[target, :, :tokens] = old[source, :, :tokens]
+        places = staying | dict(zip(gaps, moving, strict=True))
+        return [places[lane] for lane in range(len(lanes))]
 
 
 class PrefixCache:

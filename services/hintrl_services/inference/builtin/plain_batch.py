@@ -29,7 +29,7 @@ class _Siblings:
         else:
             unseen = torch.tensor([row.tokens[-1:] or prompt for row in distinct], device=model.device)
             states, self._cache = model.next_states(unseen, self._cache)
-        extend(self.rows, model.logits(states)[sources])
+        extend(self.rows, model.logits(states), sources)
 
         going = [source for source, row in zip(sources, self.rows, strict=True) if row.finish_reason is None]
         self.rows = [row for row in self.rows if row.finish_reason is None]

@@ -27,25 +27,32 @@ class Row:
         return "length" if len(self.tokens) >= self.request.max_tokens or self.abandoned else None
 
 
-def extend(rows: Sequence[Row], logits: Tensor) -> None:
-    """Give each row its next token, drawn from `logits` [rows, vocabulary] with the row's own generator.
+def extend(rows: Sequence[Row], logits: Tensor, sources: Sequence[int]) -> None:
+    """Give each row its next token, drawn with the row's own generator from its source among `logits`.
 
     The Gumbel-max trick picks a block of the vocabulary and then a token in it. That is exact, takes only
     2 sqrt(V) random numbers, and, unlike a cumulative sum, is not moved by the rounding that differs from
     one batch to another.
     """
-    temperatures = logits.new_tensor([row.request.temperature for row in rows])[:, None]
-    greedy = temperatures == 0
-    logprobs = (logits / temperatures.masked_fill(greedy, 1)).log_softmax(-1)
-    side = math.isqrt(logits.shape[1] - 1) + 1
-    blocks = torch.nn.functional.pad(logprobs, (0, side * side - logits.shape[1]), value=-math.inf)
-    blocks = blocks.view(len(rows), side, side)
+    temperatures = [row.request.temperature for row in rows]
+    # Rows that share their logits and their temperature share all the work that spans the vocabulary.
+    kinds = {kind: number for number, kind in enumerate(dict.fromkeys(zip(sources, temperatures, strict=True)))}
+    own = torch.tensor([kinds[kind] for kind in zip(sources, temperatures, strict=True)], device=logits.device)
+    words, side = logits.shape[1], math.isqrt(logits.shape[1] - 1) + 1
+    scaled = logits.new_empty(len(kinds), side * side)
+    scaled[:, words:] = -math.inf
+    picked = [source for source, _ in kinds]
+    divisors = logits.new_tensor([temperature or 1 for _, temperature in kinds])[:, None]
+    torch.div(logits if picked == list(range(len(logits))) else logits[picked], divisors, out=scaled[:, :words])
+    blocks = scaled.view(len(kinds), side, side)
+    masses = blocks.logsumexp(-1)
+
     noise = torch.from_numpy(np.stack([row.random.gumbel(size=(2, side)) for row in rows])).to(logits)
-    block = (blocks.logsumexp(-1) + noise[:, 0]).argmax(-1)
-    tokens = block * side + (blocks[torch.arange(len(rows)), block] + noise[:, 1]).argmax(-1)
-    if any(row.request.temperature == 0 for row in rows):
-        tokens = torch.where(greedy[:, 0], logprobs.argmax(-1), tokens)
-    chosen = blocks.flatten(1).gather(1, tokens[:, None])[:, 0]
+    block = (masses[own] + noise[:, 0]).argmax(-1)
+    tokens = block * side + (blocks[own, block] + noise[:, 1]).argmax(-1)
+    if 0 in temperatures:
+        tokens = torch.where(logits.new_tensor(temperatures) == 0, scaled.argmax(-1)[own], tokens)
+    chosen = scaled[own, tokens] - masses.logsumexp(-1)[own]
     for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
         if not math.isfinite(logprob):
             raise BrokenWeightsError("the model's logits are not finite: its weights are broken or training diverged")

@@ -17,19 +17,31 @@ _CACHE_TOKENS = 32_768
 
 
 class SharedBatch:
-    """A prompt's last token is decoded with each row, so that prefilling needs no logits."""
+    """Rows with one prompt and the same tokens so far share a lane, and part when they draw different tokens.
+
+    A prompt's last token is decoded with each lane, so that prefilling needs no logits.
+    """
 
     def __init__(self, model: CausalModel) -> None:
         self._model = model
         self._cache = PrefixCache(model)
-        self.rows: list[Row] = []
+        self._twins: list[list[Row]] = []
+        """The rows of each lane."""
         self._row_lanes = Lanes()
         self._prompts: list[Tokens] = []
         self._prompt_lanes = Lanes()
-        self._prompt_of: dict[Row, int] = {}
+        self._prompt_of: list[int] = []
+        """Each lane's."""
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for twins in self._twins for row in twins]
 
     def add(self, rows: Sequence[Row]) -> None:
-        new = [p for p in dict.fromkeys(row.request.prompt for row in rows) if p not in self._prompts]
+        by_prompt: dict[Tokens, list[Row]] = {}
+        for row in rows:
+            by_prompt.setdefault(row.request.prompt, []).append(row)
+        new = [prompt for prompt in by_prompt if prompt not in self._prompts]
         at_once = max(1, _PREFILL_TOKENS // max(map(len, new), default=1))
         for start in range(0, len(new), at_once):
             if len(self._cache) > _CACHE_TOKENS:
@@ -37,44 +49,55 @@ class SharedBatch:
             prompts = new[start : start + at_once]
             self._cache.copy_out([prompt[:-1] for prompt in prompts], self._prompt_lanes, len(self._prompts))
             self._prompts += prompts
-        self.rows += rows
-        self._prompt_of |= {row: self._prompts.index(row.request.prompt) for row in rows}
+        self._twins += by_prompt.values()
+        self._prompt_of += map(self._prompts.index, by_prompt)
 
     def step(self) -> None:
         """Give every row one token, and drop those that it finishes."""
-        tokens = [(row.tokens or row.request.prompt)[-1] for row in self.rows]
-        own = [len(row.tokens) for row in self.rows]
-        prompts = [self._prompt_of[row] for row in self.rows]
+        model, rows, prompts = self._model, self.rows, self._prompt_of
+        tokens = [(row.tokens or row.request.prompt)[-1] for row, *_ in self._twins]
+        own = [len(row.tokens) for row, *_ in self._twins]
         shared = [len(prompt) - 1 for prompt in self._prompts]
-        attend = _Decode(self._row_lanes, own, self._prompt_lanes, shared, prompts, self._model.device)
+        attend = _Decode(self._row_lanes, len(rows), own, self._prompt_lanes, shared, prompts, model.device)
         positions = [shared[prompt] + length for prompt, length in zip(prompts, own, strict=True)]
-        extend(self.rows, self._model.logits(self._model.packed_states(tokens, positions, attend)))
+        lanes = [lane for lane, twins in enumerate(self._twins) for _ in twins]
+        extend(rows, model.logits(model.packed_states(tokens, positions, attend)), lanes)
 
-        going = [lane for lane, row in enumerate(self.rows) if row.finish_reason is None]
-        if len(going) < len(self.rows):
-            needed = self._prompt_lanes.keep(sorted({prompts[lane] for lane in going}), max(shared))
-            renumbered = {old: new for new, old in enumerate(needed)}
-            self._prompts = [self._prompts[old] for old in needed]
-            self.rows = [self.rows[old] for old in self._row_lanes.keep(going, max(own) + 1)]
-            self._prompt_of = {row: renumbered[self._prompt_of[row]] for row in self.rows}
+        branches: dict[tuple[int, int], list[Row]] = {}
+        for lane, row in zip(lanes, rows, strict=True):
+            if row.finish_reason is None:
+                branches.setdefault((lane, row.tokens[-1]), []).append(row)
+        self._branch([lane for lane, _ in branches], list(branches.values()), max(own) + 1, max(shared))
+
+    def _branch(self, lanes: list[int], twins: list[list[Row]], own: int, shared: int) -> None:
+        """Go on with `twins`, each of which continues its entry of `lanes`."""
+        wanted = sorted({self._prompt_of[lane] for lane in lanes})
+        needed = [wanted[place] for place in self._prompt_lanes.keep(wanted, shared)]
+        renumbered = {old: new for new, old in enumerate(needed)}
+        order = self._row_lanes.keep(lanes, own)
+        self._prompts = [self._prompts[old] for old in needed]
+        self._twins = [twins[place] for place in order]
+        self._prompt_of = [renumbered[self._prompt_of[lanes[place]]] for place in order]
 
 
 class _Decode:
     """Attention for one new token a row: one softmax over its prompt's keys and its own.
 
-    A prompt's rows sit side by side in a grid, so that its keys are read once and never copied.
+    A prompt's rows sit side by side in a grid, so that its keys are read once and never copied. `room` is the
+    number of lanes that the rows may come to need.
     """
 
     def __init__(
         self,
         row_lanes: Lanes,
+        room: int,
         row_lengths: list[int],
         prompt_lanes: Lanes,
         prompt_lengths: list[int],
         prompt_of_row: list[int],
         device: torch.device,
     ) -> None:
-        self._row_lanes, self._prompt_lanes = row_lanes, prompt_lanes
+        self._row_lanes, self._room, self._prompt_lanes = row_lanes, room, prompt_lanes
         self._buffers = count()
         self._own, self._shared = max(row_lengths) + 1, max(prompt_lengths)
         counters = [count() for _ in prompt_lengths]
@@ -106,7 +129,7 @@ class _Decode:
 
     def _append(self, states: Tensor) -> tuple[Tensor, Tensor]:
         index, rows, prompts = next(self._buffers), states.shape[1], self._grid[0]
-        own = self._row_lanes.reserve(index, states, rows, self._own)
+        own = self._row_lanes.reserve(index, states, self._room, self._own)
         own[self._row, :, self._length] = states.transpose(0, 1)
         shared = self._prompt_lanes.reserve(index, states, prompts, self._shared)
         return shared[:prompts, :, : self._shared], own[:rows, :, : self._own]
