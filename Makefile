@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-slow test-vllm model lint docs bench
+.PHONY: install demo test test-slow test-vllm model lint docs bench study
 
 install: .venv/.installed
 
@@ -41,5 +41,7 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(PIP) --editable '.[bench]'
 	for name in reward load data step; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+study: install
+	$(BIN)/python benchmarks/mechanism.py

@@ -84,8 +84,7 @@ def guesser(tmp_path_factory):
 def ranks():
     from hintrl.learner.ranks import join_ranks
 
-    with join_ranks() as joined:
-        yield joined
+    return join_ranks()
 
 
 @pytest.fixture(scope="session")

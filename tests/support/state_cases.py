@@ -11,7 +11,7 @@ from hintrl.learner.ranks import join_ranks
 from hintrl.learner.zero import MASTER, MOMENTS
 from hintrl_services.inference.builtin.loading import load_network
 from hintrl_services.inference.builtin.model import CausalModel
-from tests.support import models, reference, update_cases
+from tests.support import method_cases, models, reference, update_cases
 from tests.support.groups import make_config, make_group
 
 CASES = {
@@ -88,12 +88,15 @@ def _check_against_plain_lora(config, logits, before, tokens):
 
 
 if __name__ == "__main__":
-    with join_ranks() as joined:
-        assert joined.size == 2
-        for name, each in update_cases.CASES.items():
-            print(f"trying {name}", file=sys.stderr)
-            sys.stdout.write(f"rank {joined.rank} agrees: {name} ({update_cases.check(each, joined):.1e})\n")
-        for name, each in CASES.items():
-            print(f"trying {name}", file=sys.stderr)
-            check(each, joined, Path(sys.argv[1]) / name)
-            sys.stdout.write(f"rank {joined.rank} agrees: {name}\n")
+    joined = join_ranks()
+    assert joined.size == 2
+    for name, each in update_cases.CASES.items():
+        print(f"trying {name}", file=sys.stderr)
+        sys.stdout.write(f"rank {joined.rank} agrees: {name} ({update_cases.check(each, joined):.1e})\n")
+    for name, each in method_cases.CASES.items():
+        print(f"trying {name}", file=sys.stderr)
+        sys.stdout.write(f"rank {joined.rank} agrees: {name} ({method_cases.check(each, joined):.1e})\n")
+    for name, each in CASES.items():
+        print(f"trying {name}", file=sys.stderr)
+        check(each, joined, Path(sys.argv[1]) / name)
+        sys.stdout.write(f"rank {joined.rank} agrees: {name}\n")

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from hintrl.learner.learner import Learner
-from hintrl.methods import METHODS
 from tests.support import models, reference
 from tests.support.groups import make_config, make_group
 
@@ -58,7 +57,7 @@ CASES |= {
 
 
 def make_learner(model, config, ranks):
-    return Learner(model, config, METHODS["hint"].objective(config.objective), ranks)
+    return Learner(model, config, ranks)
 
 
 def check(case, ranks):

@@ -1,1 +1,51 @@
-"""Reinforcement learning with hints."""
+"""Reinforcement learning with hints. docs/python.md describes these names, which are the public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hintrl.config import Config
+    from hintrl.config_file import load_config
+    from hintrl.data.problem import Problem
+    from hintrl.launch import train
+    from hintrl.local_services import Services
+    from hintrl.method_config import ObjectiveConfig
+    from hintrl.objectives.losses import Scored
+    from hintrl.rollout.group import Group, Hint
+    from hintrl.rollout.guidance import Guidance
+    from hintrl.rollout.slot import Slot
+
+__all__ = [
+    "Config",
+    "Group",
+    "Guidance",
+    "Hint",
+    "ObjectiveConfig",
+    "Problem",
+    "Scored",
+    "Services",
+    "Slot",
+    "load_config",
+    "train",
+]
+
+# Imported on first use, so that the command starts fast and the base install needs no torch.
+_HOMES = {
+    "Config": "config",
+    "Group": "rollout.group",
+    "Guidance": "rollout.guidance",
+    "Hint": "rollout.group",
+    "ObjectiveConfig": "method_config",
+    "Problem": "data.problem",
+    "Scored": "objectives.losses",
+    "Services": "local_services",
+    "Slot": "rollout.slot",
+    "load_config": "config_file",
+    "train": "launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hintrl' has no attribute {name!r}")
+    return getattr(import_module(f"hintrl.{_HOMES[name]}"), name)

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 
 from hintrl import atomic
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import Audit, recorded_steps
-from hintrl.learner.member import Member
+from hintrl.learner.member import Member, writing_tensors
 from hintrl.learner.team import Team
 from hintrl.output import Record
 from hintrl.preflight import Plan
-from hintrl_client import HintrlError, InputError
+from hintrl_client import InputError
 from hintrl_services.inference.builtin.loading import load_adapted
 
 log = logging.getLogger(__name__)
@@ -61,6 +60,7 @@ class Checkpoints:
         progress = {
             "updates": updates,
             "hints": hints.remembered() if hints else [],
+            "memory": self._plan.memory.after(step),
             "rows": unrecorded and asdict(unrecorded),
         }
         with atomic.new_folder(self._plan.output.checkpoints / f"step-{step:06}") as folder:
@@ -109,6 +109,7 @@ class Checkpoints:
                 self._team.do(Member.load_optimizer, state, progress["updates"])
             if self._plan.hints:
                 self._plan.hints.remember(progress["hints"])
+            self._plan.memory.commit(step, progress.get("memory", {}))
             if progress["rows"]:
                 audit.record_step(StepRows(**progress["rows"]))
         audit.rewind(step)
@@ -140,10 +141,8 @@ class Checkpoints:
             merged = load_adapted(str(output.adapter), torch.float32).merge_and_unload()
             merged.generation_config = network.generation_config
             with atomic.new_folder(output.model) as folder:
-                try:
+                with writing_tensors():
                     merged.save_pretrained(folder)
-                except SafetensorError as error:
-                    raise HintrlError(f"cannot write {output.model}: {error}.") from error
                 self._write_tokenizer(folder)
 
     def _write_model(self, folder: Path) -> None:

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from hintrl import combinations, methods
+from hintrl.method_config import GuidanceConfig, ImitationConfig, ObjectiveConfig, Ratio
+from hintrl.sections import Count, Fraction, Name, Natural, NonNegative, Positive, Section
 from hintrl_client.text import is_http_url, without_secrets
 from hintrl_client.wire import Extraction
 
@@ -26,20 +29,7 @@ def _with_fields(*fields: str) -> AfterValidator:
 
 _LORA_LR = 1e-5
 
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Name = Annotated[str, Field(min_length=1)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
-Ratio = Literal["plain", "corrected", "conditioned"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
 
 
 class ModelConfig(Section):
@@ -104,6 +94,8 @@ class PromptConfig(Section):
     """The user's turn."""
     hinted: Annotated[str, _with_fields("{question}", "{hint}")] = "{question}\nHint: {hint}"
     """The user's turn on a retry with a hint."""
+    prefixed: Annotated[str, _with_fields("{question}", "{prefix}")] = "{question}\nA solution begins: {prefix}"
+    """The user's turn with the beginning of the reference solution."""
     choice: str = "\n\nAnswer with the letter of the right option."
     """Follows a multiple-choice question."""
     examples: list[Example] = []
@@ -136,20 +128,12 @@ class RolloutConfig(Section):
     """With 1, the next batch is sampled during the update, by weights that are then one step old."""
 
 
-class ObjectiveConfig(Section):
-    clip_low: Fraction = 0.2
-    """The ratio is clipped below at 1 minus this."""
-    clip_high: NonNegative = 0.2
-    """The ratio is clipped above at 1 plus this."""
-    tis: bool | None = None
-    """Weigh unguided tokens by the learner's probability over the sampler's, at most 2. Unset, it follows staleness."""
-
-
 class OptimizerConfig(Section):
     lr: NonNegative = 1e-6
     """AdamW's learning rate. With LoRA the default is 1e-5."""
     updates: Count = 1
-    """Disjoint sets of whole groups that a step is cut into. Each is one optimizer step."""
+    """Disjoint sets of whole groups that a step is cut into. Each is one optimizer step. The rpg
+    objectives default to 16."""
     passes: Count = 1
     """Passes over each step's groups."""
     warmup_steps: Natural = 0
@@ -287,9 +271,9 @@ class Setup(Section):
 
 class Config(Setup):
     method: str = "hint"
-    """`hint`, `grpo` or `retry`."""
+    """It gives the defaults of `ratio`, [guidance], [objective] and [imitation]. `hintrl methods` lists them."""
     ratio: Ratio = "plain"
-    """Which prompts the loss's ratio uses for a hinted group."""
+    """Which prompts the loss's ratio uses for a guided group."""
     output: Name
     """The run's folder."""
     name: Name | None = None
@@ -299,7 +283,9 @@ class Config(Setup):
     epochs: Positive | None = None
     """The run's length in passes over the data. With neither this nor `steps`, it is one."""
     data: DataConfig
+    guidance: GuidanceConfig = GuidanceConfig()
     objective: ObjectiveConfig = ObjectiveConfig()
+    imitation: ImitationConfig = ImitationConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     learner: LearnerConfig = LearnerConfig()
     lora: LoraConfig = LoraConfig()
@@ -308,10 +294,22 @@ class Config(Setup):
 
     @model_validator(mode="before")
     @classmethod
-    def _lora_learns_faster(cls, values: Any) -> Any:
-        lora, optimizer = values.get("lora"), values.get("optimizer", {})
-        if isinstance(lora, dict) and lora.get("rank") and isinstance(optimizer, dict):
-            return values | {"optimizer": {"lr": _LORA_LR} | optimizer}
+    def _with_defaults(cls, given: Any) -> Any:
+        """Those that depend on other settings."""
+        values = {key: dict(value) if isinstance(value, dict) else value for key, value in given.items()}
+
+        def read(section: str, name: str) -> Any:
+            return table.get(name) if isinstance(table := values.get(section), dict) else None
+
+        defaults = methods.defaults(values.get("method", "hint"), read("guidance", "name"), read("objective", "name"))
+        if read("lora", "rank"):
+            defaults["optimizer.lr"] = _LORA_LR
+        if "optimizer.updates" in defaults and isinstance(prompts := read("rollout", "prompts"), int):
+            defaults["optimizer.updates"] = max(1, min(defaults["optimizer.updates"], prompts))
+        for key, value in defaults.items():
+            section, _, name = key.rpartition(".")
+            if isinstance(table := values.setdefault(section, {}) if section else values, dict):
+                table.setdefault(name, value)
         return values
 
     @model_validator(mode="after")
@@ -327,6 +325,7 @@ class Config(Setup):
                 f"optimizer.updates ({self.optimizer.updates}) is more than rollout.prompts "
                 f"({self.rollout.prompts}), and an update takes whole groups"
             )
+        combinations.check(self)
         return self
 
     @property

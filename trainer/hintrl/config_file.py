@@ -12,7 +12,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from hintrl.config import Config, Section, Setup
+from hintrl.config import Config, Setup
+from hintrl.sections import Section
 from hintrl_client import InputError
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -32,8 +33,9 @@ def settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tupl
             yield prefix + name, field
 
 
-def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
-    values = _read(path)
+def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
+    """Each override is `key=value`, as after `--set`."""
+    values = _read(path := Path(path))
     for section, key in _INPUTS:
         if isinstance(table := values.setdefault(section, {}), dict) and key in table:
             table[key] = _beside(path, table[key])

@@ -24,9 +24,15 @@ from hintrl.rollout.group import Group
 from hintrl.sampling.policy import Policy
 from hintrl.stopping import Stop
 from hintrl.watch import Watch
+from hintrl_client import HintrlError
 from hintrl_services.inference.sampler import BrokenWeightsError
 
 log = logging.getLogger(__name__)
+
+_STARVED = (
+    "step {} found no group with both a right and a wrong answer in {} batches, at an accuracy of {:.0%}. Use other "
+    "problems, raise objective.draws, or, if they are too hard, set guidance.name = 'hint'"
+)
 
 
 @dataclass
@@ -91,19 +97,19 @@ class Loop:
         self.done, self.unrecorded = step, StepRows.of(step, groups, report.groups, metrics, plan.prompts.decode)
         self.audit.record_step(self.unrecorded)
         self.unrecorded = None
+        if plan.config.objective.filter == "refill" and not any(g.used and not g.demonstration for g in groups):
+            raise HintrlError(_STARVED.format(step, plan.config.objective.draws, metrics.get("reward", 0)))
         return metrics
 
     def _collect(self, step: int, progress: Progress) -> Work[list[Group]]:
         plan, rollout = self.plan, self.plan.config.rollout
+        sampler, judge = self.policy.sampler, plan.judge("boxed")
         attempts = Attempts(
-            self.policy.sampler,
-            plan.rewards,
-            plan.prompts,
-            rollout.temperature,
-            rollout.max_tokens,
-            rollout.cut_off == "grade",
+            sampler, judge, plan.prompts, rollout.temperature, rollout.max_tokens, rollout.cut_off == "grade"
         )
-        collector = Collector(plan.config, plan.method, attempts, plan.hints, plan.prompt_limit)
+        collector = Collector(
+            plan.config, plan.guidance.strategy, attempts, plan.hints, plan.prompt_limit, plan.order.extra, plan.memory
+        )
         return plan.background.start(collector.collect(step, plan.order.batch(step), progress.advance))
 
     def _publish(self, version: int) -> float:
@@ -119,7 +125,8 @@ class Loop:
         if not plan.exams or not (step in (0, plan.order.steps) or (every and step % every == 0)):
             return
         self._publish(step)
-        evaluator = Evaluator(plan.config, self.policy.sampler, plan.rewards, plan.prompts, self.progress)
+        judge = plan.judge(plan.config.eval.extraction)
+        evaluator = Evaluator(plan.config, self.policy.sampler, judge, plan.prompts, self.progress)
         results = plan.background.start(evaluator.run(plan.exams, EvaluationLog(self.audit, step))).result(
             self.stop.check
         )

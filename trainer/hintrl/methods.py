@@ -1,35 +1,158 @@
-"""A method is a guidance, an advantage and an objective. Nothing else asks for a method's name."""
+"""A method is a named pair of a guidance and an objective, and each of those is a set of defaults.
+
+Nothing else asks for a method's name: the rest of the trainer reads the settings that it stands for.
+"""
 
 import difflib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from torch import Tensor
+from hintrl.rollout import guidance, ladder, prefixes
+from hintrl.rollout.guidance import Guidance
 
-from hintrl.config import ObjectiveConfig
-from hintrl.objectives.advantages import standardised
-from hintrl.objectives.losses import SequenceMeanPPO
-from hintrl.rollout.guidance import Guidance, retry_plainly, retry_with_hint, unguided
-from hintrl_client import InputError
+T = TypeVar("T")
+Defaults = Mapping[str, Any]
+"""By dotted key."""
+
+
+@dataclass(frozen=True)
+class NamedGuidance:
+    about: str
+    guidance: Guidance
+    reads: str = ""
+    """The settings of [guidance] that it uses."""
+    defaults: Defaults = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NamedObjective:
+    about: str
+    defaults: Defaults
 
 
 @dataclass(frozen=True)
 class Method:
-    guidance: Guidance
-    advantage: Callable[[Tensor], Tensor]
-    objective: Callable[[ObjectiveConfig], SequenceMeanPPO]
-    uses_hints: bool = False
+    guidance: str
+    objective: str
 
 
-METHODS = {
-    "hint": Method(retry_with_hint, standardised, SequenceMeanPPO, uses_hints=True),
-    "grpo": Method(unguided, standardised, SequenceMeanPPO),
-    "retry": Method(retry_plainly, standardised, SequenceMeanPPO),
+_CONDITIONED = {"ratio": "conditioned"}
+
+GUIDANCES = {
+    "none": NamedGuidance("the plain prompt, once", Guidance(guidance.unguided)),
+    "retry": NamedGuidance("if all wrong, the plain prompt again", Guidance(guidance.retry_plainly), "cold_start"),
+    "hint": NamedGuidance(
+        "if all wrong, again with the hint", Guidance(guidance.retry_with_hint, "hints"), "cold_start"
+    ),
+    "ladder": NamedGuidance(
+        "while all wrong, again with the next hint", Guidance(ladder.climb, "hints"), "cold_start remember recheck"
+    ),
+    "ghpo": NamedGuidance(
+        "while all wrong, again with more of the solution",
+        Guidance(prefixes.lengthen, "prefixes"),
+        "cold_start prefixes",
+        _CONDITIONED,
+    ),
+    "questa": NamedGuidance(
+        "always with half of the solution",
+        Guidance(prefixes.always, "prefixes"),
+        "cold_start prefix late_step late_prefix",
+        _CONDITIONED,
+    ),
+    "bread": NamedGuidance(
+        "if all wrong, a search for the solution's best prefix",
+        Guidance(prefixes.search, "prefixes"),
+        "cold_start pieces",
+        _CONDITIONED,
+    ),
+    "luffy": NamedGuidance(
+        "the solution is one of each group", Guidance(guidance.join_teacher, "solutions"), "cold_start"
+    ),
+    "sft": NamedGuidance("the solution, and no sampling", Guidance(guidance.demonstrate, "solutions")),
 }
 
 
-def find_method(name: str) -> Method:
-    if name not in METHODS:
-        nearest = difflib.get_close_matches(name.lower(), METHODS, 1, 0)[0]
-        raise InputError(f"unknown method {name!r}; did you mean {nearest}? There are {', '.join(METHODS)}.")
-    return METHODS[name]
+def _objective(about: str, more: Defaults | None = None, **settings: Any) -> NamedObjective:
+    return NamedObjective(about, {f"objective.{name}": value for name, value in settings.items()} | dict(more or {}))
+
+
+_DAPO: dict[str, Any] = {
+    "aggregation": "token",
+    "clip_high": 0.28,
+    "dual_clip": 10.0,
+    "filter": "refill",
+    "overlong": 0.2,
+}
+_DIVERGENCES = {"fkl": "forward", "rkl": "reverse", "ufkl": "unnormalised forward", "urkl": "unnormalised reverse"}
+
+OBJECTIVES = {
+    "grpo": _objective("PPO, averaged over each response"),
+    "aapo": _objective("grpo, with guided groups weighed by their Affinity", affinity_power=1.0),
+    "ghpo": _objective("PPO, averaged over tokens", aggregation="token"),
+    "questa": _objective("grpo without the groups of equal rewards", filter="drop"),
+    "luffy": _objective(
+        "unclipped, with an entropy bonus", advantage="centred", aggregation="constant", clip=False, entropy_bonus=1e-3
+    ),
+    "sft": _objective("the solution's log-likelihood", {"imitation.weight": 1.0}),
+    "chord": _objective(
+        "grpo, and solutions weighed by p (1 - p)",
+        {"imitation.share": 0.2, "imitation.weight": 0.1, "imitation.phi": True},
+    ),
+    "chord-mu": _objective(
+        "grpo, and solutions with a falling weight",
+        {"imitation.share": 0.2, "imitation.weight": 0.9, "imitation.final_weight": 0.05},
+    ),
+    "dapo": _objective("a higher clip, refilled batches and a length penalty", **_DAPO),
+    "dr-grpo": _objective("PPO that divides by neither std nor length", advantage="centred", aggregation="constant"),
+    "gspo": _objective("PPO on each response's mean ratio", loss="gspo", clip_low=3e-4, clip_high=4e-4),
+    "cispo": _objective("REINFORCE with a clipped weight", loss="cispo", aggregation="token"),
+} | {
+    f"{loss}-{divergence}": _objective(
+        f"dapo with the {words} KL, {form}",
+        {"optimizer.updates": 16},
+        **_DAPO | {"loss": loss, "divergence": divergence, "advantage": "whitened"},
+    )
+    for loss, form in (("rpg", "differentiable"), ("rpg-reinforce", "as REINFORCE"))
+    for divergence, words in _DIVERGENCES.items()
+}
+
+METHODS = {
+    "hint": Method("hint", "grpo"),
+    "hint-aapo": Method("hint", "aapo"),
+    "grpo": Method("none", "grpo"),
+    "retry": Method("retry", "grpo"),
+    "sft": Method("sft", "sft"),
+    "luffy": Method("luffy", "luffy"),
+    "chord": Method("none", "chord"),
+    "chord-mu": Method("none", "chord-mu"),
+    "ghpo": Method("ghpo", "ghpo"),
+    "questa": Method("questa", "questa"),
+    "bread": Method("bread", "grpo"),
+    "dapo": Method("none", "dapo"),
+    "dr-grpo": Method("none", "dr-grpo"),
+    "gspo": Method("none", "gspo"),
+    "cispo": Method("none", "cispo"),
+} | {name: Method("none", name) for name in OBJECTIVES if name.startswith("rpg")}
+
+
+def _find(kind: str, name: object, table: Mapping[str, T]) -> T:
+    if not isinstance(name, str) or name not in table:
+        nearest = difflib.get_close_matches(str(name).lower(), table, 1, 0)[0]
+        raise ValueError(f"unknown {kind} {name!r}; did you mean {nearest}? `hintrl methods` lists them.")
+    return table[name]
+
+
+def defaults(method: object, guidance: object = None, objective: object = None) -> dict[str, Any]:
+    """What a method stands for, with either half replaced."""
+    pair = _find("method", method, METHODS)
+    guidance, objective = (
+        pair.guidance if guidance is None else guidance,
+        pair.objective if objective is None else objective,
+    )
+    return {
+        "guidance.name": guidance,
+        "objective.name": objective,
+        **_find("guidance", guidance, GUIDANCES).defaults,
+        **_find("objective", objective, OBJECTIVES).defaults,
+    }

@@ -15,33 +15,39 @@ def _mean(values: Iterable[float]) -> float | None:
 
 def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
     """An undefined value is left out."""
-    first = [group for group in groups if group.stage == 1 and group.graded]
-    tries = [rollout for group in first if not group.guided for rollout in group.rollouts]
+    first = [group for group in groups if group.stage == 1 and group.graded and not group.demonstration]
+    tries = [rollout for group in first for rollout in group.sampled]
     retried = {group.slot for group in groups if group.stage > 1}
-    used = [group for group in groups if group.used]
+    # A slot's last stage is what the retries came to, whether or not a filter then kept it.
+    last = {group.slot: group for group in groups if group.slot in retried}
+    learnt = [group for group in groups if group.used]
+    used = [group for group in learnt if not group.demonstration]
     metrics = {
-        "reward": _mean(rollout.right for rollout in tries),
+        "reward": _mean(r.right for group in first if not group.steered for r in group.sampled),
+        "reward_coverage": _mean(not group.steered for group in first),
         "reward_used": _mean(r.verdict.reward or 0.0 for g in used for r in g.rollouts if r.advantage is not None),
         "valid_fraction": _mean(group.valid for group in used),
         "hint_rate": _mean(group.slot in retried for group in first),
-        "rescue_rate": _mean(group.valid for group in used if group.stage > 1),
+        "rescue_rate": _mean(group.valid for group in last.values()),
+        "used_fraction": len(used) / len(first) if first else None,
         "cut_off_rate": _mean(rollout.cut_off for rollout in tries),
         "unboxed_rate": _mean(r.verdict.status == "no_answer" and not r.cut_off for r in tries),
         "length": _mean(len(rollout.sample.tokens) for rollout in tries),
-        "tokens": sum(len(rollout.sample.tokens) for group in groups for rollout in group.rollouts),
+        "tokens": sum(len(rollout.sample.tokens) for group in groups for rollout in group.sampled),
         "loss": _mean(report.losses),
         "grad_norm": _mean(report.grad_norms),
         "updates": len(report.losses),
         "lr": report.lr,
+        "kl": _mean(report.kl),
         "logprob_gap": sum(g.total for g in report.gaps) / sum(g.tokens for g in report.gaps) if report.gaps else None,
         "logprob_gap_max": max((gap.largest for gap in report.gaps), default=None),
     }
     for suffix, part in (
-        ("", used),
-        ("_guided", [group for group in used if group.guided]),
-        ("_plain", [group for group in used if not group.guided]),
+        ("", learnt),
+        ("_guided", [group for group in learnt if group.guided]),
+        ("_plain", [group for group in learnt if not group.guided]),
     ):
-        metrics["entropy" + suffix] = _mean(-lp for g in part for r in g.rollouts for lp in r.sample.logprobs)
+        metrics["entropy" + suffix] = _mean(-lp for g in part for r in g.sampled for lp in r.sample.logprobs)
         slots = [group.slot for group in part if group.slot in report.groups]
         for prefix, sums in (
             ("", [report.groups[slot].behaviour for slot in slots]),

@@ -1,9 +1,9 @@
 """Checks everything that can be checked before any weights load. This is all that `--dry-run` does."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -12,19 +12,27 @@ from typing import TYPE_CHECKING
 from hintrl import resuming
 from hintrl.background import Background
 from hintrl.config import Config
+from hintrl.custom import Custom
 from hintrl.data.check import gradable, leaks
 from hintrl.data.order import DataOrder
 from hintrl.data.problem import Problem
 from hintrl.data.selection import select
 from hintrl.evaluation.exam import Exam, set_exams
+from hintrl.methods import GUIDANCES
 from hintrl.output import Output, Record
+from hintrl.rollout import prefixes
+from hintrl.rollout.grading import FunctionJudge, Judge, Reward, ServiceJudge
+from hintrl.rollout.group import Hint
+from hintrl.rollout.guidance import Guidance
 from hintrl.rollout.hint_book import HintBook
+from hintrl.rollout.memory import Memory
+from hintrl.rollout.solutions import require_solutions, worth_imitating
 from hintrl.stack import connect
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, InputError
+from hintrl_client.wire import Extraction
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 
 if TYPE_CHECKING:
-    from hintrl.methods import Method
     from hintrl.rollout.prompts import Prompts
 
 log = logging.getLogger(__name__)
@@ -41,28 +49,35 @@ class Plan:
     """A run that is ready to start, with its services up."""
 
     config: Config
-    method: "Method"
+    custom: Custom
+    guidance: Guidance
     output: Output
     previous: Record | None
     """Of the run that this one continues."""
     inputs: dict[str, str]
     database: Database
     background: Background
-    rewards: AsyncRewardClient
+    judge: Callable[[Extraction], Judge]
     inference: AsyncInferenceClient | None
     hints: HintBook | None
     prompts: "Prompts"
     prompt_limit: int
     order: DataOrder
     exams: list[Exam]
+    memory: Memory = field(default_factory=Memory)
 
 
 @contextmanager
-def prepare(config: Config, start: Start = Start.FRESH) -> Iterator[Plan]:
+def prepare(config: Config, start: Start = Start.FRESH, custom: Custom | None = None) -> Iterator[Plan]:
     """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
-    output, services = Output(Path(config.output).expanduser()), config.services
+    output, services, custom = Output(Path(config.output).expanduser()), config.services, custom or Custom()
     previous = _previous(output, config, start)
     problems, benchmarks = select(config.data, evaluating=config.eval.every != 0)
+    guidance = custom.guidance or GUIDANCES[config.guidance.name].guidance
+    imitates = guidance.needs == "solutions" or config.imitation.share > 0
+    if imitates or guidance.needs == "prefixes":
+        name = "your guidance" if custom.guidance else f"the guidance {config.guidance.name}"
+        require_solutions(problems, f"the objective {config.objective.name}" if config.imitation.share else name)
     with ExitStack() as stack:
         url = parse_url(config.audit.url) if config.audit.url else sqlite_url(output.audit)
         database = stack.enter_context(closing(Database(url)))
@@ -70,38 +85,53 @@ def prepare(config: Config, start: Start = Start.FRESH) -> Iterator[Plan]:
             database.check()
         background = stack.enter_context(Background())
         reach = partial(connect, stack, background, retry_for=services.retry_for)
-        reward_service = reach(AsyncRewardClient, services.reward_url)
-        if services.reward_url:
+        reward_service = None if custom.reward else reach(AsyncRewardClient, services.reward_url)
+        if reward_service and services.reward_url:
             reward_service()
         inference = reach(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
+        hint_service = reach(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
 
-        from hintrl.methods import find_method
-
-        method = find_method(config.method)
-        hint_service = reach(AsyncHintClient, services.hints_url) if method.uses_hints else None
-
-        from hintrl.rollout.model_text import PromptLimit, check_exams, load_prompts
+        from hintrl.rollout.model_text import PromptLimit, check_exams, check_solutions, load_prompts
 
         prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
         context = _check_sampler(config, inference, prompts, background) or context
-        rewards = reward_service()
-        problems = background.run(gradable(problems, rewards.grade))
-        exams = background.run(set_exams(benchmarks, config, rewards.grade))
-        inputs = resuming.data_inputs(problems, exams)
+        rewards = reward_service() if reward_service else None
+        judge = partial(_judge, rewards, custom.reward)
+        if rewards:
+            problems = background.run(gradable(problems, rewards.grade))
+        if imitates:
+            problems = background.run(worth_imitating(problems, judge("boxed")))
+            check_solutions(problems, prompts, context)
+        exams = background.run(set_exams(benchmarks, config, rewards.grade if rewards else None))
+        inputs = resuming.data_inputs(problems, exams) | {"the Python functions": repr(custom.names())}
         resuming.check_inputs(previous.inputs if previous else {}, inputs)
         hints = background.run(_gather_hints(problems, hint_service())) if hint_service else None
 
         limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
-        limit.check(prompts, [(problem, hints.known(problem) if hints else None) for problem in problems])
+        limit.check(prompts, [(problem, _additions(problem, config, guidance, hints)) for problem in problems])
         check_exams(exams, prompts, config.prompt.max_tokens, context)
         order = DataOrder(
             problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
         )
         _describe(config, problems, hints, order)
         yield Plan(
-            config, method, output, previous, inputs, database, background, rewards, inference, hints, prompts,
+            config, custom, guidance, output, previous, inputs, database, background, judge, inference, hints, prompts,
             limit.tokens, order, exams,
         )  # fmt: skip
+
+
+def _judge(client: AsyncRewardClient | None, reward: Reward | None, extraction: Extraction) -> Judge:
+    if client is not None:
+        return ServiceJudge(client, extraction)
+    assert reward is not None
+    return FunctionJudge(reward)
+
+
+def _additions(problem: Problem, config: Config, guidance: Guidance, hints: HintBook | None) -> list[Hint]:
+    """What is known now of all that may be added to the problem's prompt."""
+    if guidance.needs == "prefixes":
+        return [prefixes.longest(problem.solution or "", config.guidance)]
+    return [*filter(None, [hints.known(problem)]), *map(Hint, problem.further_hints)] if hints else []
 
 
 def _previous(output: Output, config: Config, start: Start) -> Record | None:

@@ -12,10 +12,10 @@ from hintrl_client import InputError
 log = logging.getLogger(__name__)
 
 # Each would make the steps to come part of another experiment, or of another order of the data.
-_FIXED = ("method", "ratio", "seed", "rollout.prompts", "prompt.", "lora.")
+_FIXED = ("method", "guidance.name", "objective.name", "ratio", "seed", "rollout.prompts", "prompt.", "lora.")
 
 
-def _digest(values: Iterable[object]) -> str:
+def digest(values: Iterable[object]) -> str:
     hashed = hashlib.sha256()
     for value in values:
         hashed.update(repr(value).encode())
@@ -27,10 +27,11 @@ def data_inputs(problems: Sequence[Problem], exams: Sequence[Exam]) -> dict[str,
     tests = [(sorted(exam.problems), exam.samples, exam.temperature, exam.max_tokens) for exam in exams]
     return {
         "the number of training problems": str(len(problems)),
-        "the training questions or their order": _digest(problem.question for problem in problems),
-        "the training answers": _digest((problem.answer, problem.kind) for problem in problems),
-        "the training data's hints": _digest(problem.hint for problem in problems),
-        "the test sets or their [eval] settings": _digest(tests),
+        "the training questions or their order": digest(problem.question for problem in problems),
+        "the training answers": digest((problem.answer, problem.kind) for problem in problems),
+        "the training data's hints": digest((problem.hint, *problem.further_hints) for problem in problems),
+        "the training data's solutions": digest(problem.solution for problem in problems),
+        "the test sets or their [eval] settings": digest(tests),
     }
 
 

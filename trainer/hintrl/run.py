@@ -11,6 +11,7 @@ from hintrl import resuming
 from hintrl.audit.writer import Run, record_run
 from hintrl.checkpoints import Checkpoints
 from hintrl.config import Config
+from hintrl.custom import Custom
 from hintrl.learner.member import Member
 from hintrl.learner.ranks import Ranks, join_ranks
 from hintrl.learner.team import follow, lead
@@ -35,14 +36,16 @@ class Ending:
     """The step of the model in best/."""
 
 
-def _join(config: Config, ranks: Ranks) -> Member:
+def _join(config: Config, custom: Custom, ranks: Ranks) -> Member:
     settings = config.model
     model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
-    return Member(model, config, ranks)
+    return Member(model, config, ranks, custom.loss)
 
 
 def _record(plan: Plan) -> Record:
+    architecture = model_files.architecture(model_files.load_config(plan.config.model.name))
     inputs = plan.inputs | {
+        "the model's config.json": resuming.digest(sorted(architecture.items())),
         "the model's weights": checksum(model_files.digests(model_files.weight_files(plan.config.model.name))),
         "the model's tokenizer": model_files.vocabulary_hash(plan.prompts.tokenizer),
     }
@@ -50,16 +53,16 @@ def _record(plan: Plan) -> Record:
     return Record(plan.previous.key if plan.previous else uuid.uuid4().hex, plan.config.public(), inputs)
 
 
-def train(plan: Plan, progress: Progress, ranks: Ranks | None = None) -> Ending:
+def train(plan: Plan, progress: Progress) -> Ending:
     """Rank 0's part. Of several ranks, it has joined the others before its checks, so they see if it fails one."""
     config, output = plan.config, plan.output
     progress.begin("loading the model")
     record = _record(plan)
     run = Run(record.key, config.run_name, config.method, config.model.name, record.settings)
     with ExitStack() as stack:
-        ranks = ranks or stack.enter_context(join_ranks())
+        ranks = join_ranks()
         ranks.broadcast("go")
-        team = stack.enter_context(lead(_join(config, ranks), ranks))
+        team = stack.enter_context(lead(_join(config, plan.custom, ranks), ranks))
         team.member.on_progress = progress.advance
         if reason := team.member.model.unpackable:
             log.info("sequences go through this model one by one, which is slower: %s", reason)
@@ -111,11 +114,12 @@ def _end_early(loop: Loop, error: HintrlError) -> NoReturn:
     raise error
 
 
-def assist(config: Config) -> None:
+def assist(config: Config, custom: Custom) -> None:
     """The part of every other rank. Rank 0 decides when to stop, and these end when it does."""
-    with join_ranks() as ranks:
-        ranks.broadcast("go")
-        member = _join(config, ranks)
-        for number in SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-        follow(member, ranks)
+    ranks = join_ranks()
+    ranks.broadcast("go")
+    member = _join(config, custom, ranks)
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in SIGNALS}
+    follow(member, ranks)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

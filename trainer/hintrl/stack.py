@@ -71,7 +71,7 @@ async def local_grading() -> AsyncIterator[tuple[Grade, Screen]]:
 
 
 @contextmanager
-def service(name: str, url: str | None, variables: Mapping[str, str]) -> Iterator[Address]:
+def service(name: str, url: str | None, variables: Mapping[str, str], key: str | None = None) -> Iterator[Address]:
     """The service at `url`, or else a child process on loopback that lives as long as the block.
 
     The child inherits a listening socket, so its address is known at once and requests wait while it starts.
@@ -80,7 +80,7 @@ def service(name: str, url: str | None, variables: Mapping[str, str]) -> Iterato
     if url is not None:
         yield Address(url)
         return
-    key = secrets.token_urlsafe()  # other users of this machine can reach its loopback
+    key = key or secrets.token_urlsafe()  # other users of this machine can reach its loopback
     with tempfile.TemporaryFile() as log:
         with listen("127.0.0.1", 0, may_be_public=False) as listener:
             address = Address(f"http://127.0.0.1:{listener.getsockname()[1]}", key)

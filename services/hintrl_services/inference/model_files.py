@@ -37,12 +37,17 @@ def explained(name: str) -> Iterator[None]:
         raise InputError(f"cannot load the model {name!r}: {cause}") from error
 
 
-def adapter_base(name: str) -> str | None:
-    """The model beneath `name`, if that is a folder with a LoRA adapter."""
+def adapter_settings(name: str) -> dict[str, Any]:
+    """Empty unless `name` is a folder with a LoRA adapter."""
     if not (file := Path(name) / ADAPTER_CONFIG).is_file():
-        return None
+        return {}
     with explained(name):
-        return str(json.loads(file.read_bytes()).get("base_model_name_or_path"))
+        return {"base_model_name_or_path": None, **json.loads(file.read_bytes())}
+
+
+def adapter_base(name: str) -> str | None:
+    """The model beneath `name`, if that is an adapter."""
+    return str(settings["base_model_name_or_path"]) if (settings := adapter_settings(name)) else None
 
 
 def load_config(name: str) -> PreTrainedConfig:

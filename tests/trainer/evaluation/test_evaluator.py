@@ -15,6 +15,7 @@ from hintrl.evaluation.evaluator import Evaluator
 from hintrl.evaluation.exam import set_exams
 from hintrl.evaluation.scores import score
 from hintrl.progress import Progress
+from hintrl.rollout.grading import ServiceJudge
 from hintrl_client import AsyncRewardClient, HintrlError
 from hintrl_services.common.database import Database, parse_url
 from hintrl_services.inference.sampler import Sample
@@ -51,7 +52,9 @@ def evaluate(benchmarks, script, reward_url, database_url, **settings):
         setup = make_config(**settings)
         async with AsyncRewardClient(reward_url) as rewards:
             exams = await set_exams(benchmarks, setup, rewards.grade)
-            return await Evaluator(setup, script, rewards, script, Progress()).run(exams, EvaluationLog(audit, 0))
+            return await Evaluator(setup, script, ServiceJudge(rewards, setup.eval.extraction), script, Progress()).run(
+                exams, EvaluationLog(audit, 0)
+            )
 
     with closing(Database(parse_url(database_url))) as db, record_run(db, Run("key", "a", "eval", "m", {})) as audit:
         return score(asyncio.run(run()))

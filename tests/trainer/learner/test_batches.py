@@ -1,4 +1,5 @@
 from hintrl.learner.batches import FILLER, Response, deal, split_updates
+from tests.support.groups import make_group
 
 
 def group(slot, length):
@@ -6,8 +7,10 @@ def group(slot, length):
 
 
 def test_updates_are_runs_of_whole_groups_of_nearly_one_size():
-    assert split_updates("abcdefg", 3) == ["abc", "de", "fg"]
-    assert split_updates("ab", 4) == ["a", "b"]
+    groups = [make_group(slot, [0, 1]) for slot in range(7)]
+    assert split_updates(groups, 3) == [groups[:3], groups[3:5], groups[5:]]
+    assert split_updates(groups[:2], 4) == [groups[:1], groups[1:2]]
+    assert split_updates([], 4) == []
 
 
 def test_every_response_is_dealt_once_and_ranks_get_equally_many_micro_batches():

@@ -10,7 +10,7 @@ from hintrl.learner.member import Member
 from hintrl.learner.zero import DivergedError
 from hintrl.metrics import step_metrics
 from hintrl_services.inference.builtin.model import CausalModel
-from tests.support import models, state_cases
+from tests.support import method_cases, models, state_cases
 from tests.support.groups import make_config, make_group
 from tests.support.processes import free_port
 from tests.support.update_cases import CASES, check, make_learner
@@ -19,6 +19,20 @@ from tests.support.update_cases import CASES, check, make_learner
 @pytest.mark.parametrize("name", CASES)
 def test_the_update_equals_plain_pytorch(name, ranks):
     assert check(CASES[name], ranks) < 1e-3
+
+
+@pytest.mark.parametrize("name", method_cases.CASES)
+def test_each_methods_update_equals_its_formula_in_plain_pytorch(name, ranks):
+    assert method_cases.check(method_cases.CASES[name], ranks) < 1e-3
+
+
+@pytest.mark.parametrize(("dtype", "rank"), [(torch.float32, 2), (torch.bfloat16, 0), (torch.bfloat16, 2)])
+def test_the_kl_penalty_starts_at_zero_and_its_reference_stays_put(dtype, rank, ranks):
+    config = make_config(objective__kl=0.1, lora__rank=rank, optimizer__lr=0.02)
+    member = Member(CausalModel(models.network().to(dtype)), config, ranks)
+    first, second = (member.step(n, [make_group(0, rewards)]) for n, rewards in ((1, [1, 0]), (2, [0, 0])))
+    assert max(first.kl) < 1e-6 < 1e-3 < max(second.kl)
+    assert second.grad_norms[0] > 0  # from the penalty alone
 
 
 @pytest.mark.parametrize("name", state_cases.CASES)
@@ -31,7 +45,7 @@ def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
     command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.state_cases", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert result.returncode == 0, result.stderr[-5000:]
-    assert result.stdout.count("agrees") == 2 * (len(CASES) + len(state_cases.CASES))
+    assert result.stdout.count("agrees") == 2 * (len(CASES) + len(method_cases.CASES) + len(state_cases.CASES))
 
 
 def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_path):

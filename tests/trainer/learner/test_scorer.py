@@ -27,7 +27,7 @@ def test_logprobs_and_gradients_equal_those_of_each_sequence_alone(family):
     model, plain, batch = models.model(family), models.network(family, attention="eager"), responses()
     assert (model.unpackable is None) == (family in models.PACKABLE), model.unpackable
     checkpoint_layers(model)
-    ours = Scorer(model, 0.7, chunk=64)(batch)
+    ours = Scorer(model, 0.7, chunk=64)(batch).logprobs
     theirs = torch.cat([models.solo_logprobs(plain, r.prompt, r.tokens, 0.7) for r in batch])
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
 
@@ -55,7 +55,7 @@ def test_logits_exist_one_chunk_at_a_time(chunk):
     scorer, kept = Scorer(models.model(vocab_size=5000), 1.0, chunk), []
     hooks = torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t)
     with Largest() as largest, hooks:
-        scorer(responses([24] * 20)).sum().backward()
+        scorer(responses([24] * 20)).logprobs.sum().backward()
     assert chunk / 2 < largest.rows <= chunk
     assert not [shape for shape in kept if 5000 in shape]
 

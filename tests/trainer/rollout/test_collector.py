@@ -1,26 +1,17 @@
-import asyncio
 import uuid
 
 import pytest
 
 from hintrl.data.problem import Problem
-from hintrl.learner.batches import with_advantage
+from hintrl.learner.batches import responses_of
 from hintrl.learner.report import Report
-from hintrl.methods import METHODS
 from hintrl.metrics import step_metrics
-from hintrl.rollout.attempts import Attempts
-from hintrl.rollout.collector import Collector
-from hintrl.rollout.hint_book import HintBook
-from hintrl.rollout.prompts import Prompts
-from hintrl_client import AsyncHintClient, AsyncRewardClient, HintClient, HintrlError, ServiceError
-from tests.support import models
+from hintrl_client import HintClient, HintrlError, ServiceError
+from tests.support import collecting, models
+from tests.support.collecting import ALL_WRONG, RIGHT, WRONG
 from tests.support.faults import scripted_server
-from tests.support.groups import make_config
 from tests.support.processes import dead_url
-from tests.support.scripted import ScriptedSampler
 
-RIGHT, WRONG = "so \\boxed{1}", "so \\boxed{2}"
-ONE_RIGHT, ALL_WRONG = [RIGHT] + [WRONG] * 7, [WRONG] * 8
 PROBLEMS = [
     Problem("easy", "1", hint="CLUE"),
     Problem("hard", "1", hint="CLUE"),
@@ -29,24 +20,8 @@ PROBLEMS = [
 ]
 
 
-def by_difficulty(prompt, asked_before):
-    helped = "hard" in prompt and ("CLUE" in prompt or asked_before)
-    return ONE_RIGHT if "easy" in prompt or helped else ALL_WRONG
-
-
-@pytest.fixture
-def collector(reward_url, hints_url):
-    def make(script=by_difficulty, *, rewards=reward_url, **settings):
-        config, sampler = make_config(**settings), ScriptedSampler(script)
-        prompts, client = Prompts(config.prompt, sampler.tokenizer), AsyncRewardClient(rewards, retry_for=0.2)
-        attempts = Attempts(sampler, client, prompts, 0.9, 40, config.rollout.cut_off == "grade")
-        return Collector(config, METHODS[config.method], attempts, HintBook(AsyncHintClient(hints_url)), 200)
-
-    return make
-
-
 def collect(collector, problems=PROBLEMS, step=1):
-    return asyncio.run(collector.collect(step, problems))
+    return collecting.collect(collector, problems, step)
 
 
 def outline(groups):
@@ -87,7 +62,7 @@ def test_the_sampler_sees_the_hint_and_the_learner_only_if_conditioned(collector
     plain, hinted = (request.prompt for request in made.attempts.sampler.requests)
     assert "CLUE" in made.attempts.prompts.decode(hinted)
     assert "CLUE" not in made.attempts.prompts.decode(plain)
-    assert {response.prompt for response in with_advantage([retry])} == {hinted if learner_sees_hint else plain}
+    assert {response.prompt for response in responses_of([retry])} == {hinted if learner_sees_hint else plain}
 
 
 def test_only_used_groups_have_advantages(collector):
@@ -120,7 +95,7 @@ def test_a_non_canonical_token_sequence_reaches_the_learner_unchanged(collector)
     made = collector(lambda *_: [spelt] + [WRONG] * 7)
     (group,) = collect(made, PROBLEMS[:1])
     assert len(made.attempts.prompts.tokenizer.encode(group.rollouts[0].completion, add_special_tokens=False)) == 2
-    assert with_advantage([group])[0].tokens == (*spelt, models.EOS)
+    assert responses_of([group])[0].tokens == (*spelt, models.EOS)
 
 
 def test_seeds_differ_by_run_step_slot_stage_and_sample_and_repeat_across_reruns(collector):
@@ -151,7 +126,7 @@ def test_a_cut_off_answer_is_wrong_masked_or_graded(collector, cut_off, rewards,
 def test_a_group_that_is_wholly_masked_teaches_nothing(collector):
     groups = collect(collector(lambda *_: ["hm..."] * 8, rollout__cut_off="mask"), PROBLEMS[:1])
     assert [group.stage for group in groups] == [1, 2]
-    assert with_advantage(groups) == []
+    assert responses_of(groups) == []
 
 
 def test_a_box_inside_thinking_that_the_template_opened_is_no_answer(collector):

@@ -75,8 +75,8 @@ def test_every_declared_eos_and_the_end_of_a_turn_stop_a_response(tmp_path):
 def test_the_limit_leaves_room_for_the_response_and_counts_the_hint():
     made, problem = prompts(), Problem("Q", "1", row=7)
     limit = PromptLimit.of(2048, len(made.encode("Q")) + 30, 30, "rollout.max_tokens")
-    limit.check(made, [(problem, None)])
+    limit.check(made, [(problem, [])])
     with pytest.raises(InputError, match=r"row 7.*lower rollout\.max_tokens"):
-        limit.check(made, [(problem, Hint("H"))])
+        limit.check(made, [(problem, [Hint("H")])])
     with pytest.raises(InputError, match="leaves no room"):
         PromptLimit.of(2048, 1024, 1024, "rollout.max_tokens")

@@ -37,7 +37,12 @@ class StepRows:
             [_group_row(group, reports.get(group.slot) if group.used else None, decode) for group in groups],
             [
                 [
-                    {"sample": index, "source": "policy", "advantage": rollout.advantage} | rollout_row(rollout)
+                    {
+                        "sample": index,
+                        "source": "teacher" if rollout.by_teacher else "policy",
+                        "advantage": rollout.advantage,
+                    }
+                    | rollout_row(rollout)
                     for index, rollout in enumerate(group.rollouts)
                 ]
                 for group in groups

@@ -99,9 +99,9 @@ def check(
     form: Annotated[Format, typer.Option("--format", help="`json` and `csv` list every finding.")] = Format.TABLE,
 ) -> None:
     """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
-    from hintrl.cli.terminal import printable
     from hintrl.data.check import HEADINGS, unreadable
     from hintrl.data.reader import read_with_faults
+    from hintrl.terminal import printable
 
     tests = _test_sets(against, more)
     problems, faults = read_with_faults(file, reading)
@@ -141,10 +141,10 @@ def curate(
     """Keep the problems that a teacher always solves, each with its shortest solution. Run it again to continue."""
     import platformdirs
 
-    from hintrl.cli.display import show_progress
     from hintrl.data.curation import Curation, Journal
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
+    from hintrl.display import show_progress
     from hintrl.stack import local_grading
     from hintrl_client import HintrlError, InputError
     from hintrl_services.hints.settings import HintSettings

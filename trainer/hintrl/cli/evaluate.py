@@ -45,10 +45,10 @@ def evaluate(
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import create_location
     from hintrl.background import Background
-    from hintrl.cli.display import show_progress
     from hintrl.cli.report import DIFFERENCE, print_report
     from hintrl.config_file import load_setup
     from hintrl.data.suites import load_benchmarks
+    from hintrl.display import show_progress
     from hintrl.evaluation.exam import set_exams
     from hintrl.evaluation.scores import compare, score
     from hintrl.output import find_model

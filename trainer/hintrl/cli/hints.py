@@ -87,9 +87,9 @@ def generate(
     db: StoreUrl = None,
 ) -> None:
     """Have a teacher write a hint for each problem that has none. Run it again to continue."""
-    from hintrl.cli.display import show_progress
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
+    from hintrl.display import show_progress
     from hintrl.hinting.generation import generate_hints
     from hintrl_client import InputError
 

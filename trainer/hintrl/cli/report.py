@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 
 from hintrl.cli.tables import Format, print_rows
-from hintrl.cli.terminal import printable
 from hintrl.data.suites import Suite
 from hintrl.evaluation.scores import ACCURACY, AVERAGE, SIDES, Scores
 from hintrl.evaluation.statistics import Estimate
+from hintrl.terminal import printable
 
 DIFFERENCE = "difference"
 

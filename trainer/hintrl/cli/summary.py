@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from hintrl.audit import tables
-from hintrl.cli.terminal import printable
 from hintrl.evaluation.scores import ACCURACY
 from hintrl.preflight import Plan
+from hintrl.terminal import printable
 
 if TYPE_CHECKING:
     from hintrl.run import Ending

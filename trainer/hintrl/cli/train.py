@@ -1,7 +1,5 @@
 """`hintrl train`."""
 
-import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -25,33 +23,18 @@ def train(
 ) -> None:
     """Train a model. Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop."""
     from hintrl.config_file import load_config
+    from hintrl.launch import launch
+    from hintrl.preflight import Start
 
-    config = load_config(config_file, overrides or ())
-    if int(os.environ.get("RANK", 0)) > 0:
-        if not dry_run:
-            from hintrl.run import assist
-
-            assist(config)
-        return
-
-    from hintrl.cli.display import show_progress
-    from hintrl.cli.summary import summary
-    from hintrl.preflight import Start, prepare
-
-    with ExitStack() as stack:
-        ranks = None
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dry_run:
-            from hintrl.learner.ranks import join_ranks
-
-            ranks = stack.enter_context(join_ranks())
-        plan = stack.enter_context(
-            prepare(config, Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH)
-        )
-        if dry_run:
-            print(f"The config, data and services are in order. {plan.order.steps} steps would go to {config.output}.")
+    start = Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH
+    with launch(load_config(config_file, overrides or ()), start, dry_run=dry_run) as outcome:
+        if outcome is None:
             return
-        with show_progress() as progress:
-            from hintrl import run
+        plan, ending = outcome
+        if ending is None:
+            steps, output = plan.order.steps, plan.config.output
+            print(f"The config, data and services are in order. {steps} steps would go to {output}.")
+        else:
+            from hintrl.cli.summary import summary
 
-            ending = run.train(plan, progress, ranks)
-        print(summary(plan, ending))
+            print(summary(plan, ending))

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 from hintrl.data.problem import Problem
 
@@ -30,6 +31,13 @@ class DataOrder:
         """Steps count from 1. A run measured in epochs may end on a smaller batch."""
         start = (step - 1) * self._batch_size
         return [self._at(index) for index in range(start, min(start + self._batch_size, self._total))]
+
+    def extra(self, step: int, first_slot: int, count: int) -> list[Problem]:
+        """Problems for a step's further slots. They are drawn at random, and leave the epochs as they are."""
+        drawn = random.Random(f"{self._seed}:{step}:{first_slot}").sample(
+            self._problems, min(count, len(self._problems))
+        )
+        return list(islice(cycle(drawn), count))
 
     def _at(self, index: int) -> Problem:
         epoch, offset = divmod(index, len(self._problems))

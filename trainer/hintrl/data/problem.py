@@ -15,6 +15,8 @@ class Problem:
     solution: str | None = None
     file: str = field(default="", compare=False)
     row: int = field(default=0, compare=False)
+    further_hints: tuple[str, ...] = ()
+    """The rungs of a ladder above `hint`, each more concrete than the last."""
 
     @property
     def id(self) -> str:

@@ -12,8 +12,9 @@ from hintrl.evaluation.exam import Exam
 from hintrl.evaluation.scores import Outcome, Result, score
 from hintrl.progress import Progress
 from hintrl.rollout.attempts import Attempts
+from hintrl.rollout.grading import Judge
 from hintrl.rollout.prompts import Prompts
-from hintrl_client import AsyncRewardClient, InputError
+from hintrl_client import InputError
 from hintrl_services.inference.sampler import Sampler, sample_seeds
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _REMOTE_ROWS = 1024
 class Evaluator:
     setup: Setup
     sampler: Sampler
-    rewards: AsyncRewardClient
+    judge: Judge
     prompts: Prompts
     progress: Progress
 
@@ -44,12 +45,11 @@ class Evaluator:
         # What a cut-off response boxed counts, as it does in published scores.
         attempts = Attempts(
             self.sampler,
-            self.rewards,
+            self.judge,
             self.prompts,
             exam.temperature,
             exam.max_tokens,
             grade_cut_off=True,
-            extraction=self.setup.eval.extraction,
             cache=True,
         )
         unsaved: list[Graded] = []

@@ -29,10 +29,12 @@ def _item(problem: Problem) -> str:
     return hashlib.sha256(f"{problem.id}:{problem.kind}:{problem.answer}".encode()).hexdigest()[:32]
 
 
-async def set_exams(benchmarks: Sequence[Benchmark], setup: Setup, grade: Grade) -> list[Exam]:
+async def set_exams(benchmarks: Sequence[Benchmark], setup: Setup, grade: Grade | None) -> list[Exam]:
+    """Problems whose answers `grade` cannot take are left out."""
     config, exams = setup.eval, []
     for benchmark in benchmarks:
-        problems = {_item(p): replace(p, hint=None, solution=None) for p in await gradable(benchmark.problems, grade)}
+        usable = await gradable(benchmark.problems, grade) if grade else benchmark.problems
+        problems = {_item(p): replace(p, hint=None, solution=None, further_hints=()) for p in usable}
         if config.limit:  # in the order of their hashes, so that a slice is a fair one and the same for every run
             problems = dict(sorted(problems.items())[: config.limit])
         samples = config.samples or benchmark.suite.samples

@@ -18,6 +18,7 @@ from hintrl.evaluation.evaluator import Evaluator
 from hintrl.evaluation.exam import Exam
 from hintrl.evaluation.scores import Result
 from hintrl.progress import Progress
+from hintrl.rollout.grading import ServiceJudge
 from hintrl.rollout.model_text import check_exams
 from hintrl.rollout.prompts import Prompts
 from hintrl.sampling.service import leased_sampler, served_context, start_service
@@ -37,10 +38,12 @@ def _fingerprint(setup: Setup, name: str, prompts: Prompts) -> str:
     """Changes with anything that could change a sample or its verdict."""
     models = [name, *filter(None, [model_files.adapter_base(name)])]
     weights = [model_files.digests(model_files.weight_files(model)) for model in models]
+    weights.append(model_files.architecture(model_files.load_config(name)))
+    weights.append(model_files.adapter_settings(name))
     text = [model_files.vocabulary_hash(prompts.tokenizer), prompts.tokenizer.chat_template, sorted(prompts.stop)]
     settings = [setup.seed, setup.model.precision, setup.rollout.max_tokens, grader_version()]
     sections = [setup.prompt.model_dump(), setup.eval.model_dump(exclude={"every"})]
-    return hashlib.sha256(json.dumps([weights, text, settings, sections]).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([weights, text, settings, sections], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _open_sampler(
@@ -54,8 +57,7 @@ def _open_sampler(
     else:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
         logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
-        adapter = Path(name) / model_files.ADAPTER_CONFIG
-        rank = json.loads(adapter.read_bytes())["r"] if adapter.is_file() else 0
+        rank = model_files.adapter_settings(name).get("r", 0)
         client = start_service(stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False)
     check_exams(exams, prompts, setup.prompt.max_tokens, background.run(served_context(client, name, prompts)))
     sampler = leased_sampler(stack, background, client, f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})", name, None)
@@ -77,8 +79,7 @@ def evaluate_model(
     config = setup.public() | {"model": setup.model.model_dump() | {"name": name}}
     run = Run(_fingerprint(setup, name, prompts), name, METHOD, name, config)
     with ExitStack() as stack:
-        evaluator = Evaluator(
-            setup, _open_sampler(stack, background, name, setup, prompts, exams), rewards, prompts, progress
-        )
+        sampler = _open_sampler(stack, background, name, setup, prompts, exams)
+        evaluator = Evaluator(setup, sampler, ServiceJudge(rewards, setup.eval.extraction), prompts, progress)
         audit = stack.enter_context(record_run(database, run, setup.services.retry_for))
         return background.run(evaluator.run(exams, EvaluationLog(audit, 0)))

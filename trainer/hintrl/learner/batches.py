@@ -32,24 +32,24 @@ FILLER = Response(slot=-1, sample=0, prompt=(0,), tokens=(0,), advantage=0.0)
 
 
 def split_updates(groups: Sequence[Group], updates: int) -> list[Sequence[Group]]:
-    """Runs of whole groups whose sizes differ by at most one."""
-    edges = [-(-len(groups) * index // updates) for index in range(updates + 1)]
-    return [groups[start:end] for start, end in pairwise(edges) if end > start]
+    """Runs of whole groups whose sizes differ by at most one. Each gets its share of the demonstrations."""
+    sampled, shown = ([group for group in groups if group.demonstration == kind] for kind in (False, True))
+    count = min(updates, len(sampled) or len(shown))
+    return [[*own, *more] for own, more in zip(_runs(sampled, count), _runs(shown, count), strict=True)]
 
 
-def with_advantage(groups: Sequence[Group], *, plain: bool = False) -> list[Response]:
-    """The responses that have a gradient, under the policy prompt or the plain one."""
+def _runs(groups: Sequence[Group], count: int) -> list[Sequence[Group]]:
+    edges = [-(-len(groups) * index // max(1, count)) for index in range(count + 1)]
+    return [groups[start:end] for start, end in pairwise(edges)]
+
+
+def responses_of(groups: Sequence[Group], *, plain: bool = False, without_advantage: bool = False) -> list[Response]:
+    """The responses that count in the loss and have an advantage, under the policy prompt or the plain one."""
     return [
-        Response(
-            group.slot,
-            index,
-            group.plain_prompt if plain else group.policy_prompt,
-            rollout.sample.tokens,
-            advantage,
-        )
+        Response(group.slot, index, group.plain_prompt if plain else group.policy_prompt, r.sample.tokens, r.advantage)
         for group in groups
-        for index, rollout in enumerate(group.rollouts)
-        if (advantage := rollout.advantage)
+        for index, r in enumerate(group.rollouts)
+        if r.advantage is not None and (r.advantage or without_advantage)
     ]
 
 

@@ -1,7 +1,8 @@
 """One rank's model and learner, and all that every rank must do together."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -15,21 +16,28 @@ from hintrl.learner.lora import add_adapter
 from hintrl.learner.optimizer_files import read_optimizer, write_optimizer
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.report import Report
-from hintrl.methods import find_method
+from hintrl.objectives.losses import Loss
 from hintrl.rollout.group import Group
 from hintrl_services.inference.builtin.model import CausalModel
 
 
+def _frozen_copy(model: CausalModel, config: Config) -> CausalModel:
+    """Under LoRA it shares the base's tensors, which never change, unless ZeRO-3 is about to cut them up."""
+    shared = config.lora.rank and config.learner.zero_stage != 3
+    return copy.deepcopy(model, {id(p): p for p in model.parameters()} if shared else {}).requires_grad_(False)
+
+
 class Member:
-    def __init__(self, model: CausalModel, config: Config, ranks: Ranks) -> None:
+    def __init__(self, model: CausalModel, config: Config, ranks: Ranks, loss: Loss | None = None) -> None:
         self.model = model
+        reference = _frozen_copy(model, config) if config.objective.kl else None
         self._leads = ranks.rank == 0
         self._adapted = add_adapter(model, config) if config.lora.rank else None
         self._trained: dict[str, Tensor] = {n: p for n, p in model.network.named_parameters() if p.requires_grad}
         self._needs_copy = config.learner.zero_stage == 3 and not config.samples_remotely
         self.sampled = copy.deepcopy(model).requires_grad_(False) if self._needs_copy and self._leads else model
         """What the built-in engine runs. Under ZeRO-3 one rank cannot run the learner's own model."""
-        self.learner = Learner(model, config, find_method(config.method).objective(config.objective), ranks)
+        self.learner = Learner(model, config, ranks, loss, reference)
         self.on_progress: Callable[[float], None] = lambda _: None
         try:
             model.network.generation_config.validate(strict=True)
@@ -63,18 +71,21 @@ class Member:
                 state[name] = wholes[id(tensor)]
         if self._leads:
             options = {"save_embedding_layers": False} if self._adapted else {"max_shard_size": "2GB"}
-            _writing(lambda: saved.save_pretrained(folder, state_dict=state, **options))
+            with writing_tensors():
+                saved.save_pretrained(folder, state_dict=state, **options)
 
     def save_optimizer(self, folder: Path) -> None:
-        _writing(lambda: write_optimizer(self.learner.zero, self._trained, folder if self._leads else None))
+        with writing_tensors():
+            write_optimizer(self.learner.zero, self._trained, folder if self._leads else None)
 
     def load_optimizer(self, folder: Path, updates: int) -> None:
         """The weights too, since they are its master weights."""
         read_optimizer(self.learner.zero, self._trained, folder, updates, self.learner.idle)
 
 
-def _writing(write: Callable[[], None]) -> None:
+@contextmanager
+def writing_tensors() -> Iterator[None]:
     try:
-        write()
+        yield
     except SafetensorError as error:  # which is how it reports a full disk
         raise OSError(str(error)) from error

@@ -1,10 +1,12 @@
 """The processes of a run, as `deepspeed` and `torchrun` start them."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -48,20 +50,19 @@ def _peers() -> Iterator[None]:
         raise HintrlError(f"rank {dist.get_rank()} stops, because another rank has gone") from error
 
 
-@contextmanager
-def join_ranks() -> Iterator[Ranks]:
+@cache
+def join_ranks() -> Ranks:
+    """For the life of the process: DeepSpeed keeps its groups, so a script's second run needs the same ones."""
     os.environ.setdefault("LOCAL_RANK", "0")  # DeepSpeed reads it
     device = local_device(int(os.environ["LOCAL_RANK"]))
     backend = "nccl" if device.type == "cuda" else "gloo"
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        dist.init_process_group(backend)
-        # The other ranks wait here while rank 0 samples, which may outlast any timeout fit for a collective.
-        messages = dist.new_group(backend="gloo", timeout=timedelta(days=7))
-    else:
-        alone = dist.HashStore()  # type: ignore[attr-defined]  # a store that needs no port
-        dist.init_process_group(backend, store=alone, rank=0, world_size=1)
-        messages = None
-    try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), device, messages)
-    finally:
-        dist.destroy_process_group()
+    if not dist.is_initialized():
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            dist.init_process_group(backend)
+        else:
+            alone = dist.HashStore()  # type: ignore[attr-defined]  # a store that needs no port
+            dist.init_process_group(backend, store=alone, rank=0, world_size=1)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    # The other ranks wait here while rank 0 samples, which may outlast any timeout fit for a collective.
+    messages = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if dist.get_world_size() > 1 else None
+    return Ranks(dist.get_rank(), dist.get_world_size(), device, messages)

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hintrl.objectives.affinity import AffinitySums
 
 
@@ -12,6 +15,8 @@ class GroupReport:
     """On the ratio of the starting policy under the plain prompt to the sampler under the prompt that it saw."""
     hint_gap: float | None
     """That ratio's mean logarithm over the tokens of the right responses."""
+    logprobs: dict[int, NDArray[np.float32]]
+    """The starting policy's, under the plain prompt, by sample."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Gap:
 @dataclass
 class Report:
     groups: dict[int, GroupReport] = field(default_factory=dict)
-    """By slot. A group without advantage never reaches the model, and has none."""
+    """By slot. A group without advantage has none."""
     update_sums: defaultdict[int, AffinitySums] = field(default_factory=lambda: defaultdict(AffinitySums))
     """By slot, on the loss's own ratio, over all passes."""
     losses: list[float] = field(default_factory=list)
@@ -34,6 +39,8 @@ class Report:
     """One for each update taken, as are the losses."""
     lr: float = 0.0
     gaps: list[Gap] = field(default_factory=list)
+    kl: list[float] = field(default_factory=list)
+    """Each scored response's mean estimate of the KL to the reference model."""
 
     def merge(self, other: "Report") -> "Report":
         """Join two ranks' reports. Their groups are disjoint, and their losses are shares."""
@@ -45,4 +52,5 @@ class Report:
             self.grad_norms,
             self.lr,
             self.gaps + other.gaps,
+            self.kl + other.kl,
         )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,15 +28,23 @@ def checkpoint_layers(model: CausalModel) -> None:
             layer.forward = partial(_recomputed, layer.forward)
 
 
+class Scores(NamedTuple):
+    logprobs: Tensor
+    """[tokens]."""
+    entropy: Tensor | None
+    """Of the distribution that each token was drawn from, if it is asked for."""
+
+
 class Scorer(torch.nn.Module):
-    def __init__(self, model: CausalModel, temperature: float, chunk: int) -> None:
+    def __init__(self, model: CausalModel, temperature: float, chunk: int, *, entropy: bool = False) -> None:
         super().__init__()
         self.model = model
         self._temperature = temperature
         self._chunk = chunk
+        self._entropy = entropy
 
-    def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> Tensor:
-        """Each response token's log-prob at the sampling temperature, end to end as [tokens].
+    def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> Scores:
+        """Each response token's log-prob at the sampling temperature, end to end.
 
         Logits come in as many chunks as `most_tokens` would need. Under ZeRO-3 each use of the head is a
         collective, so all ranks must agree on that number.
@@ -48,8 +56,10 @@ class Scorer(torch.nn.Module):
         picked, wanted = torch.tensor([nodes, targets], device=states.device)
         count = math.ceil(max(len(targets), most_tokens) / self._chunk)
         chunks = zip(states.index_select(0, picked).tensor_split(count), wanted.tensor_split(count), strict=True)
-        return torch.cat([_recomputed(self._logprobs, *chunk) for chunk in chunks])
+        logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
+        return Scores(torch.cat(logprobs), torch.cat(entropies) if self._entropy else None)
 
-    def _logprobs(self, states: Tensor, targets: Tensor) -> Tensor:
-        logits = self.model.logits(states) / self._temperature
-        return -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    def _score(self, states: Tensor, targets: Tensor) -> Scores:
+        logprobs = (self.model.logits(states) / self._temperature).log_softmax(-1)
+        entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1) if self._entropy else None
+        return Scores(logprobs.gather(1, targets[:, None])[:, 0], entropy)

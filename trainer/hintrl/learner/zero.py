@@ -87,9 +87,8 @@ class ZeroEngine:
             self.engine, *_ = self._deepspeed.initialize(model=module, optimizer=self._adam, config=settings)
         self.engine.eval()
 
-    def forward(self, *inputs: Any) -> Tensor:
-        output: Tensor = self.engine(*inputs)
-        return output
+    def forward(self, *inputs: Any) -> Any:
+        return self.engine(*inputs)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
         """Add the gradient of this micro-batch's share of the update's loss."""

@@ -1,1 +1,1 @@
-"""Advantages, losses and Affinity, as pure tensor functions."""
+"""Advantages, losses and Affinity, as pure functions."""

@@ -1,9 +1,10 @@
 """EUR, UC and Affinity: how much of the learning signal lies in the trust region, and how evenly."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
-from torch import Tensor
+import numpy as np
+from numpy.typing import ArrayLike
 
 DELTA = math.log(1.2)
 
@@ -22,15 +23,15 @@ class AffinitySums:
     """The sum of a l^2 over I."""
 
     @classmethod
-    def of(cls, log_ratios: Tensor, advantages: Tensor | float) -> "AffinitySums":
-        ratios = log_ratios.detach().double()
-        weights = (ratios.new_ones(len(ratios)) * advantages).abs()
-        inside = ratios.abs() <= DELTA
+    def of(cls, log_ratios: ArrayLike, advantages: ArrayLike) -> "AffinitySums":
+        ratios = np.asarray(log_ratios, np.float64)
+        weights = np.broadcast_to(np.abs(np.asarray(advantages, np.float64)), ratios.shape)
+        inside = np.abs(ratios) <= DELTA
         moments = (float((weights[inside] * ratios[inside] ** power).sum()) for power in range(3))
         return cls(float(weights.sum()), *moments)
 
     def __add__(self, other: "AffinitySums") -> "AffinitySums":
-        return AffinitySums(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return AffinitySums(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def eur(self) -> float | None:

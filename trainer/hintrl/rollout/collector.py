@@ -1,19 +1,20 @@
-"""One step's rollout: the method's guidance on every slot, then the advantages."""
+"""One step's rollout: the guidance on every slot, the filter, and then the advantages."""
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-
-import torch
+from dataclasses import dataclass, field
 
 from hintrl.concurrently import concurrently
 from hintrl.config import Config
 from hintrl.data.problem import Problem
-from hintrl.methods import Method
 from hintrl.rollout.attempts import Attempts
+from hintrl.rollout.credit import credited, informative
 from hintrl.rollout.group import Group
+from hintrl.rollout.guidance import Strategy, demonstrate, unguided
 from hintrl.rollout.hint_book import HintBook
+from hintrl.rollout.memory import Memory
 from hintrl.rollout.slot import Slot
+from hintrl_client import HintrlError
 
 log = logging.getLogger(__name__)
 
@@ -21,32 +22,52 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Collector:
     config: Config
-    method: Method
+    strategy: Strategy
     attempts: Attempts
     hints: HintBook | None
     prompt_limit: int
+    extra: Callable[[int, int, int], Sequence[Problem]]
+    """Gives problems beyond a step's batch, for the step, their first slot and their number."""
+    memory: Memory = field(default_factory=Memory)
 
     async def collect(
         self, step: int, problems: Sequence[Problem], on_slot: Callable[[], None] = lambda: None
     ) -> list[Group]:
         """Every group of every stage, ordered by slot and stage."""
+        objective, wanted = self.config.objective, len(problems)
+        strategy = self.strategy if step > self.config.guidance.cold_start else unguided
+        slots: list[Slot] = []
 
-        async def fill(index: int, problem: Problem) -> list[Group]:
-            slot = Slot(step, index, problem, self.config, self.attempts, self.hints, self.prompt_limit)
-            chosen = await self.method.guidance(slot)
-            on_slot()
-            return [self._use(group) if group is chosen else group for group in slot.groups]
+        async def fill(batch: Sequence[Problem], strategy: Strategy) -> list[Group]:
+            new = [self._slot(step, index, problem) for index, problem in enumerate(batch, len(slots))]
+            slots.extend(new)
+            chosen = await concurrently(self._run(strategy, slot, on_slot) for slot in new)
+            return [group for group in chosen if group is not None]
 
-        slots = await concurrently(fill(index, problem) for index, problem in enumerate(problems))
-        return [group for groups in slots for group in groups]
+        kept: list[Group] = []
+        for draw in range(objective.draws if objective.filter == "refill" else 1):
+            if len(kept) < wanted:
+                groups = await fill(self.extra(step, len(slots), wanted) if draw else problems, strategy)
+                kept += [group for group in groups if objective.filter == "none" or informative(group, self.config)]
+        del kept[wanted:]
+        if share := self.config.imitation.share:
+            count = max(1, round(wanted * self.config.rollout.group_size * share / (1 - share)))
+            kept += await fill(self.extra(step, len(slots), count), demonstrate)
 
-    def _use(self, group: Group) -> Group:
-        if not group.graded:
-            log.warning("%s is left out: its answer %r cannot be graded", group.problem.source, group.problem.answer)
-            return group
-        mask = self.config.rollout.cut_off == "mask"
-        counted = [index for index, rollout in enumerate(group.rollouts) if not (mask and rollout.cut_off)]
-        rewards = torch.tensor([group.rollouts[index].verdict.reward for index in counted], dtype=torch.float64)
-        advantages = dict(zip(counted, self.method.advantage(rewards).tolist(), strict=True))
-        rollouts = (replace(rollout, advantage=advantages.get(i)) for i, rollout in enumerate(group.rollouts))
-        return replace(group, used=True, rollouts=tuple(rollouts))
+        self.memory.commit(step, {slot.problem.id: slot.memory for slot in slots if slot.memory})
+        used = {(group.slot, group.stage): group for group in credited(kept, self.config)}
+        return [used.get((group.slot, group.stage), group) for slot in slots for group in slot.groups]
+
+    def _slot(self, step: int, index: int, problem: Problem) -> Slot:
+        memory = self.memory.recall(problem.id)
+        return Slot(step, index, problem, self.config, self.attempts, self.hints, self.prompt_limit, memory)
+
+    async def _run(self, strategy: Strategy, slot: Slot, on_slot: Callable[[], None]) -> Group | None:
+        chosen = await strategy(slot)
+        on_slot()
+        if not any(chosen is group for group in slot.groups):
+            raise HintrlError("a guidance must return one of the groups that its slot gave it, unchanged")
+        if not chosen.graded:
+            log.warning("%s is left out: its answer %r cannot be graded", slot.problem.source, slot.problem.answer)
+            return None
+        return chosen

@@ -6,22 +6,33 @@ from hintrl.data.problem import Problem
 from hintrl_client import Verdict
 from hintrl_services.inference.sampler import Sample, Tokens
 
+DEMONSTRATION = "demonstration"
+
 
 @dataclass(frozen=True)
 class Hint:
     text: str
     version: int | None = None
     """Its version in the hint store, or None for a problem's own hint."""
+    is_prefix: bool = False
+    """It is the beginning of the reference solution, which has a prompt of its own."""
 
 
 @dataclass(frozen=True)
 class Rollout:
     sample: Sample
-    seed: int
+    seed: int | None
+    """None for a reference solution."""
     completion: str
     verdict: Verdict
     advantage: float | None = None
     """None unless the rollout counts in the loss."""
+    penalty: float = 0.0
+    """Added to the verdict's reward before advantages are taken."""
+
+    @property
+    def by_teacher(self) -> bool:
+        return self.seed is None
 
     @property
     def right(self) -> bool:
@@ -50,8 +61,22 @@ class Group:
     used: bool = False
 
     @property
-    def guided(self) -> bool:
+    def steered(self) -> bool:
+        """The sampler saw more than the plain prompt."""
         return self.rollout_prompt != self.plain_prompt
+
+    @property
+    def guided(self) -> bool:
+        return self.steered or any(rollout.by_teacher for rollout in self.rollouts)
+
+    @property
+    def demonstration(self) -> bool:
+        """It is a lone reference solution, and no group in the method's sense."""
+        return self.guidance == DEMONSTRATION
+
+    @property
+    def sampled(self) -> list[Rollout]:
+        return [rollout for rollout in self.rollouts if not rollout.by_teacher]
 
     @property
     def graded(self) -> bool:
@@ -65,3 +90,7 @@ class Group:
     @property
     def all_wrong(self) -> bool:
         return self.graded and not self.valid
+
+    @property
+    def all_right(self) -> bool:
+        return all(rollout.right for rollout in self.rollouts)

@@ -33,10 +33,11 @@ class PromptLimit:
             raise InputError(f"{response_setting} ({response}) leaves no room in the model's context of {context}")
         return cls(context - response, f"The model's context is {context} tokens: lower {response_setting}")
 
-    def check(self, prompts: Prompts, problems: Iterable[tuple[Problem, Hint | None]]) -> None:
+    def check(self, prompts: Prompts, problems: Iterable[tuple[Problem, Sequence[Hint]]]) -> None:
+        """Each problem comes with the hints that its prompt may get."""
         over = []
-        for problem, hint in problems:
-            length = max(len(prompts.of(problem, text)) for text in {None, hint.text if hint else None})
+        for problem, hints in problems:
+            length = max(len(prompts.of(problem, each)) for each in (None, *hints))
             if length > self.tokens:
                 over.append((length, problem.source))
         if over:
@@ -47,7 +48,17 @@ class PromptLimit:
             )
 
 
+def check_solutions(problems: Iterable[Problem], prompts: Prompts, context: int | None) -> None:
+    for problem in problems:
+        length = len(prompt := prompts.of(problem)) + len(prompts.response(problem.solution or "", prompt))
+        if context is not None and length > context:
+            raise InputError(
+                f"with its solution, {problem.source} has {length} tokens, and the model's context is {context}. "
+                "None is ever cut: remove the problem, or give it a shorter solution."
+            )
+
+
 def check_exams(exams: Sequence[Exam], prompts: Prompts, allowed: int, context: int | None) -> None:
     for exam in exams:
         limit = PromptLimit.of(allowed, context, exam.max_tokens, "eval.max_tokens")
-        limit.check(prompts, [(problem, None) for problem in exam.problems.values()])
+        limit.check(prompts, [(problem, ()) for problem in exam.problems.values()])

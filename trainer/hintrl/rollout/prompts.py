@@ -8,6 +8,7 @@ import jinja2
 
 from hintrl.config import PromptConfig
 from hintrl.data.problem import Problem
+from hintrl.rollout.group import Hint
 from hintrl_client import InputError
 from hintrl_services.inference.sampler import Sample, Tokens
 
@@ -32,22 +33,38 @@ class Prompts:
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))) or "(?!)")
         self._check_template_args()
-        ends = {*eos_ids, tokenizer.eos_token_id, self._end_of_turn(), *map(self._single_token, stop_tokens)}
-        self.stop = frozenset(token for token in ends if token is not None)
+        known = [self._end_of_turn(), tokenizer.eos_token_id, *eos_ids, *map(self._single_token, stop_tokens)]
+        ends: list[int] = [token for token in known if token is not None]
+        self.stop = frozenset(ends)
         """The tokens that end a response."""
+        self._end = next(iter(ends), None)
 
-    def of(self, problem: Problem, hint: str | None = None) -> Tokens:
-        return self.encode(problem.question + (self._config.choice if problem.kind == "choice" else ""), hint)
+    def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
+        question = problem.question + (self._config.choice if problem.kind == "choice" else "")
+        return self.encode(question, hint.text if hint else None, is_prefix=bool(hint and hint.is_prefix))
 
-    def encode(self, question: str, hint: str | None = None) -> Tokens:
+    def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
+        turn = self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint), is_prefix)
+        return (*self._start(), *self._tokens(self._render(turn)))
+
+    def response(self, solution: str, prompt: Tokens) -> Tokens:
+        """A reference solution as the model would have written it after `prompt`, with the token that ends it."""
+        if self._end is None:
+            raise InputError("the model has no token that ends a response, so it cannot be trained on solutions")
+        if self.opens_thinking(prompt):
+            closed = "</think>" in solution
+            solution = solution.removeprefix("<think>").lstrip() if closed else f"\n</think>\n\n{solution}"
+        # Some tokenizers count the thinking tags as special, and here they are meant.
+        parts = re.split("(</?think>)", solution if self._chat else f" {solution}")
+        return (*self._tokens("".join(p if i % 2 else self._set_aside(p) for i, p in enumerate(parts))), self._end)
+
+    def _tokens(self, marked: str) -> list[int]:
         """The only place where text becomes tokens."""
-        turn = self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint))
-        pieces = self._render(turn).split(_MARK)
-        tokens = self._start()
-        for index, piece in enumerate(pieces):
+        tokens = []
+        for index, piece in enumerate(marked.split(_MARK)):
             text = bytes.fromhex(piece).decode() if index % 2 else piece
             tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=bool(index % 2))
-        return tuple(tokens)
+        return tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
         """With special tokens, since some tokenizers count `</think>` among them."""
@@ -64,10 +81,10 @@ class Prompts:
         """A special token that a question spells out must not end the turn. Mark it to be encoded as text."""
         return self._special.sub(lambda m: _MARK + m[0].encode().hex() + _MARK, text.replace(_MARK, "\ufffd"))
 
-    def _user_turn(self, question: str, hint: str | None) -> str:
+    def _user_turn(self, question: str, hint: str | None, is_prefix: bool = False) -> str:
         # Not str.format, which would trip over the braces of LaTeX.
-        template = self._config.plain if hint is None else self._config.hinted
-        return re.sub(r"\{(question|hint)\}", lambda m: question if m[1] == "question" else hint or "", template)
+        template = self._config.plain if hint is None else self._config.prefixed if is_prefix else self._config.hinted
+        return re.sub(r"\{(question|hint|prefix)\}", lambda m: question if m[1] == "question" else hint or "", template)
 
     def _render(self, user_turn: str) -> str:
         system = self._config.system

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from hintrl.config import Config
 from hintrl.data.problem import Problem
 from hintrl.rollout.attempts import Attempts
-from hintrl.rollout.group import Group, Hint
+from hintrl.rollout.group import DEMONSTRATION, Group, Hint, Rollout
 from hintrl.rollout.hint_book import HintBook
-from hintrl_services.inference.sampler import sample_seeds
+from hintrl_client import InputError
+from hintrl_services.inference.sampler import Tokens, sample_seeds
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +23,59 @@ class Slot:
     attempts: Attempts
     hints: HintBook | None
     prompt_limit: int
+    memory: dict[str, int] = field(default_factory=dict)
+    """The guidance's own notes on this problem. They last from one visit to the next, and across a resume."""
     groups: list[Group] = field(default_factory=list)
     """Every group sampled so far, one for each stage."""
 
-    async def sample(self, guidance: str = "none", hint: Hint | None = None) -> Group:
+    @property
+    def solution(self) -> str:
+        if not self.problem.solution:
+            raise InputError(f"{self.problem.source} has no solution, and the guidance asks for one")
+        return self.problem.solution
+
+    async def sample(self, guidance: str = "none", hint: Hint | None = None, *, with_teacher: bool = False) -> Group:
         """Sample and grade the next stage. `guidance` is its label in the audit."""
-        stage, prompts = len(self.groups) + 1, self.attempts.prompts
-        plain = prompts.of(self.problem)
-        seen = prompts.of(self.problem, hint.text) if hint else plain
-        seeds = sample_seeds(self.config.rollout.group_size, self.config.seed, self.step, self.index, stage)
+        seen = self.attempts.prompts.of(self.problem, hint)
+        if hint and len(seen) > self.prompt_limit:
+            raise InputError(
+                f"the guided prompt of {self.problem.source} is over the limit of {self.prompt_limit} tokens"
+            )
+        count = self.config.rollout.group_size - with_teacher
+        seeds = sample_seeds(count, self.config.seed, self.step, self.index, len(self.groups) + 1)
+        rollouts = await self.attempts.make(self.problem, seen, seeds)
+        return self._add(guidance, hint, seen, (*rollouts, await self._teacher(seen)) if with_teacher else rollouts)
+
+    async def demonstrate(self) -> Group:
+        """The reference solution alone, to be imitated."""
+        if not (self.config.imitation.weight or self.config.imitation.final_weight):
+            raise InputError("a demonstration would have no loss: use the objective sft or chord")
+        plain = self.attempts.prompts.of(self.problem)
+        return self._add(DEMONSTRATION, None, plain, (await self._teacher(plain),))
+
+    async def hint(self) -> Hint | None:
+        hint = await self.hints.get(self.problem) if self.hints else None
+        return hint if hint and self._fits(hint) else None
+
+    async def ladder(self) -> list[Hint]:
+        """The problem's hints, from the vaguest."""
+        further = filter(self._fits, map(Hint, self.problem.further_hints))
+        return [*filter(None, [await self.hint()]), *further]
+
+    def _fits(self, hint: Hint) -> bool:
+        """Hints known at the start were measured then. This one may be new."""
+        if not (fits := len(self.attempts.prompts.of(self.problem, hint)) <= self.prompt_limit):
+            log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)
+        return fits
+
+    async def _teacher(self, prompt: Tokens) -> Rollout:
+        return await self.attempts.copy(self.problem, prompt, self.solution, self.step - 1)
+
+    def _add(self, guidance: str, hint: Hint | None, seen: Tokens, rollouts: tuple[Rollout, ...]) -> Group:
+        plain = self.attempts.prompts.of(self.problem) if hint else seen
         group = Group(
             slot=self.index,
-            stage=stage,
+            stage=len(self.groups) + 1,
             problem=self.problem,
             guidance=guidance,
             hint=hint,
@@ -41,15 +83,7 @@ class Slot:
             rollout_prompt=seen,
             # The heart of HINT: the model learns as if the hint had not been there.
             policy_prompt=seen if self.config.ratio == "conditioned" else plain,
-            rollouts=await self.attempts.make(self.problem, seen, seeds),
+            rollouts=rollouts,
         )
         self.groups.append(group)
         return group
-
-    async def hint(self) -> Hint | None:
-        hint = await self.hints.get(self.problem) if self.hints else None
-        # Hints known at the start were measured then. This one may be new.
-        if hint and len(self.attempts.prompts.of(self.problem, hint.text)) > self.prompt_limit:
-            log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)
-            return None
-        return hint

@@ -1,9 +1,7 @@
 """The `Sampler` that calls the inference service."""
 
 import asyncio
-import json
 import logging
-from pathlib import Path
 
 from hintrl_client import AsyncInferenceClient, GenerateRequest, InputError, ServiceError, WeightUpdate
 from hintrl_client.inference_wire import BROKEN_WEIGHTS, Adapter, WeightState, checksum
@@ -77,7 +75,7 @@ class RemoteSampler:
         adapter = None
         if base := model_files.adapter_base(self._model):
             self._base_checksum = self._base_checksum or checksum(model_files.digests(model_files.weight_files(base)))
-            alpha = json.loads((Path(self._model) / model_files.ADAPTER_CONFIG).read_bytes())["lora_alpha"]
+            alpha = model_files.adapter_settings(self._model)["lora_alpha"]
             adapter = Adapter(alpha=alpha, base_checksum=self._base_checksum)
         files = model_files.digests(list(self._files.values()))
         return WeightUpdate(run=self._run, version=version, files=files, folder=self._shared_as, adapter=adapter)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from hintrl.cli.terminal import printable
 from hintrl.progress import Progress
+from hintrl.terminal import printable
 
 _SHOWN = (
     ("reward", "reward", ".3f"),

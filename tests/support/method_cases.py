@@ -1,0 +1,115 @@
+"""Every method's whole update, from rewards to weights, against its formula on transformers' own forward pass."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from hintrl.learner.member import Member
+from hintrl.methods import METHODS
+from hintrl.rollout.credit import credited
+from hintrl.rollout.group import DEMONSTRATION
+from tests.support import formulas, models
+from tests.support.groups import make_config, make_group
+from tests.support.update_cases import BASE, MIXED, SMALL
+
+MAX_TOKENS = 15
+COMMON = BASE | SMALL | {"optimizer__updates": 2, "rollout__max_tokens": MAX_TOKENS}
+CASES = {name: {"method": name} for name in METHODS if name not in ("hint", "retry", "bread")}
+CASES |= {name: {"method": name, "objective__beta": 0.3} for name in METHODS if name.startswith("rpg")}
+CASES |= {
+    "grpo with a KL penalty": {"method": "grpo", "objective__kl": 0.5},
+    "a KL penalty under zero 3": {"method": "grpo", "objective__kl": 0.5, "learner__zero_stage": 3},
+    "luffy under zero 3": {"method": "luffy", "learner__zero_stage": 3},
+    "hints with an rpg loss": {"method": "rpg-urkl", "guidance__name": "hint", "objective__beta": 0.3},
+}
+
+
+def _taught(rollout):
+    return replace(rollout, seed=None, sample=replace(rollout.sample, logprobs=(0.0,) * len(rollout.sample.tokens)))
+
+
+def _groups(config, step):
+    guidance, groups = config.guidance.name, []
+    for index, rewards in enumerate([] if guidance == "sft" else MIXED):
+        hinted = index % 2 == 1 and guidance in ("hint", "ghpo", "questa")
+        group = make_group(10 * step + index, rewards, hinted=hinted, ratio=config.ratio, used=False)
+        if guidance == "luffy":
+            group = replace(group, rollouts=(*group.rollouts[:-1], _taught(group.rollouts[-1])))
+        groups.append(group)
+    for slot in range(50, 54) if config.imitation.weight else ():
+        group = make_group(slot + step, [0, 1], used=False)
+        groups.append(replace(group, guidance=DEMONSTRATION, rollouts=(_taught(group.rollouts[1]),)))
+    return groups
+
+
+def _distribution(network, prompt, tokens):
+    logprobs = (network(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1] / 0.9).log_softmax(-1)
+    return logprobs[range(len(tokens)), list(tokens)], -(logprobs.exp() * logprobs).sum(-1)
+
+
+def _affinity(rows, group):
+    shifts = torch.cat([row.lo - torch.tensor(r.sample.logprobs) for row, r in zip(rows, group.rollouts, strict=True)])
+    weights = torch.cat([torch.full_like(row.lo, abs(row.advantage)) for row in rows])
+    inside = weights * (shifts.abs() <= math.log(1.2))
+    if not inside.sum():
+        return 0.0
+    spread = ((inside * (shifts - (inside * shifts).sum() / inside.sum()) ** 2).sum() / inside.sum()).sqrt()
+    return float(inside.sum() / weights.sum() * (-2 * spread / math.log(1.2)).exp())
+
+
+@torch.no_grad()
+def _rows(network, start, group, advantages):
+    rows = []
+    for rollout, advantage in zip(group.rollouts, advantages, strict=True):
+        lo, reference = (
+            _distribution(each, group.policy_prompt, rollout.sample.tokens)[0] for each in (network, start)
+        )
+        role = "demonstration" if len(group.rollouts) == 1 else "sampled" if rollout.seed is not None else "teacher"
+        rows.append(formulas.Row(None, lo, advantage, role, reference))
+    affinity = _affinity(rows, group) if group.hint else 1.0
+    return [
+        (group.policy_prompt, r.sample.tokens, replace(row, affinity=affinity))
+        for r, row in zip(group.rollouts, rows, strict=True)
+    ]
+
+
+def _reference(network, steps, config):
+    start, adam, history = models.network(), torch.optim.AdamW(network.parameters(), 0.02, eps=0.1, weight_decay=0), []
+    for step, groups in enumerate(steps, 1):
+        sampled = [group for group in groups if len(group.rollouts) > 1]
+        rewards = torch.tensor([[r.verdict.reward for r in g.rollouts] for g in sampled]).view(-1, 4)
+        lengths = torch.tensor([[len(r.sample.tokens) for r in g.rollouts] for g in sampled]).view(-1, 4)
+        advantages = formulas.advantages(config.method, rewards, lengths, MAX_TOKENS).tolist() if sampled else []
+        own = [_rows(network, start, group, values) for group, values in zip(sampled, advantages, strict=True)]
+        shown = [_rows(network, start, group, [1]) for group in groups[len(sampled) :]]
+        for half in range(2):
+            members = [m for kind in (own, shown) for i in np.array_split(range(len(kind)), 2)[half] for m in kind[i]]
+            for prompt, tokens, row in members:
+                row.lp, row.entropy = _distribution(network, prompt, tokens)
+            weights = {"kl": config.objective.kl, "beta": config.objective.beta}
+            loss = formulas.loss(config.method, [m[2] for m in members], max_tokens=MAX_TOKENS, step=step, **weights)
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+            history.append(loss.item())
+    return history
+
+
+def check(settings, ranks):
+    config = make_config(**COMMON | settings)
+    steps, expected, model = [_groups(config, step) for step in range(2)], models.network(), models.model()
+    history = _reference(expected, steps, config)
+    member = Member(model, config, ranks)
+    reports = [member.step(step, credited(groups, config)) for step, groups in enumerate(steps, 1)]
+
+    assert [loss for report in reports for loss in report.losses] == pytest.approx(history, abs=1e-4, rel=1e-4)
+    before, ours, theirs = (
+        torch.cat([member.learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
+        for network in (models.network(), model.network, expected)
+    )
+    error = float((ours - theirs).norm() / (theirs - before).norm())
+    assert error < 1e-3
+    return error

@@ -1,0 +1,64 @@
+"""Starts a run on this process's rank, for the command and for Python alike."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hintrl.config import Config
+from hintrl.custom import Custom
+from hintrl.display import show_progress
+from hintrl.preflight import Plan, Start, prepare
+from hintrl.rollout.grading import Reward
+from hintrl.rollout.guidance import Guidance, Strategy
+from hintrl.terminal import log_to_stderr
+
+if TYPE_CHECKING:
+    from hintrl.objectives.losses import Loss
+    from hintrl.run import Ending
+
+
+@contextmanager
+def launch(
+    config: Config, start: Start, custom: Custom | None = None, *, dry_run: bool = False
+) -> Iterator[tuple[Plan, "Ending | None"] | None]:
+    """Trains, and then holds the run's services for the block. Ranks after the first yield None."""
+    if int(os.environ.get("RANK", 0)) > 0:
+        if not dry_run:
+            from hintrl.run import assist
+
+            assist(config, custom or Custom())
+        yield None
+        return
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dry_run:
+        from hintrl.learner.ranks import join_ranks
+
+        join_ranks()
+    with prepare(config, start, custom) as plan:
+        ending = None
+        if not dry_run:
+            with show_progress() as progress:
+                from hintrl import run
+
+                ending = run.train(plan, progress)
+        yield plan, ending
+
+
+def train(
+    config: Config,
+    *,
+    guidance: Guidance | Strategy | None = None,
+    loss: "Loss | None" = None,
+    reward: Reward | None = None,
+    resume: bool = False,
+) -> Path:
+    """What `hintrl train` does, with any of the method's parts replaced. Returns the run's folder.
+
+    Under torchrun or deepspeed every rank calls this. With `resume`, a run in that folder is continued.
+    """
+    log_to_stderr()
+    if guidance is not None and not isinstance(guidance, Guidance):
+        guidance = Guidance(guidance, "hints")
+    with launch(config, Start.EITHER if resume else Start.FRESH, Custom(guidance, loss, reward)):
+        return Path(config.output).expanduser()

@@ -1,0 +1,40 @@
+"""Compares the learner's log-probs with the sampler's."""
+
+import torch
+from torch import Tensor
+
+from hintrl.learner.batches import MicroBatch
+from hintrl.learner.report import Gap, GroupReport
+from hintrl.objectives.affinity import AffinitySums
+from hintrl.rollout.group import Group
+
+LogProbs = dict[tuple[int, int], Tensor]
+"""On the CPU, by slot and sample."""
+
+
+def by_response(batch: MicroBatch, logprobs: Tensor) -> LogProbs:
+    parts = logprobs.detach().cpu().split([len(response.tokens) for response in batch])
+    return {(response.slot, response.sample): part for response, part in zip(batch, parts, strict=True)}
+
+
+def gaps(groups: dict[int, Group], scores: LogProbs) -> list[Gap]:
+    """Of the responses that were sampled under the very prompt that they were scored under."""
+    found = []
+    for (slot, sample), lo in scores.items():
+        group, rollout = groups[slot], groups[slot].rollouts[sample]
+        if group.rollout_prompt == group.policy_prompt and not rollout.by_teacher:
+            distances = (lo - lo.new_tensor(rollout.sample.logprobs)).abs()
+            found.append(Gap(len(lo), float(distances.sum()), float(distances.max())))
+    return found
+
+
+def against_sampler(group: Group, scores: LogProbs) -> GroupReport:
+    """`scores` are under the plain prompt."""
+    sums, right, logprobs = AffinitySums(), [], {}
+    for index, rollout in enumerate(group.rollouts):
+        if rollout.advantage:
+            logprobs[index] = scores[group.slot, index].float().numpy()
+            log_ratios = scores[group.slot, index].double() - torch.tensor(rollout.sample.logprobs).double()
+            sums += AffinitySums.of(log_ratios.numpy(), rollout.advantage)
+            right += [log_ratios] if rollout.right else []
+    return GroupReport(sums, float(torch.cat(right).mean()) if right else None, logprobs)

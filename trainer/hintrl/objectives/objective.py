@@ -1,0 +1,97 @@
+"""Puts a method's terms together into the loss of an update."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from hintrl.method_config import ImitationConfig, ObjectiveConfig
+from hintrl.objectives import losses, rpg
+from hintrl.objectives.losses import Loss, Scored
+from hintrl_client import HintrlError
+
+LOSSES: dict[str, Loss] = {
+    "ppo": losses.ppo,
+    "gspo": losses.gspo,
+    "cispo": losses.cispo,
+    "rpg": rpg.differentiable,
+    "rpg-reinforce": rpg.reinforce,
+}
+
+
+class Role(IntEnum):
+    SAMPLED = 0
+    TEACHER = 1
+    """A reference solution in a group."""
+    DEMONSTRATION = 2
+    """One outside any group."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the terms beside the loss need, each as [tokens]."""
+
+    roles: Tensor
+    weights: Tensor
+    """They multiply a token's whole loss, and have no gradient."""
+    reference: Tensor | None = None
+    entropy: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What the sums over an update's groups and over its demonstrations are multiplied by."""
+
+    groups: float
+    demonstrations: float
+
+
+def imitation_weight(config: ImitationConfig, step: int) -> float:
+    """CHORD's mu. Without warm-up, step 1 has the full weight."""
+    if step <= config.warmup_steps:
+        return config.weight * step / config.warmup_steps
+    if config.final_weight is None:
+        return config.weight
+    progress = min(1.0, (step - 1 - config.warmup_steps) / config.decay_steps)
+    return config.final_weight + (config.weight - config.final_weight) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass(frozen=True)
+class Objective:
+    config: ObjectiveConfig
+    imitation: ImitationConfig
+    max_tokens: int
+    own_loss: Loss | None = None
+
+    @property
+    def learns_without_advantage(self) -> bool:
+        """Whether some term outlives A = 0. Of a user's loss that is not known, so it is assumed."""
+        config = self.config
+        return bool(
+            self.own_loss or config.kl or config.entropy_bonus or (config.loss.startswith("rpg") and config.beta)
+        )
+
+    def scales(self, step: int, lengths: Sequence[int], demonstrations: Sequence[int]) -> Scales:
+        """From the lengths of all the update's responses, on every rank and with or without advantage."""
+        denominator = {"sequence": len(lengths), "token": sum(lengths), "constant": len(lengths) * self.max_tokens}
+        mu = imitation_weight(self.imitation, step)
+        return Scales((1 - mu) / max(1, denominator[self.config.aggregation]), mu / max(1, sum(demonstrations)))
+
+    def loss(self, scored: Scored, extras: Extras, scales: Scales) -> Tensor:
+        """A micro-batch's share of the update's loss. Shares add up over micro-batches and ranks."""
+        config = self.config
+        tokens = (self.own_loss or LOSSES[config.loss])(scored, config)
+        if not isinstance(tokens, Tensor) or tokens.shape != scored.logprobs.shape:
+            raise HintrlError("a loss must return a tensor with one value for each token")
+        if extras.reference is not None:
+            tokens = tokens + config.kl * losses.kl_estimate(scored.logprobs, extras.reference)
+        tokens = torch.where(extras.roles == Role.TEACHER, losses.shaped(scored, config), tokens)
+        if extras.entropy is not None:
+            tokens = tokens - config.entropy_bonus * extras.entropy
+        if config.aggregation == "sequence":
+            tokens = tokens / scored.spread(scored.lengths)
+        imitated = losses.imitation(scored.logprobs, phi=self.imitation.phi) * scales.demonstrations
+        return torch.where(extras.roles == Role.DEMONSTRATION, imitated, tokens * extras.weights * scales.groups).sum()
