@@ -74,6 +74,19 @@ services:
       <<: *probe
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8102/readyz')"]
 
+  dashboard:
+    <<: *service
+    command: [serve, dashboard, --host, 0.0.0.0, --port, "8104", --allow-no-key]
+    environment:
+      HINTRL_API_KEY: ${HINTRL_API_KEY:-}
+      HINTRL_DATABASE_URL: postgresql://hintrl:${HINTRL_POSTGRES_PASSWORD:-hintrl}@postgres:5432/hintrl
+    ports: ["127.0.0.1:8104:8104"]
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8104/readyz')"]
+
   # Runs before vLLM, which is root, so that the model's files belong to our user.
   download:
     <<: *image

@@ -26,6 +26,7 @@ def test_the_stack_is_pinned_ordered_and_private(cpu):
         "reward",
         "hints",
         "inference",
+        "dashboard",
     }
     assert ("deploy" in services["vllm"]) != cpu
     assert services["vllm"]["command"][-len(FLAGS) :] == FLAGS

@@ -24,7 +24,20 @@ def storable(text: str) -> str:
 def without_secrets(url: str) -> str:
     """A URL that is fit for messages and the audit."""
     url = re.sub(r"(?i)\b(\w*(?:password|key|token))=[^&]*", r"\1=***", url)
+    url = re.sub(r"^(https?://)[^:/@]+@", r"\1***@", url)  # a user's name alone is a token
     return re.sub(r"(://[^:/@]*):.*@", r"\1:***@", url)
+
+
+def without_secret_flags(words: list[str]) -> list[str]:
+    """A command's words without the values of `--api-key K`, `--hf-token=T`, `HF_TOKEN=T` and their like."""
+    shown, hiding = [], False
+    for word in words:
+        name, equals, _ = word.partition("=")
+        secret = bool(re.search(r"(?i)[-_](key|token|password|secret)$", name))
+        hidden = hiding and not word.startswith("--")
+        shown.append("***" if hidden else f"{name}=***" if secret and equals else without_secrets(word))
+        hiding = hidden or (secret and word.startswith("-") and not equals)
+    return shown
 
 
 def is_http_url(url: str) -> bool:

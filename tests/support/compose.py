@@ -34,7 +34,7 @@ def resolved(*files, **variables):
 def running(folder, model, postgres_url, redis_url, vllm_url):
     """Gives the trainer's arguments. Only addresses and volumes are replaced, by loopback ports and folders."""
     services = resolved(HINTRL_MODEL=str(model))
-    ports = {"8101": free_port(), "8102": free_port(), "8103": free_port()}
+    ports = {str(port): free_port() for port in range(8101, 8105)}
     places = {
         "postgresql://hintrl:hintrl@postgres:5432/hintrl": postgres_url,
         "redis://redis:6379": redis_url,
@@ -45,13 +45,13 @@ def running(folder, model, postgres_url, redis_url, vllm_url):
 
     def local(text):
         text = re.sub(r"(^|=)/(weights|shared)$", rf"\1{folder}/\2", text)
-        text = re.sub(r"\b810[123]\b", lambda match: str(ports[match[0]]), text)
+        text = re.sub(r"\b810[1-4]\b", lambda match: str(ports[match[0]]), text)
         return re.sub("|".join(map(re.escape, places)), lambda match: places[match[0]], text)
 
     (folder / "shared").mkdir()
     with ExitStack() as stack:
         started = []
-        for name in ("reward", "hints", "inference"):
+        for name in ("reward", "hints", "inference", "dashboard"):
             variables = {key: local(value) for key, value in services[name]["environment"].items()}
             process = subprocess.Popen([*HINTRL, *map(local, services[name]["command"])], env=os.environ | variables)
             stack.callback(process.wait)

@@ -4,6 +4,7 @@ import pytest
 
 from hintrl.config_file import load_config
 from hintrl_client import InputError
+from tests.support.groups import make_config
 
 MINIMAL = 'output = "out"\nepochs = 2\nmodel.name = "org/model"\ndata.train = "train.jsonl"\n'
 
@@ -95,3 +96,14 @@ def test_the_stored_config_holds_no_password(load):
         "services.reward_url=http://a:hunter4@h",
     )
     assert "ter" not in str([config.public()["audit"], config.public()["services"]])
+
+
+def test_no_secret_is_in_the_settings_that_are_stored():
+    config = make_config(
+        audit__url="postgresql://me:sesame@db/audit?sslpassword=sesame",
+        services__reward_url="https://sesame@rewards:8101",
+        vllm__command="env HF_TOKEN=sesame vllm serve --hf-token sesame",
+        vllm__args=["--api-key", "sesame", "sesame2", "--max-num-batched-tokens", "9", "--api-key=sesame"],
+    )
+    assert "sesame" not in str(config.public())
+    assert config.public()["vllm"]["args"][3:5] == ["--max-num-batched-tokens", "9"]

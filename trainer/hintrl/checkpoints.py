@@ -4,7 +4,6 @@ import json
 import logging
 import shutil
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +60,7 @@ class Checkpoints:
             "updates": updates,
             "hints": hints.remembered() if hints else [],
             "memory": self._plan.memory.after(step),
-            "rows": unrecorded and asdict(unrecorded),
+            "rows": unrecorded and unrecorded.to_json(),
         }
         with atomic.new_folder(self._plan.output.checkpoints / f"step-{step:06}") as folder:
             self._write_model(folder)
@@ -111,7 +110,7 @@ class Checkpoints:
                 self._plan.hints.remember(progress["hints"])
             self._plan.memory.commit(step, progress.get("memory", {}))
             if progress["rows"]:
-                audit.record_step(StepRows(**progress["rows"]))
+                audit.record_step(StepRows.from_json(progress["rows"]))
         audit.rewind(step)
         log.info("resuming after step %d", step)
         if (best := self.best()) and best[0] > step:

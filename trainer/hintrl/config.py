@@ -1,5 +1,6 @@
 """A run's settings. Their docstrings are the reference in docs/configuration.md."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from hintrl import combinations, methods
 from hintrl.method_config import GuidanceConfig, ImitationConfig, ObjectiveConfig, Ratio
 from hintrl.sections import Count, Fraction, Name, Natural, NonNegative, Positive, Section
-from hintrl_client.text import is_http_url, without_secrets
+from hintrl_client.text import is_http_url, without_secret_flags, without_secrets
 from hintrl_client.wire import Extraction
 
 
@@ -16,6 +17,11 @@ def _http_url(url: str) -> str:
     if not is_http_url(url):
         raise ValueError("must be a URL of the form http://HOST:PORT")
     return url
+
+
+def _command(command: str) -> str:
+    shlex.split(command)  # raises ValueError for an open quote
+    return command
 
 
 def _with_fields(*fields: str) -> AfterValidator:
@@ -194,7 +200,7 @@ class CheckpointConfig(Section):
 class VllmConfig(Section):
     replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$")]] = []
     """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs."""
-    command: Name = "vllm serve"
+    command: Annotated[Name, AfterValidator(_command)] = "vllm serve"
     """What starts one. The model and the flags that training needs are added."""
     args: list[str] = []
     """More flags, which override those."""
@@ -233,6 +239,15 @@ class ServicesConfig(Section):
 class AuditConfig(Section):
     url: Name | None = None
     """`postgresql://...` or `sqlite:///...`. Unset, the audit is `audit.db` in the run's folder."""
+    tokens: bool = True
+    """Keep token ids and log-probs, at 6 to 12 bytes a token. Verifying Affinity and colouring tokens need them."""
+
+
+class TrackingConfig(Section):
+    tensorboard: bool = False
+    """Also write the metrics to `tensorboard/` in the run's folder. It needs the `tensorboard` extra."""
+    wandb: Name | None = None
+    """Also send them to this Weights & Biases project, as `NAME` or `ENTITY/NAME`. It needs the `wandb` extra."""
 
 
 class Setup(Section):
@@ -262,10 +277,13 @@ class Setup(Section):
         return self
 
     def public(self) -> dict[str, Any]:
-        """Every setting's value, without the passwords in URLs."""
+        """Every setting's value, without the passwords in URLs and the keys in vLLM's flags."""
         values = self.model_dump(mode="json")
         for section in (values["services"], values.get("audit", {})):
             section |= {key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url}
+        vllm = values["vllm"]
+        vllm["command"] = shlex.join(without_secret_flags(shlex.split(vllm["command"])))
+        vllm["args"] = without_secret_flags(vllm["args"])
         return values
 
 
@@ -291,6 +309,7 @@ class Config(Setup):
     lora: LoraConfig = LoraConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     audit: AuditConfig = AuditConfig()
+    tracking: TrackingConfig = TrackingConfig()
 
     @model_validator(mode="before")
     @classmethod

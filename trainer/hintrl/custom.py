@@ -9,6 +9,9 @@ from hintrl.rollout.guidance import Guidance
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
 
+INPUT = "the Python functions"
+"""The key of `names` among a run's inputs."""
+
 
 @dataclass(frozen=True)
 class Custom:

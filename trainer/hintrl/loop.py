@@ -13,6 +13,7 @@ from hintrl.checkpoints import Checkpoints
 from hintrl.evaluation.evaluator import Evaluator
 from hintrl.evaluation.scores import ACCURACY
 from hintrl.learner.member import Member
+from hintrl.learner.report import Report
 from hintrl.learner.team import Team
 from hintrl.learner.zero import DivergedError
 from hintrl.metrics import step_metrics
@@ -20,14 +21,19 @@ from hintrl.preflight import Plan
 from hintrl.progress import Progress
 from hintrl.rollout.attempts import Attempts
 from hintrl.rollout.collector import Collector
+from hintrl.rollout.grading import TimedJudge
 from hintrl.rollout.group import Group
 from hintrl.sampling.policy import Policy
 from hintrl.stopping import Stop
+from hintrl.trackers import Trackers
 from hintrl.watch import Watch
 from hintrl_client import HintrlError
 from hintrl_services.inference.sampler import BrokenWeightsError
 
 log = logging.getLogger(__name__)
+
+Batch = tuple[list[Group], float]
+"""A step's groups, and the seconds for which they waited for the grader."""
 
 _STARVED = (
     "step {} found no group with both a right and a wrong answer in {} batches, at an accuracy of {:.0%}. Use other "
@@ -44,11 +50,12 @@ class Loop:
     checkpoints: Checkpoints
     stop: Stop
     progress: Progress
+    trackers: Trackers
     done: int | None = 0
     """The step whose weights the learner holds, or None in the middle of one."""
     unrecorded: StepRows | None = None
     """That step's rows, until the audit has them."""
-    _ahead: Work[list[Group]] | None = None
+    _ahead: Work[Batch] | None = None
     """The next step's batch, if it is sampled during this step's update."""
 
     def run(self, start: int) -> None:
@@ -77,7 +84,7 @@ class Loop:
         plan, started = self.plan, time.perf_counter()
         self.progress.begin(f"step {step}: sampling", len(plan.order.batch(step)))
         syncing = self._publish(step - 1)
-        groups = (self._ahead or self._collect(step, self.progress)).result(self.stop.check)
+        groups, grading = (self._ahead or self._collect(step, self.progress)).result(self.stop.check)
         stale = plan.config.rollout.staleness and step < plan.order.steps
         self._ahead = self._collect(step + 1, Progress()) if stale else None
         sampled = time.perf_counter()
@@ -93,24 +100,36 @@ class Loop:
 
         now = time.perf_counter()
         times = {"sync": syncing, "sample": sampled - started - syncing, "update": now - sampled, "step": now - started}
-        metrics = step_metrics(groups, report) | {f"time_{name}": seconds for name, seconds in times.items()}
-        self.done, self.unrecorded = step, StepRows.of(step, groups, report.groups, metrics, plan.prompts.decode)
-        self.audit.record_step(self.unrecorded)
-        self.unrecorded = None
+        metrics = step_metrics(groups, report) | {f"time_{n}": s for n, s in (times | {"grade": grading}).items()}
+        self._record(step, groups, report, metrics)
         if plan.config.objective.filter == "refill" and not any(g.used and not g.demonstration for g in groups):
             raise HintrlError(_STARVED.format(step, plan.config.objective.draws, metrics.get("reward", 0)))
         return metrics
 
-    def _collect(self, step: int, progress: Progress) -> Work[list[Group]]:
+    def _record(self, step: int, groups: list[Group], report: Report, metrics: dict[str, float]) -> None:
+        started, plan = time.perf_counter(), self.plan
+        reports = {(g.slot, g.stage): report.groups[g.slot] for g in groups if g.used and g.slot in report.groups}
+        rows = StepRows.of(step, groups, reports, metrics, plan.prompts, tokens=plan.config.audit.tokens)
+        self.done, self.unrecorded = step, rows
+        self.audit.record_step(rows)
+        self.unrecorded, seconds = None, time.perf_counter() - started
+        self.audit.add_metric(step, "time_audit", seconds)
+        self.trackers.log(step, metrics | {"time_audit": seconds})
+
+    def _collect(self, step: int, progress: Progress) -> Work[Batch]:
         plan, rollout = self.plan, self.plan.config.rollout
-        sampler, judge = self.policy.sampler, plan.judge("boxed")
+        sampler, judge = self.policy.sampler, TimedJudge(plan.judge("boxed"))
         attempts = Attempts(
             sampler, judge, plan.prompts, rollout.temperature, rollout.max_tokens, rollout.cut_off == "grade"
         )
         collector = Collector(
             plan.config, plan.guidance.strategy, attempts, plan.hints, plan.prompt_limit, plan.order.extra, plan.memory
         )
-        return plan.background.start(collector.collect(step, plan.order.batch(step), progress.advance))
+
+        async def collect() -> Batch:
+            return await collector.collect(step, plan.order.batch(step), progress.advance), judge.seconds
+
+        return plan.background.start(collect())
 
     def _publish(self, version: int) -> float:
         """Returns the seconds that it took. A batch that is under way ends first, with even its slowest group."""
@@ -132,5 +151,6 @@ class Loop:
         )
         accuracies = {result.suite.title: result.metrics()[ACCURACY].value for result in results}
         log.info("step %d, without hints: %s", step, "  ".join(f"{name} {a:.1%}" for name, a in accuracies.items()))
+        self.trackers.log(step, {f"held_out/{name}": accuracy for name, accuracy in accuracies.items()})
         if step and every:
             self.checkpoints.offer_as_best(step, fmean(accuracies.values()))

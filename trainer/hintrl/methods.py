@@ -6,7 +6,7 @@ Nothing else asks for a method's name: the rest of the trainer reads the setting
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from hintrl.rollout import guidance, ladder, prefixes
 from hintrl.rollout.guidance import Guidance
@@ -14,6 +14,7 @@ from hintrl.rollout.guidance import Guidance
 T = TypeVar("T")
 Defaults = Mapping[str, Any]
 """By dotted key."""
+Retries = Literal["never", "once", "while wrong", "search"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class NamedGuidance:
     reads: str = ""
     """The settings of [guidance] that it uses."""
     defaults: Defaults = field(default_factory=dict)
+    retries: Retries = "never"
+    """When a stage may follow another. `hintrl runs verify` holds a run's rows to it."""
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,24 @@ _CONDITIONED = {"ratio": "conditioned"}
 
 GUIDANCES = {
     "none": NamedGuidance("the plain prompt, once", Guidance(guidance.unguided)),
-    "retry": NamedGuidance("if all wrong, the plain prompt again", Guidance(guidance.retry_plainly), "cold_start"),
+    "retry": NamedGuidance(
+        "if all wrong, the plain prompt again", Guidance(guidance.retry_plainly), "cold_start", retries="once"
+    ),
     "hint": NamedGuidance(
-        "if all wrong, again with the hint", Guidance(guidance.retry_with_hint, "hints"), "cold_start"
+        "if all wrong, again with the hint", Guidance(guidance.retry_with_hint, "hints"), "cold_start", retries="once"
     ),
     "ladder": NamedGuidance(
-        "while all wrong, again with the next hint", Guidance(ladder.climb, "hints"), "cold_start remember recheck"
+        "while all wrong, again with the next hint",
+        Guidance(ladder.climb, "hints"),
+        "cold_start remember recheck",
+        retries="while wrong",
     ),
     "ghpo": NamedGuidance(
         "while all wrong, again with more of the solution",
         Guidance(prefixes.lengthen, "prefixes"),
         "cold_start prefixes",
         _CONDITIONED,
+        "while wrong",
     ),
     "questa": NamedGuidance(
         "always with half of the solution",
@@ -65,6 +74,7 @@ GUIDANCES = {
         Guidance(prefixes.search, "prefixes"),
         "cold_start pieces",
         _CONDITIONED,
+        "search",
     ),
     "luffy": NamedGuidance(
         "the solution is one of each group", Guidance(guidance.join_teacher, "solutions"), "cold_start"

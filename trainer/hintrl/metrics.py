@@ -31,7 +31,7 @@ def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
         "rescue_rate": _mean(group.valid for group in last.values()),
         "used_fraction": len(used) / len(first) if first else None,
         "cut_off_rate": _mean(rollout.cut_off for rollout in tries),
-        "unboxed_rate": _mean(r.verdict.status == "no_answer" and not r.cut_off for r in tries),
+        "unboxed_rate": _mean(rollout.unboxed for rollout in tries),
         "length": _mean(len(rollout.sample.tokens) for rollout in tries),
         "tokens": sum(len(rollout.sample.tokens) for group in groups for rollout in group.sampled),
         "loss": _mean(report.losses),
@@ -47,7 +47,8 @@ def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
         ("_guided", [group for group in learnt if group.guided]),
         ("_plain", [group for group in learnt if not group.guided]),
     ):
-        metrics["entropy" + suffix] = _mean(-lp for g in part for r in g.sampled for lp in r.sample.logprobs)
+        logprobs = [rollout.sample.logprobs for group in part for rollout in group.sampled]
+        metrics["entropy" + suffix] = -sum(map(sum, logprobs)) / sum(map(len, logprobs)) if logprobs else None
         slots = [group.slot for group in part if group.slot in report.groups]
         for prefix, sums in (
             ("", [report.groups[slot].behaviour for slot in slots]),

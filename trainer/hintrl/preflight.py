@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from hintrl import resuming
 from hintrl.background import Background
 from hintrl.config import Config
-from hintrl.custom import Custom
+from hintrl.custom import INPUT, Custom
 from hintrl.data.check import gradable, leaks
 from hintrl.data.order import DataOrder
 from hintrl.data.problem import Problem
@@ -28,6 +28,7 @@ from hintrl.rollout.hint_book import HintBook
 from hintrl.rollout.memory import Memory
 from hintrl.rollout.solutions import require_solutions, worth_imitating
 from hintrl.stack import connect
+from hintrl.trackers import check_installed
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, InputError
 from hintrl_client.wire import Extraction
 from hintrl_services.common.database import Database, parse_url, sqlite_url
@@ -72,6 +73,7 @@ def prepare(config: Config, start: Start = Start.FRESH, custom: Custom | None = 
     """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
     output, services, custom = Output(Path(config.output).expanduser()), config.services, custom or Custom()
     previous = _previous(output, config, start)
+    check_installed(config.tracking)
     problems, benchmarks = select(config.data, evaluating=config.eval.every != 0)
     guidance = custom.guidance or GUIDANCES[config.guidance.name].guidance
     imitates = guidance.needs == "solutions" or config.imitation.share > 0
@@ -103,7 +105,7 @@ def prepare(config: Config, start: Start = Start.FRESH, custom: Custom | None = 
             problems = background.run(worth_imitating(problems, judge("boxed")))
             check_solutions(problems, prompts, context)
         exams = background.run(set_exams(benchmarks, config, rewards.grade if rewards else None))
-        inputs = resuming.data_inputs(problems, exams) | {"the Python functions": repr(custom.names())}
+        inputs = resuming.data_inputs(problems, exams) | {INPUT: repr(custom.names())}
         resuming.check_inputs(previous.inputs if previous else {}, inputs)
         hints = background.run(_gather_hints(problems, hint_service())) if hint_service else None
 

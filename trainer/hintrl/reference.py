@@ -7,6 +7,7 @@ from itertools import groupby
 from pydantic.fields import FieldInfo
 
 from hintrl.config_file import settings
+from hintrl.dashboard.settings import DashboardSettings
 from hintrl_services.common.settings import ServiceSettings
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.inference.settings import InferenceSettings
@@ -25,6 +26,7 @@ _SERVICES = (
     ("Reward and hint services", GraderSettings, ServiceSettings),
     ("Hint service", HintSettings, GraderSettings),
     ("Inference service", InferenceSettings, ServiceSettings),
+    ("Dashboard", DashboardSettings, ServiceSettings),
 )
 
 

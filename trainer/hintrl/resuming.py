@@ -35,19 +35,19 @@ def data_inputs(problems: Sequence[Problem], exams: Sequence[Exam]) -> dict[str,
     }
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, dict) and not prefix:
-            yield from _flat(value, f"{key}.")
+            yield from flat(value, f"{key}.")
         else:
             yield prefix + key, value
 
 
 def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    earlier = dict(_flat(before))
+    earlier = dict(flat(before))
     changes = {
         key: f"{key} was {earlier[key]!r} and is {value!r}"
-        for key, value in _flat(now)
+        for key, value in flat(now)
         if earlier.get(key, value) != value
     }
     if refused := [change for key, change in changes.items() if key.startswith(_FIXED)]:

@@ -21,6 +21,7 @@ from hintrl.preflight import Plan
 from hintrl.progress import Progress
 from hintrl.sampling.policy import open_policy
 from hintrl.stopping import SIGNALS, Stop, StoppedError
+from hintrl.trackers import open_trackers
 from hintrl_client import HintrlError
 from hintrl_client.inference_wire import checksum
 from hintrl_services.inference import model_files
@@ -58,7 +59,9 @@ def train(plan: Plan, progress: Progress) -> Ending:
     config, output = plan.config, plan.output
     progress.begin("loading the model")
     record = _record(plan)
-    run = Run(record.key, config.run_name, config.method, config.model.name, record.settings)
+    run = Run(
+        record.key, config.run_name, config.method, config.model.name, record.settings, plan.order.steps, record.inputs
+    )
     with ExitStack() as stack:
         ranks = join_ranks()
         ranks.broadcast("go")
@@ -80,8 +83,9 @@ def train(plan: Plan, progress: Progress) -> Ending:
             output.write_record(record)
         with record_run(plan.database, run, config.services.retry_for) as audit:
             if not finished:
-                loop = Loop(plan, team, policy, audit, checkpoints, Stop(config.checkpoint.time_limit), progress)
-                _run(loop, checkpoints.restore(audit) if plan.previous else 0)
+                start, stop = checkpoints.restore(audit) if plan.previous else 0, Stop(config.checkpoint.time_limit)
+                with open_trackers(config, record.key, output.path, start) as trackers:
+                    _run(Loop(plan, team, policy, audit, checkpoints, stop, progress, trackers), start)
         output.write_record(replace(record, finished_steps=plan.order.steps))
     return Ending(audit.run_id, (checkpoints.best() or [None])[0])
 

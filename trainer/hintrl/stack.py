@@ -63,10 +63,14 @@ def connect(
     return ready
 
 
+def local_grader() -> aclosing[Grader]:
+    return aclosing(Grader(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry()))
+
+
 @asynccontextmanager
 async def local_grading() -> AsyncIterator[tuple[Grade, Screen]]:
     """The services' grader and screen in this process, for commands that go over a file once."""
-    async with aclosing(Grader(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry())) as grader:
+    async with local_grader() as grader:
         yield grader.grade, screen.Screen(grader).reasons
 
 

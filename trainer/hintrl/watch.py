@@ -13,6 +13,11 @@ _ALWAYS_TOO_LARGE = 0.1
 _GROWTH = 5
 
 
+def gap_is_alarming(gap: float, smallest: float) -> bool:
+    """What is normal depends on the precision and the staleness, so the run's own smallest gap is the measure."""
+    return gap > min(_ALWAYS_TOO_LARGE, max(_ROUNDING, _GROWTH * smallest))
+
+
 class Watch:
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -40,9 +45,7 @@ class Watch:
             )
 
     def _gap(self, step: int, gap: float) -> None:
-        """What is normal depends on the precision and the staleness, so the run's own smallest gap is the measure."""
-        usual = min(_ALWAYS_TOO_LARGE, max(_ROUNDING, _GROWTH * self._smallest_gap))
-        if gap > max(usual, 2 * self._warned_gap):
+        if gap_is_alarming(gap, self._smallest_gap) and gap > 2 * self._warned_gap:
             self._warned_gap = gap
             log.warning(
                 "at step %d the sampler's log-probs are %.2g from the learner's on average, which is growing or large. "

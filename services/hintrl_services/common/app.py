@@ -32,6 +32,7 @@ def create_base_app(
     *,
     resources: AbstractAsyncContextManager[object],
     check: Callable[[], Awaitable[None]] | None = None,
+    browsers: bool = False,
 ) -> FastAPI:
     """An app that holds `resources` while it serves, and is ready when `check` raises nothing."""
 
@@ -50,7 +51,7 @@ def create_base_app(
     )
     app.router.route_class = QuickJsonRoute
     install_error_handlers(app)
-    app.add_middleware(Gate, settings=settings)
+    app.add_middleware(Gate, settings=settings, browsers=browsers)
     app.add_middleware(RequestMetrics, registry=registry)
     ProcessCollector(registry=registry)
 

@@ -28,7 +28,7 @@ _WRITE_LOCK = 0x68696E74726C
 
 
 class OutageError(HintrlError):
-    """The database server is away, and may come back."""
+    """The database server is away, or a long query holds the SQLite file. Either may pass."""
 
 
 def parse_url(text: str) -> sa.URL:
@@ -76,7 +76,8 @@ class Database:
                 yield connection
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
-            passing = not self._sqlite and (error.connection_invalidated or isinstance(error, sa.exc.OperationalError))
+            away = error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
+            passing = "database is locked" in cause if self._sqlite else away
             raise (OutageError if passing else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
 
     def persist(self, work: Callable[[sa.Connection], T], retry_for: float) -> T:
@@ -108,11 +109,21 @@ class Database:
         config.set_main_option("script_location", str(Path(__file__).with_name("alembic")).replace("%", "%%"))
         config.set_main_option("path_separator", "newline")
         config.set_main_option("version_locations", str(migrations).replace("%", "%%"))
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        with self.transaction(exclusive=True) as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": version_table})
-            if (current := context.get_current_revision()) and current not in known:
+        scripts = ScriptDirectory.from_config(config)
+
+        def is_current(connection: sa.Connection) -> bool:
+            current = MigrationContext.configure(
+                connection, opts={"version_table": version_table}
+            ).get_current_revision()
+            if current and current not in {script.revision for script in scripts.walk_revisions()}:
                 raise InputError(f"the database {self.name} has the newer schema {current}. Upgrade hintrl.")
+            return current == scripts.get_current_head()
+
+        with self.transaction() as connection:  # so that a reader needs no right to write
+            if is_current(connection):
+                return
+        with self.transaction(exclusive=True) as connection:
+            is_current(connection)
             config.attributes.update(connection=connection, version_table=version_table)
             command.upgrade(config, "head")
 

@@ -1,6 +1,8 @@
 """What a request must pass before a route sees it: the API key, and the limits on size and load."""
 
+import base64
 import hmac
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -24,7 +26,9 @@ def _is_upload(scope: Scope) -> bool:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
+    def __init__(self, app: ASGIApp, settings: ServiceSettings, browsers: bool = False) -> None:
+        """A browser cannot send a bearer token by itself, so `browsers` also takes the key as a password."""
+        self._browsers = browsers
         self._app = app
         self._settings = settings
         self._in_progress = 0
@@ -51,13 +55,21 @@ class Gate:
         finally:
             self._in_progress -= 1
 
+    def _given_key(self, headers: Headers) -> bytes:
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if self._browsers and scheme.lower() == "basic":
+            with suppress(ValueError):
+                return base64.b64decode(given).partition(b":")[2]
+        return given.encode("latin-1") if scheme.lower() == "bearer" else b""
+
     def _refusal(self, scope: Scope) -> HTTPException | None:
         headers = Headers(scope=scope)
-        if key := self._settings.api_key:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), key.encode()):
-                message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"
-                return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if (key := self._settings.api_key) and not hmac.compare_digest(self._given_key(headers), key.encode()):
+            message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"
+            if self._browsers:
+                challenge = 'Basic realm="hintrl", charset="UTF-8"'
+                return HTTPException(401, f"{message}, or as any user's password", {"WWW-Authenticate": challenge})
+            return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES and not _is_upload(scope):
             return _too_large()
         if self._in_progress >= self._settings.max_requests and scope["path"] != "/metrics":

@@ -1,5 +1,6 @@
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,13 +10,17 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from hintrl.audit import tables
+from hintrl.audit.arrays import pack_ids, unpack_ids
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import Run, record_run
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database, parse_url
 from hintrl_services.hints import tables as hint_tables
 from hintrl_services.hints.store import HintStore
+from tests.support import history
 from tests.support.groups import make_group
+from tests.support.history import Spelling
+from tests.support.processes import hintrl, refusal, succeeded
 
 
 @pytest.fixture
@@ -47,13 +52,13 @@ def test_both_stages_and_every_rollout_are_stored_as_they_were(database):
     retry = replace(retry, rollouts=(replace(retry.rollouts[0], completion=text), retry.rollouts[1]))
     with run(database) as audit:
         for _ in range(2):  # as after a commit whose reply was lost
-            audit.record_step(StepRows.of(1, [first, retry], {}, {"reward": 0.25}, str))
+            audit.record_step(StepRows.of(1, [first, retry], {}, {"reward": 0.25}, Spelling()))
     stored = rows(
         database,
         "SELECT stage, used, hint, sample, reward, round(1000 * advantage), completion, policy_prompt, question "
         "FROM rollouts r JOIN rollout_groups g ON g.id = group_id JOIN problems p ON p.id = problem_id ORDER BY r.id",
     )
-    plain = (str(first.plain_prompt), "Question 0")
+    plain = (Spelling().decode(first.plain_prompt), "Question 0")
     assert stored == [
         (1, False, None, 0, 0, None, "text", *plain),
         (1, False, None, 1, 0, None, "text", *plain),
@@ -66,8 +71,8 @@ def test_both_stages_and_every_rollout_are_stored_as_they_were(database):
 
 def test_a_step_is_stored_whole_or_not_at_all(database):
     with run(database) as audit, pytest.raises(HintrlError):
-        audit.record_step(StepRows.of(1, [make_group(0, [1, 0])], {}, {"the last row fails": None}, str))
-    for table in ("problems", "rollout_groups", "rollouts", "metrics"):
+        audit.record_step(StepRows.of(1, [make_group(0, [1, 0])], {}, {"the last row fails": None}, Spelling()))
+    for table in ("problems", "rollout_groups", "rollouts", "rollout_tokens", "group_totals", "steps", "metrics"):
         assert rows(database, f"SELECT count(*) FROM {table}") == [(0,)]
 
 
@@ -84,8 +89,25 @@ def test_a_runs_status_says_how_it_ended(database):
     ]
 
 
-def test_a_newer_schema_is_refused(database):
+def test_a_newer_schema_is_refused_by_name(database, database_url):
     with run(database), database.transaction() as connection:
         connection.execute(sa.text(f"UPDATE {tables.VERSION_TABLE} SET version_num = 'audit_9999'"))
     with pytest.raises(InputError, match="newer schema audit_9999"), run(database):
         pass
+    for command in (["runs", "list"], ["sql", "SELECT 1"], ["serve", "dashboard", "--port=0"]):
+        assert "newer schema audit_9999" in refusal(hintrl(*command, "--db", database_url))
+
+
+def test_two_runs_that_start_and_write_at_once_do_each_other_no_harm(database, database_url):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda name: history.write(database_url, name, history.STEPS * 5), "ab"))
+    assert rows(database, "SELECT count(*) FROM steps GROUP BY run_id") == [(15,), (15,)]
+    succeeded(hintrl("runs", "verify", "--db", database_url))
+
+
+def test_rows_survive_a_checkpoints_json_and_large_ids_their_packing():
+    step = history.step_rows(1, history.STEPS[0])
+    again = StepRows.from_json(json.loads(json.dumps(step.to_json())))
+    assert (again.groups, again.metrics) == (step.groups, step.metrics)
+    for ids, size in (([0, 65535], 4), ([1, 151_000], 8)):
+        assert (len(pack_ids(ids)), unpack_ids(pack_ids(ids), 2)) == (size, ids)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hintrl.methods import METHODS
-from tests.support.processes import refusal, succeeded
+from tests.support.processes import hintrl, refusal, succeeded
 from tests.support.runs import PROBLEMS, Project, select, weights, write_jsonl
 
 SOLVED = [row | {"solution": f"Look. Think. So \\boxed{{{row['answer']}}}"} for row in PROBLEMS]
@@ -27,6 +27,7 @@ def test_each_method_trains(project, method):
     assert labels == set(LABELS.get(method, "none").split())
     assert select(project.output, "SELECT count(*) FROM metrics WHERE name = 'grad_norm' AND value > 0") == [(2,)]
     assert not torch.equal(weights(project.output / "model"), weights(project.model))
+    assert "warning" not in succeeded(hintrl("runs", "verify", "--db", project.output)).stderr
 
 
 @pytest.mark.parametrize("method", ["sft", "chord", "ghpo"])

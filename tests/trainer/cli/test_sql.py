@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from hintrl.audit.writer import Run, record_run
 from hintrl.cli.tables import Format, print_rows
 from hintrl_client import InputError
 from hintrl_services.common.database import Database, parse_url
+from tests.support import history
 from tests.support.processes import dead_url, hintrl, refusal, succeeded
 
 
@@ -49,6 +51,14 @@ def test_no_statement_can_write(audit, tmp_path):
             fetch(audit, statement)
     assert fetch(audit, "SELECT name, (SELECT count(*) FROM metrics) FROM runs") == [("50%: a", 0)]
     assert not (tmp_path / "made.db").exists()
+
+
+def test_a_reader_that_is_slow_to_take_its_rows_does_not_hold_up_a_run(tmp_path):
+    history.write(url := f"sqlite:///{tmp_path}/audit.db")
+    with query(locate(url), "SELECT * FROM rollouts") as result:
+        next(result.rows)
+        with closing(sqlite3.connect(tmp_path / "audit.db", timeout=0)) as writer:
+            assert writer.execute("BEGIN EXCLUSIVE").connection.in_transaction
 
 
 def test_a_faulty_query_is_one_message(audit):

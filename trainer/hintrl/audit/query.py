@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hintrl.audit import tables
 from hintrl_client import HintrlError, InputError
 from hintrl_client.text import without_secrets
 from hintrl_services.common.database import parse_url, sqlite_url
@@ -51,10 +52,23 @@ def create_location(target: str) -> sa.URL:
 
 @contextmanager
 def query(url: sa.URL, statement: str) -> Iterator[Rows]:
+    """The rows are fetched at once: while a pager held an SQLite cursor open, a run could not write."""
     with (_sqlite if url.get_backend_name() == "sqlite" else _postgres)(url, statement) as cursor:
         if cursor.description is None:
             raise InputError(f"the statement returns no rows, and {_READ_ONLY}")
-        yield Rows([column[0] for column in cursor.description], iter(cursor))
+        columns, rows = [column[0] for column in cursor.description], cursor.fetchall()
+    yield Rows(columns, iter(rows))
+
+
+def refuse_newer(url: sa.URL) -> None:
+    try:
+        with query(url, f"SELECT version_num FROM {tables.VERSION_TABLE}") as result:
+            versions = [version for (version,) in result.rows]
+    except InputError:  # it is no audit, but perhaps a hint store, which may be queried too
+        return
+    known = {f"audit_{file.name[:4]}" for file in tables.MIGRATIONS.glob("*.py")}
+    for version in set(versions) - known:
+        raise InputError(f"the database has the newer schema {version}. Upgrade hintrl.")
 
 
 def _authorize(action: int, subject: str | None, *details: str | None) -> int:

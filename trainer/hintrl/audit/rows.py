@@ -1,76 +1,146 @@
 """A step as the audit's rows. They are plain values, so a checkpoint can hold them while the database is away."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
+from hintrl.audit.arrays import pack_ids, pack_logprobs
 from hintrl.learner.report import GroupReport
 from hintrl.rollout.group import Group, Rollout
 from hintrl_client.text import storable
-from hintrl_services.inference.sampler import Tokens
 
 Row = dict[str, Any]
+
+
+class Decoder(Protocol):
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def piece(self, token: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class GroupRows:
+    """Without the ids that the database gives."""
+
+    group: Row
+    totals: Row
+    rollouts: list[Row]
+    tokens: list[Row]
 
 
 @dataclass(frozen=True)
 class StepRows:
     step: int
     questions: dict[str, str]
-    groups: list[Row]
-    rollouts: list[list[Row]]
-    """Each group's."""
+    groups: list[GroupRows]
     metrics: dict[str, float]
+    vocabulary: list[tuple[int, str]] = field(default_factory=list)
+    """The tokens of hinted responses, which the dashboard colours without having the tokenizer."""
 
     @classmethod
     def of(
         cls,
         step: int,
         groups: Sequence[Group],
-        reports: Mapping[int, GroupReport],
+        reports: Mapping[tuple[int, int], GroupReport],
         metrics: Mapping[str, float],
-        decode: Callable[[Tokens], str],
+        decoder: Decoder,
+        *,
+        tokens: bool = True,
     ) -> "StepRows":
-        """Prompts are decoded from the ids that were used, so they show what really happened."""
-        return cls(
-            step,
-            {group.problem.id: group.problem.question for group in groups},
-            [_group_row(group, reports.get(group.slot) if group.used else None, decode) for group in groups],
-            [
-                [
-                    {
-                        "sample": index,
-                        "source": "teacher" if rollout.by_teacher else "policy",
-                        "advantage": rollout.advantage,
-                    }
-                    | rollout_row(rollout)
-                    for index, rollout in enumerate(group.rollouts)
-                ]
-                for group in groups
-            ],
-            dict(metrics),
-        )
+        """`reports` are by slot and stage. Prompts are decoded from the ids that were used, so they show the truth."""
+        final = {group.slot: group.stage for group in groups}
+        rows, coloured = [], set[int]()
+        for group in groups:
+            report = reports.get((group.slot, group.stage))
+            rows.append(
+                GroupRows(
+                    _group_row(group, report, decoder),
+                    _totals_row(group, final=final[group.slot] == group.stage),
+                    [_training_row(index, rollout) for index, rollout in enumerate(group.rollouts)],
+                    [_tokens_row(i, rollout, report) for i, rollout in enumerate(group.rollouts)] if tokens else [],
+                )
+            )
+            if tokens and report and group.steered:
+                coloured.update(*(rollout.sample.tokens for rollout in group.rollouts))
+        questions = {group.problem.id: group.problem.question for group in groups}
+        return cls(step, questions, rows, dict(metrics), [(t, storable(decoder.piece(t))) for t in sorted(coloured)])
+
+    def to_json(self) -> Row:
+        def text(row: Row) -> Row:
+            return {key: base64.b64encode(v).decode() if isinstance(v, bytes) else v for key, v in row.items()}
+
+        return vars(self) | {"groups": [vars(g) | {"tokens": list(map(text, g.tokens))} for g in self.groups]}
+
+    @classmethod
+    def from_json(cls, values: Row) -> "StepRows":
+        def binary(row: Row) -> Row:
+            return {key: base64.b64decode(v) if isinstance(v, str) else v for key, v in row.items()}
+
+        groups = [GroupRows(**g | {"tokens": list(map(binary, g["tokens"]))}) for g in values["groups"]]
+        return cls(values["step"], values["questions"], groups, values["metrics"], values["vocabulary"])
 
 
-def _group_row(group: Group, report: GroupReport | None, decode: Callable[[Tokens], str]) -> Row:
+def _place(group: Group) -> Row:
     return {
         "slot": group.slot,
+        "stage": group.stage,
         "problem_id": group.problem.id,
+        "guidance": storable(group.guidance),
+        "used": group.used,
+    }
+
+
+def _group_row(group: Group, report: GroupReport | None, decoder: Decoder) -> Row:
+    seen = storable(decoder.decode(group.rollout_prompt))
+    same = group.policy_prompt == group.rollout_prompt
+    return _place(group) | {
         "answer": group.problem.answer,
         "kind": group.problem.kind,
-        "stage": group.stage,
-        "guidance": group.guidance,
-        "hint": group.hint.text if group.hint else None,
+        "hint": storable(group.hint.text) if group.hint else None,
         "hint_version": group.hint.version if group.hint else None,
         "weight_version": min(rollout.sample.weight_version for rollout in group.rollouts),
-        "used": group.used,
         "affinity": report.behaviour.affinity if report else None,
         "hint_gap": report.hint_gap if report else None,
-        "rollout_prompt": storable(decode(group.rollout_prompt)),
-        "policy_prompt": storable(decode(group.policy_prompt)),
+        "rollout_prompt": seen,
+        "policy_prompt": seen if same else storable(decoder.decode(group.policy_prompt)),
+    }
+
+
+def _totals_row(group: Group, *, final: bool) -> Row:
+    sampled = group.sampled
+    return _place(group) | {
+        "hinted": group.hint is not None,
+        "final": final,
+        "samples": len(sampled),
+        "correct": sum(rollout.right for rollout in sampled),
+        "cut_off": sum(rollout.cut_off for rollout in sampled),
+        "unboxed": sum(rollout.unboxed for rollout in sampled),
+        "timeouts": sum(rollout.verdict.status == "timeout" for rollout in sampled),
+        "tokens": sum(len(rollout.sample.tokens) for rollout in sampled),
+        "surprisal": -sum(sum(rollout.sample.logprobs) for rollout in sampled),
+    }
+
+
+def _training_row(index: int, rollout: Rollout) -> Row:
+    source = "teacher" if rollout.by_teacher else "policy"
+    own = {"sample": index, "source": source, "advantage": rollout.advantage, "penalty": rollout.penalty}
+    return own | rollout_row(rollout)
+
+
+def _tokens_row(index: int, rollout: Rollout, report: GroupReport | None) -> Row:
+    learner = report.logprobs.get(index) if report else None
+    return {
+        "sample": index,
+        "token_ids": pack_ids(rollout.sample.tokens),
+        "sampler_logprobs": pack_logprobs(rollout.sample.logprobs),
+        "learner_logprobs": None if learner is None else pack_logprobs(learner),
     }
 
 
 def rollout_row(rollout: Rollout) -> Row:
+    """What training and evaluation both keep."""
     return {
         "status": rollout.verdict.status,
         "reward": rollout.verdict.reward,

@@ -1,6 +1,7 @@
 """The audit's tables. `migrations/` creates them, and a test holds the two together."""
 
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,6 +11,29 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "audit_alembic_version"
 
 metadata = sa.MetaData()
+_Json = sa.JSON(none_as_null=True)
+
+
+def _run_id() -> sa.Column[int]:
+    return sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True)
+
+
+def _group_id() -> sa.Column[int]:
+    return sa.Column("group_id", Id, sa.ForeignKey("rollout_groups.id"), primary_key=True, autoincrement=False)
+
+
+def _result() -> list[sa.Column[Any]]:
+    """What training and evaluation both keep of a rollout."""
+    return [
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("reward", sa.Double),
+        sa.Column("tokens", sa.Integer, nullable=False),
+        sa.Column("finish_reason", sa.Text, nullable=False),
+        sa.Column("seed", sa.BigInteger),
+        sa.Column("extracted", sa.Text),
+        sa.Column("completion", sa.Text, nullable=False),
+    ]
+
 
 runs = sa.Table(
     "runs",
@@ -24,6 +48,28 @@ runs = sa.Table(
     sa.Column("ended_at", sa.DateTime(timezone=True)),
     sa.Column("resumes", sa.Integer, nullable=False),
     sa.Column("key", sa.String(32), nullable=False, index=True, unique=True),
+    sa.Column("steps", sa.Integer),
+    sa.Column("inputs", _Json),
+)
+
+starts = sa.Table(
+    "starts",
+    metadata,
+    _run_id(),
+    sa.Column("start", sa.Integer, primary_key=True),
+    sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("config", _Json, nullable=False),
+    sa.Column("environment", _Json),
+)
+
+steps = sa.Table(
+    "steps",
+    metadata,
+    _run_id(),
+    sa.Column("step", sa.Integer, primary_key=True),
+    sa.Column("start", sa.Integer, nullable=False),
+    sa.Column("ended_at", sa.DateTime(timezone=True)),
+    sa.Column("seal", _Json),
 )
 
 problems = sa.Table(
@@ -56,6 +102,21 @@ rollout_groups = sa.Table(
     sa.Index("ix_rollout_groups_place", "run_id", "step", "slot", "stage", unique=True),
 )
 
+group_totals = sa.Table(
+    "group_totals",
+    metadata,
+    _group_id(),
+    sa.Column("run_id", Id, nullable=False),
+    *(sa.Column(name, sa.Integer, nullable=False) for name in ("step", "slot", "stage")),
+    sa.Column("problem_id", sa.String(32), nullable=False),
+    sa.Column("guidance", sa.Text, nullable=False),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("hinted", "used", "final")),
+    *(sa.Column(n, sa.Integer, nullable=False) for n in "samples correct cut_off unboxed timeouts tokens".split()),
+    sa.Column("surprisal", sa.Double),
+    sa.Index("ix_group_totals_place", "run_id", "step", "slot", "stage"),
+    sa.Index("ix_group_totals_problem", "run_id", "problem_id"),
+)
+
 rollouts = sa.Table(
     "rollouts",
     metadata,
@@ -63,21 +124,34 @@ rollouts = sa.Table(
     sa.Column("group_id", Id, sa.ForeignKey("rollout_groups.id"), nullable=False),
     sa.Column("sample", sa.Integer, nullable=False),
     sa.Column("source", sa.Text, nullable=False),
-    sa.Column("status", sa.Text, nullable=False),
-    sa.Column("reward", sa.Double),
     sa.Column("advantage", sa.Double),
-    sa.Column("tokens", sa.Integer, nullable=False),
-    sa.Column("finish_reason", sa.Text, nullable=False),
-    sa.Column("seed", sa.BigInteger),
-    sa.Column("extracted", sa.Text),
-    sa.Column("completion", sa.Text, nullable=False),
+    sa.Column("penalty", sa.Double, nullable=False, server_default="0"),
+    *_result(),
     sa.Index("ix_rollouts_place", "group_id", "sample", unique=True),
+)
+
+rollout_tokens = sa.Table(
+    "rollout_tokens",
+    metadata,
+    _group_id(),
+    sa.Column("sample", sa.Integer, primary_key=True),
+    sa.Column("token_ids", sa.LargeBinary, nullable=False),
+    sa.Column("sampler_logprobs", sa.LargeBinary, nullable=False),
+    sa.Column("learner_logprobs", sa.LargeBinary),
+)
+
+vocabulary = sa.Table(
+    "vocabulary",
+    metadata,
+    _run_id(),
+    sa.Column("token", sa.Integer, primary_key=True),
+    sa.Column("text", sa.Text, nullable=False),
 )
 
 metrics = sa.Table(
     "metrics",
     metadata,
-    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True),
+    _run_id(),
     sa.Column("step", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("value", sa.Double, nullable=False),
@@ -86,7 +160,7 @@ metrics = sa.Table(
 evaluations = sa.Table(
     "evaluations",
     metadata,
-    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True),
+    _run_id(),
     sa.Column("step", sa.Integer, primary_key=True),
     sa.Column("dataset", sa.Text, primary_key=True),
     sa.Column("metric", sa.Text, primary_key=True),
@@ -96,7 +170,7 @@ evaluations = sa.Table(
 evaluation_samples = sa.Table(
     "evaluation_samples",
     metadata,
-    sa.Column("run_id", Id, sa.ForeignKey("runs.id"), primary_key=True),
+    _run_id(),
     sa.Column("step", sa.Integer, primary_key=True),
     sa.Column("dataset", sa.Text, primary_key=True),
     # A hash of the problem's id, answer and kind, since one question may come with two golds.
@@ -105,13 +179,7 @@ evaluation_samples = sa.Table(
     sa.Column("problem_id", sa.String(32), sa.ForeignKey("problems.id"), nullable=False, index=True),
     sa.Column("answer", sa.Text, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("status", sa.Text, nullable=False),
-    sa.Column("reward", sa.Double),
-    sa.Column("tokens", sa.Integer, nullable=False),
-    sa.Column("finish_reason", sa.Text, nullable=False),
-    sa.Column("seed", sa.BigInteger),
-    sa.Column("extracted", sa.Text),
-    sa.Column("completion", sa.Text, nullable=False),
+    *_result(),
 )
 
 
@@ -121,5 +189,8 @@ def _abandoned(table: sa.Table) -> sa.Table:
     return sa.Table(f"abandoned_{table.name}", metadata, sa.Column("resume", sa.Integer, nullable=False), *columns)
 
 
-abandoned = {table: _abandoned(table) for table in (rollouts, rollout_groups, metrics, evaluations, evaluation_samples)}
+abandoned = {
+    table: _abandoned(table)
+    for table in (rollout_tokens, rollouts, rollout_groups, steps, metrics, evaluations, evaluation_samples)
+}
 """Where a resume moves the rows of the steps that it will take again, in an order that foreign keys allow."""

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from hintrl.audit import tables
+from hintrl.audit.environment import environment
 from hintrl.audit.rows import StepRows
+from hintrl.audit.seal import seal
 from hintrl.stopping import StoppedError
 from hintrl_client import HintrlError
 from hintrl_services.common.database import Database
@@ -26,6 +28,10 @@ class Run:
     method: str
     model: str
     config: Mapping[str, Any]
+    steps: int | None = None
+    """As planned."""
+    inputs: Mapping[str, str] | None = None
+    """Hashes of the model and the data."""
 
 
 @contextmanager
@@ -33,11 +39,15 @@ def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["
     """The run's status is `running` inside the block, and afterwards says how the block ended."""
     database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
     own = tables.runs.update().where(tables.runs.c.key == run.key)
+    runs, now, surroundings = tables.runs, datetime.now(UTC), environment()
+    again = own.values(status="running", ended_at=None, resumes=runs.c.resumes + 1, **asdict(run))
+    first = runs.insert().values(status="running", resumes=0, started_at=now, **asdict(run))
     with database.transaction(exclusive=True) as connection:
-        again = own.values(status="running", config=run.config, ended_at=None, resumes=tables.runs.c.resumes + 1)
-        first = tables.runs.insert().values(status="running", resumes=0, started_at=datetime.now(UTC), **asdict(run))
-        run_id = connection.scalar(again.returning(tables.runs.c.id))
-        audit = Audit(database, run_id or connection.execute(first.returning(tables.runs.c.id)).scalar_one(), retry_for)
+        known = connection.execute(again.returning(runs.c.id, runs.c.resumes)).first()
+        run_id, start = known or connection.execute(first.returning(runs.c.id, runs.c.resumes)).one()
+        began = {"start": start, "started_at": now, "config": run.config, "environment": surroundings}
+        connection.execute(tables.starts.insert().values(run_id=run_id, **began))
+    audit = Audit(database, run_id, retry_for, start)
 
     def end(status: str, retry_for: float) -> None:
         database.persist(lambda c: c.execute(own.values(status=status, ended_at=datetime.now(UTC))), retry_for)
@@ -68,6 +78,8 @@ class Audit:
     database: Database
     run_id: int
     retry_for: float = 0
+    start: int = 0
+    _stored_tokens: set[int] = field(default_factory=set)
 
     def write(self, work: Callable[[sa.Connection], object]) -> None:
         """One transaction, tried again through an outage. `work` may find that its lost commit went through."""
@@ -79,36 +91,49 @@ class Audit:
         self.database.insert_new(connection, tables.problems, rows)
 
     def record_step(self, rows: StepRows) -> None:
-        place = {"run_id": self.run_id, "step": rows.step}
+        place, sealed = {"run_id": self.run_id, "step": rows.step}, seal(rows)
+        words = [
+            {"run_id": self.run_id, "token": t, "text": s} for t, s in rows.vocabulary if t not in self._stored_tokens
+        ]
 
         def write(connection: sa.Connection) -> None:
-            if connection.scalar(sa.select(tables.rollout_groups.c.id).filter_by(**place).limit(1)):
+            if connection.scalar(sa.select(tables.steps.c.step).filter_by(**place)):
                 return
             self.add_problems(connection, rows.questions)
             insert = tables.rollout_groups.insert().returning(tables.rollout_groups.c.id, sort_by_parameter_order=True)
-            ids = connection.execute(insert, [place | group for group in rows.groups]).scalars().all()
-            rollouts = [{"group_id": i} | row for i, own in zip(ids, rows.rollouts, strict=True) for row in own]
-            connection.execute(tables.rollouts.insert(), rollouts)
-            connection.execute(
-                tables.metrics.insert(), [place | {"name": n, "value": v} for n, v in rows.metrics.items()]
-            )
+            ids = connection.execute(insert, [place | each.group for each in rows.groups]).scalars().all()
+            groups = [({"group_id": number}, each) for number, each in zip(ids, rows.groups, strict=True)]
+            for table, values in (
+                (tables.group_totals, [owner | place | each.totals for owner, each in groups]),
+                (tables.rollouts, [owner | row for owner, each in groups for row in each.rollouts]),
+                (tables.rollout_tokens, [owner | row for owner, each in groups for row in each.tokens]),
+                (tables.metrics, [place | {"name": name, "value": value} for name, value in rows.metrics.items()]),
+                (tables.steps, [place | {"start": self.start, "ended_at": datetime.now(UTC), "seal": sealed}]),
+            ):
+                if values:
+                    connection.execute(table.insert(), values)
+            self.database.insert_new(connection, tables.vocabulary, words)
 
         self.write(write)
+        self._stored_tokens.update(token for token, _ in rows.vocabulary)
+
+    def add_metric(self, step: int, name: str, value: float) -> None:
+        row = {"run_id": self.run_id, "step": step, "name": name, "value": value}
+        self.write(lambda connection: self.database.insert_new(connection, tables.metrics, [row]))
 
     def rewind(self, step: int) -> None:
         """Move the rows of later steps to the abandoned tables, all in one transaction."""
-        groups = tables.rollout_groups.c
+
+        def later(table: sa.Table) -> sa.ColumnElement[bool]:
+            if "step" in table.c:
+                return (table.c.run_id == self.run_id) & (table.c.step > step)
+            return table.c.group_id.in_(sa.select(tables.rollout_groups.c.id).where(later(tables.rollout_groups)))
 
         def write(connection: sa.Connection) -> None:
-            resume = sa.select(tables.runs.c.resumes).filter_by(id=self.run_id).scalar_subquery()
+            connection.execute(tables.group_totals.delete().where(later(tables.group_totals)))
             for table, abandoned in tables.abandoned.items():
-                owner = groups if table is tables.rollouts else table.c
-                later: sa.ColumnElement[bool] = (owner.run_id == self.run_id) & (owner.step > step)
-                if table is tables.rollouts:
-                    later = table.c.group_id.in_(sa.select(groups.id).where(later))
-                connection.execute(
-                    abandoned.insert().from_select(list(abandoned.c), sa.select(resume, table).where(later))
-                )
-                connection.execute(table.delete().where(later))
+                moved = sa.select(sa.literal(self.start), table).where(later(table))
+                connection.execute(abandoned.insert().from_select(list(abandoned.c), moved))
+                connection.execute(table.delete().where(later(table)))
 
         self.write(write)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hintrl.cli import data, evaluate, hints, methods, serve, sql, train
+from hintrl.cli import data, evaluate, hints, methods, runs, serve, sql, train
 from hintrl.stopping import INTERRUPTED, StoppedError
 from hintrl.terminal import log_to_stderr, printable
 from hintrl_client import HintrlError, InputError
@@ -20,9 +20,10 @@ app.command()(methods.methods)
 app.command()(serve.serve)
 app.add_typer(data.app, name="data")
 app.add_typer(hints.app, name="hints")
+app.add_typer(runs.app, name="runs")
 app.command()(sql.sql)
 
-_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "jinja2", "safetensors", "peft")
+_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "safetensors", "peft")
 
 
 @app.callback()

@@ -11,6 +11,12 @@ import typer
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
 ]
+Audits = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--db", metavar="URL_OR_FOLDER", help="An audit's URL, a run's folder, or a folder of runs [runs]. Repeatable."
+    ),
+]
 DataFile = Annotated[str, typer.Argument(metavar="FILE", help="A file of problems, or a set on the Hugging Face hub.")]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", "-o", help="Write JSON Lines to this file and not to standard output.")

@@ -17,16 +17,17 @@ class Service(StrEnum):
     REWARD = "reward"
     HINTS = "hints"
     INFERENCE = "inference"
+    DASHBOARD = "dashboard"
 
 
-_PORTS = {Service.REWARD: 8101, Service.HINTS: 8102, Service.INFERENCE: 8103}
+_PORTS = {Service.REWARD: 8101, Service.HINTS: 8102, Service.INFERENCE: 8103, Service.DASHBOARD: 8104}
 
 
 def serve(
     service: Service,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="By default 8101, 8102 and 8103, in the order above.")
+        int | None, typer.Option(min=0, max=65535, help="By default 8101 to 8104, in the order above.")
     ] = None,
     allow_no_key: Annotated[
         bool, typer.Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
@@ -37,6 +38,10 @@ def serve(
         list[str] | None, typer.Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
     ] = None,
     vllm_command: Annotated[str | None, typer.Option(help="Inference: what starts vLLM [vllm serve].")] = None,
+    db: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL_OR_FOLDER", help="Dashboard: an audit, or a folder of runs. Repeatable."),
+    ] = None,
     inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
 ) -> None:
     """Run one service. HINTRL_* variables configure it."""
@@ -47,6 +52,8 @@ def serve(
     inference |= {"vllm_urls": " ".join(vllm_url or ()) or None, "vllm_replicas": " ".join(vllm_replica or ()) or None}
     if service is not Service.INFERENCE and any(inference.values()):
         raise typer.BadParameter("--model and --vllm-* are for the inference service")
+    if db and service is not Service.DASHBOARD:
+        raise typer.BadParameter("--db is for the dashboard")
     if inherited is None:
         guarded = bool(ServiceSettings.from_environment().api_key)
         listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=guarded or allow_no_key)
@@ -61,10 +68,10 @@ def serve(
             "the %s service is at http://%s:%d; its routes are at /docs", service, shown, listener.getsockname()[1]
         )
 
-    server.serve(_app(service, inference), listener, announce)
+    server.serve(_app(service, inference, db or []), listener, announce)
 
 
-def _app(service: Service, inference: dict[str, Any]) -> "FastAPI":
+def _app(service: Service, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
     if service is Service.REWARD:
         from hintrl_services.reward import app as reward
         from hintrl_services.reward.grader import GraderSettings
@@ -75,6 +82,11 @@ def _app(service: Service, inference: dict[str, Any]) -> "FastAPI":
         from hintrl_services.hints.settings import HintSettings
 
         return hints.create_app(HintSettings.from_environment())
+    if service is Service.DASHBOARD:
+        from hintrl.dashboard import app as dashboard
+        from hintrl.dashboard.settings import DashboardSettings
+
+        return dashboard.create_app(DashboardSettings.from_environment(), audits)
     from hintrl_services.inference.settings import InferenceSettings
 
     settings = InferenceSettings.from_environment(**inference)

@@ -13,7 +13,8 @@ def sql(
     form: Annotated[Format, typer.Option("--format", help="`json` is one array of objects.")] = Format.TABLE,
 ) -> None:
     """Query the audit. The query cannot write."""
-    from hintrl.audit.query import locate, query
+    from hintrl.audit.query import locate, query, refuse_newer
 
-    with query(locate(db), statement) as result:
+    refuse_newer(url := locate(db))
+    with query(url, statement) as result:
         print_rows(result.columns, result.rows, form)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any
+from typing import IO, Any
 
 from hintrl.terminal import printable
 
@@ -23,7 +23,7 @@ class Format(StrEnum):
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
     plain = ([_plain(value) for value in row] for row in rows)
-    {Format.TABLE: _table, Format.JSON: _json, Format.CSV: _csv}[form](columns, plain)
+    {Format.TABLE: _table, Format.JSON: _json, Format.CSV: write_csv}[form](columns, plain)
 
 
 def _plain(value: Any) -> Any:
@@ -55,14 +55,14 @@ def _json(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
     print("[]" if separator == "[" else "]")
 
 
-def _csv(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+def write_csv(columns: Sequence[str], rows: Iterable[list[Any]], file: IO[str] | None = None) -> None:
     def cell(value: Any) -> str:
         text = "" if value is None else _text(value)
         # A spreadsheet would run such a text as a formula. A leading apostrophe keeps it text.
         formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
         return f"'{text}" if formula and not _NUMBER.fullmatch(text) else text
 
-    writer = csv.writer(sys.stdout)
+    writer = csv.writer(file or sys.stdout)
     writer.writerow(map(cell, columns))
     writer.writerows(map(cell, row) for row in rows)
 

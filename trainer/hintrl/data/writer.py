@@ -4,9 +4,10 @@ import gzip
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from hintrl_client import HintrlError, InputError
 
@@ -24,16 +25,23 @@ def check_writable(path: Path | None) -> None:
 
 
 def write_rows(rows: Iterable[Mapping[str, Any]], path: Path | None) -> None:
-    """To standard output without a path. A file is replaced whole or not at all."""
+    with replacing(path) as file:
+        write_lines(rows, file)
+
+
+@contextmanager
+def replacing(path: Path | None) -> Iterator[IO[bytes]]:
+    """Standard output without a path. A file is replaced whole or not at all, and gzipped if it ends in .gz."""
     if path is None:
         sys.stdout.flush()
-        _write(rows, sys.stdout.buffer)
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
         return
     special = path.exists() and not path.is_file()  # such as a pipe, which cannot be replaced
     partial = path if special else path.resolve().with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with gzip.open(partial, "wb") if path.suffix == ".gz" else partial.open("wb") as file:
-            _write(rows, file)
+            yield cast(IO[bytes], file)
         if not special:
             partial.replace(path.resolve())
     except OSError as error:
@@ -43,10 +51,9 @@ def write_rows(rows: Iterable[Mapping[str, Any]], path: Path | None) -> None:
             partial.unlink(missing_ok=True)
 
 
-def _write(rows: Iterable[Mapping[str, Any]], file: IO[bytes] | gzip.GzipFile) -> None:
+def write_lines(rows: Iterable[Mapping[str, Any]], file: IO[bytes]) -> None:
     for row in rows:
         line = _encode(row)
         if not line.isascii():  # many readers take these for the end of a line
             line = line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
         file.write(line.encode() + b"\n")
-    file.flush()

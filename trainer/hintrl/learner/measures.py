@@ -1,11 +1,9 @@
 """Compares the learner's log-probs with the sampler's."""
 
-import torch
 from torch import Tensor
 
 from hintrl.learner.batches import MicroBatch
 from hintrl.learner.report import Gap, GroupReport
-from hintrl.objectives.affinity import AffinitySums
 from hintrl.rollout.group import Group
 
 LogProbs = dict[tuple[int, int], Tensor]
@@ -30,11 +28,5 @@ def gaps(groups: dict[int, Group], scores: LogProbs) -> list[Gap]:
 
 def against_sampler(group: Group, scores: LogProbs) -> GroupReport:
     """`scores` are under the plain prompt."""
-    sums, right, logprobs = AffinitySums(), [], {}
-    for index, rollout in enumerate(group.rollouts):
-        if rollout.advantage:
-            logprobs[index] = scores[group.slot, index].float().numpy()
-            log_ratios = scores[group.slot, index].double() - torch.tensor(rollout.sample.logprobs).double()
-            sums += AffinitySums.of(log_ratios.numpy(), rollout.advantage)
-            right += [log_ratios] if rollout.right else []
-    return GroupReport(sums, float(torch.cat(right).mean()) if right else None, logprobs)
+    scored = [index for index, rollout in enumerate(group.rollouts) if rollout.advantage]
+    return GroupReport.of(group, {index: scores[group.slot, index].float().numpy() for index in scored})

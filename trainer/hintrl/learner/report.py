@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hintrl.objectives.affinity import AffinitySums
+from hintrl.rollout.group import Group
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,16 @@ class GroupReport:
     """That ratio's mean logarithm over the tokens of the right responses."""
     logprobs: dict[int, NDArray[np.float32]]
     """The starting policy's, under the plain prompt, by sample."""
+
+    @classmethod
+    def of(cls, group: Group, logprobs: dict[int, NDArray[np.float32]]) -> "GroupReport":
+        sums, right = AffinitySums(), []
+        for index, ours in logprobs.items():
+            rollout = group.rollouts[index]
+            log_ratios = ours.astype(np.float64) - np.asarray(rollout.sample.logprobs, np.float32)
+            sums += AffinitySums.of(log_ratios, rollout.advantage or 0.0)
+            right += [log_ratios] if rollout.right else []
+        return cls(sums, float(np.concatenate(right).mean()) if right else None, logprobs)
 
 
 @dataclass(frozen=True)

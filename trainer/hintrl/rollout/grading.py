@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -73,3 +74,24 @@ class FunctionJudge:
         if not isinstance(value, Real) or not math.isfinite(value):
             raise HintrlError(f"the reward function gave {value!r} for {problem.source}, which is no finite number")
         return Verdict(reward=float(value), status="correct" if float(value) >= 1 else "incorrect")
+
+
+@dataclass
+class TimedJudge:
+    judge: Judge
+    seconds: float = 0.0
+    """For which at least one group was waiting for its verdicts."""
+    _waiting: int = 0
+    _since: float = 0.0
+
+    async def __call__(self, problem: Problem, texts: Sequence[str]) -> list[Verdict]:
+        self._count(+1)
+        try:
+            return await self.judge(problem, texts)
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        now = time.perf_counter()
+        self.seconds += now - self._since if self._waiting else 0
+        self._waiting, self._since = self._waiting + change, now

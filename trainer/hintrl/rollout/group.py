@@ -42,6 +42,10 @@ class Rollout:
     def cut_off(self) -> bool:
         return self.sample.finish_reason == "length"
 
+    @property
+    def unboxed(self) -> bool:
+        return self.verdict.status == "no_answer" and not self.cut_off
+
 
 @dataclass(frozen=True)
 class Group:

@@ -38,6 +38,7 @@ class Prompts:
         self.stop = frozenset(ends)
         """The tokens that end a response."""
         self._end = next(iter(ends), None)
+        self._pieces: dict[int, str] = {}
 
     def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
         question = problem.question + (self._config.choice if problem.kind == "choice" else "")
@@ -69,6 +70,12 @@ class Prompts:
     def decode(self, tokens: Sequence[int]) -> str:
         """With special tokens, since some tokenizers count `</think>` among them."""
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def piece(self, token: int) -> str:
+        """A token's text in the middle of a response. Decoded alone, it may lose its leading space."""
+        if token not in self._pieces:
+            self._pieces[token] = self.decode([token, token])[len(self.decode([token])) :]
+        return self._pieces[token]
 
     def completion(self, sample: Sample) -> str:
         return self.decode(sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens)

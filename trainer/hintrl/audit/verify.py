@@ -1,0 +1,145 @@
+"""Checks a run against its seals, the grader and its method."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from hintrl.audit import tables
+from hintrl.audit.library import StoredRun
+from hintrl.audit.recompute import Claim, differs, recompute
+from hintrl.audit.rows import Row, StepRows
+from hintrl.audit.seal import breaches, group_name
+from hintrl.audit.stored import read_step
+from hintrl.config import Config
+from hintrl.config_file import parse_config
+from hintrl.custom import INPUT
+from hintrl.methods import METHODS
+from hintrl.progress import Progress
+from hintrl_client import InputError, RewardItem, problem_id
+from hintrl_client.wire import Extraction
+from hintrl_services.reward.grader import Grader, grader_version
+
+_UNREPEATABLE = ("timeout", "error")
+
+
+@dataclass(frozen=True)
+class Fault:
+    step: int
+    row: str
+    detail: str
+
+
+@dataclass
+class Verification:
+    run: StoredRun
+    grader: Grader
+    progress: Progress
+    rollouts: int = 0
+    limits: set[str] = field(default_factory=set)
+    """What could not be checked, and why."""
+
+    def __post_init__(self) -> None:
+        self._own = (self.run.inputs or {}).get(INPUT, "")
+        self._had_hint = None if "'guidance':" in self._own else set[tuple[str, str]]()
+        if self._had_hint is None:
+            self.limits.add("the guidance was the user's own, so its retries were not checked")
+
+    async def faults(self) -> AsyncIterator[Fault]:
+        run = self.run
+        starts = {row["start"]: row for row in run.select(tables.starts.select().filter_by(run_id=run.id))}
+        configs = {start: self._config(row) for start, row in starts.items()}
+        newest = run.select("SELECT coalesce(max(step), 0) AS step FROM rollout_groups WHERE run_id = :run")[0]["step"]
+        last = max(run.done, newest, (run.steps or 0) * (run.status == "finished"))
+        self.progress.begin(f"verifying {run.name}", last)
+        for step in range(1, last + 1):
+            if record := run.select(tables.steps.select().filter_by(run_id=run.id, step=step)):
+                found = await self._step(read_step(run, step), record[0]["seal"], configs.get(record[0]["start"]))
+            else:
+                found = [("steps", "is missing")]
+            for claim in found:
+                yield Fault(step, *claim)
+            self.progress.advance()
+        for scored in run.select("SELECT * FROM evaluations WHERE run_id = :run AND metric = 'problems' ORDER BY step"):
+            for claim in await self._evaluation(scored["step"], scored["dataset"], int(scored["value"])):
+                yield Fault(scored["step"], *claim)
+
+    def _config(self, start: Row) -> Config | None:
+        if start["environment"] and start["environment"]["grader"] != grader_version():
+            self.limits.add("the grader has changed since the run, which may explain a verdict that differs")
+        if self.run.method not in METHODS:
+            return None
+        try:
+            return parse_config(start["config"], "the run's settings")
+        except InputError as error:
+            self.limits.add(f"advantages, retries and Affinity were not checked: {error}")
+            return None
+
+    async def _step(self, rows: StepRows, sealed: dict[str, str] | None, config: Config | None) -> list[Claim]:
+        self.rollouts += sum(len(each.rollouts) for each in rows.groups)
+        if sealed is None:
+            self.limits.add("some steps were stored before there were seals")
+        if not all(each.tokens for each in rows.groups):
+            self.limits.add("Affinity was not checked where the tokens were not stored (audit.tokens)")
+        broken = breaches(sealed, rows) if sealed else {}
+        for problem in dict.fromkeys(each.group["problem_id"] for each in rows.groups):
+            if problem not in rows.questions or problem_id(rows.questions[problem]) != problem:
+                broken[f"problems: {problem}"] = "was altered" if problem in rows.questions else "is missing"
+        try:
+            claims = await self._rewards(rows, config) + (
+                list(recompute(rows, config, self._had_hint)) if config else []
+            )
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            claims = [("steps", f"its rows do not fit together: {error!r}")]
+        details = defaultdict(list, {name: [what] for name, what in broken.items()})
+        for name, detail in claims:
+            if not broken or name in broken:  # one changed row upsets all that follows from it, and is the news
+                details[name].append(detail)
+        return [(name, "; ".join(own)) for name, own in details.items()]
+
+    async def _rewards(self, rows: StepRows, config: Config | None) -> list[Claim]:
+        settings = config.public() if config else self.run.config
+        grade_cut_off = settings.get("rollout", {}).get("cut_off") == "grade"
+        named = []
+        for each in rows.groups:
+            opening = "<think>" if each.group["rollout_prompt"].rstrip().endswith("<think>") else ""
+            for row in each.rollouts:
+                text = opening + row["completion"] if row["finish_reason"] == "stop" or grade_cut_off else ""
+                name = f"rollouts: {group_name(each.group)}, sample {row['sample']}"
+                named.append((name, each.group | row | {"completion": text}))
+        return await self._regrade(named, "boxed")
+
+    async def _regrade(self, named: Sequence[tuple[str, Row]], extraction: Extraction) -> list[Claim]:
+        if "'reward':" in self._own:
+            self.limits.add("the reward was the user's own function, so it was not recomputed")
+            return []
+        items = [RewardItem(completion=r["completion"], answer=r["answer"], kind=r["kind"]) for _, r in named]
+        claims: list[Claim] = []
+        for (name, row), verdict in zip(named, await self.grader.grade(items, extraction), strict=True):
+            if row["status"] in _UNREPEATABLE or verdict.status in _UNREPEATABLE:
+                self.limits.add("answers on which the grader timed out, then or now, were not compared")
+            else:
+                claims += differs(name, "reward", row["reward"], verdict.reward)
+        return claims
+
+    async def _evaluation(self, step: int, dataset: str, problems: int) -> list[Claim]:
+        place = {"run_id": self.run.id, "step": step, "dataset": dataset}
+        rows = self.run.select(tables.evaluation_samples.select().filter_by(**place))
+        scores = {
+            row["metric"]: row["value"] for row in self.run.select(tables.evaluations.select().filter_by(**place))
+        }
+        self.rollouts += len(rows)
+        ungraded = {row["item"] for row in rows if row["status"] == "bad_gold"}
+        right = [row["status"] == "correct" for row in rows if row["item"] not in ungraded]
+        # The prompt is not stored. If it opened a thinking block, an answer that never closed it had none.
+        named = [
+            (f"evaluation_samples: {dataset}, item {row['item']}, sample {row['sample']}", row)
+            for row in rows
+            if (row["status"], row["reward"]) != ("no_answer", 0)
+        ]
+        claims = await self._regrade(named, self.run.config.get("eval", {}).get("extraction", "boxed"))
+        if (expected := problems * int(scores.get("samples", 1))) > len(right):
+            return [*claims, (f"evaluation_samples: {dataset}", f"{expected - len(right)} of {expected} are missing")]
+        if expected == len(right):  # else the set has shrunk since an earlier `hintrl eval`
+            claims += differs(f"evaluations: {dataset}, pass@1", "value", scores.get("pass@1"), fmean(right))
+        return claims

@@ -1,0 +1,41 @@
+"""An export as Parquet, CSV or JSON Lines."""
+
+import io
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from hintrl.audit.export import Export, Messages
+from hintrl.cli.tables import write_csv
+from hintrl.data.writer import replacing, write_lines
+
+_GROUP_ROWS = 10_000
+
+
+def write_export(export: Export, form: str, path: Path | None) -> None:
+    with replacing(path) as file:
+        if form == "parquet":
+            _parquet(export, file)
+        elif form == "jsonl":
+            write_lines(chain.from_iterable(export.batches), file)
+        else:
+            text = io.TextIOWrapper(file, "utf-8", newline="")
+            write_csv(list(export.columns), (list(row.values()) for row in chain.from_iterable(export.batches)), text)
+            text.detach()
+
+
+def _parquet(export: Export, file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    turns = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_(), Messages: turns}
+    schema = pa.schema({name: types[kind] for name, kind in export.columns.items()})
+    with pq.ParquetWriter(file, schema) as writer:
+        rows = []
+        for batch in export.batches:
+            rows += batch
+            if len(rows) >= _GROUP_ROWS:
+                writer.write_table(pa.Table.from_pylist(rows, schema))
+                rows = []
+        writer.write_table(pa.Table.from_pylist(rows, schema))

@@ -1,0 +1,159 @@
+"""`hintrl runs`."""
+
+import asyncio
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hintrl.cli.options import Audits
+from hintrl.cli.tables import Format, print_rows
+
+if TYPE_CHECKING:
+    from hintrl.audit.library import Library
+    from hintrl.audit.verify import Fault, Verification
+
+log = logging.getLogger(__name__)
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, compare, verify and export runs.")
+
+OneRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's name, id or key. Default: the newest.")]
+Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Names, ids or keys. Default: all.")]
+Layout = Annotated[Format, typer.Option("--format")]
+
+
+class Rows(StrEnum):
+    ROLLOUTS = "rollouts"
+    GROUPS = "groups"
+    METRICS = "metrics"
+    EVALUATIONS = "evaluations"
+    SAMPLES = "samples"
+    SFT = "sft"
+
+
+class FileFormat(StrEnum):
+    PARQUET = "parquet"
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+@contextmanager
+def _library(db: list[str] | None) -> Iterator["Library"]:
+    from hintrl.audit.library import Library
+
+    with closing(Library(db or ["runs"])) as library:
+        library.find(None)
+        yield library
+
+
+@app.command("list")
+def list_(db: Audits = None, form: Layout = Format.TABLE) -> None:
+    """List the runs, the newest first."""
+    from hintrl.audit.overview import Overview
+
+    with _library(db) as library:
+        runs = [(run, Overview.of(run, ["reward"])) for run in library.runs()]
+    rows = [
+        [
+            r.id,
+            r.short_key,
+            r.name,
+            r.method,
+            r.status,
+            r.done,
+            o.last.get("reward"),
+            o.final_accuracy,
+            f"{r.started_at:%F %R}",
+        ]
+        for r, o in runs
+    ]
+    print_rows("id key name method status steps reward held_out started_utc".split(), rows, form)
+
+
+@app.command()
+def show(run: OneRun = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
+    """Show how a run went, and what looks wrong with it."""
+    from hintrl.cli.run_reports import describe, print_description
+
+    if form is Format.CSV:
+        raise typer.BadParameter("a run's description is no single table: use json, or `hintrl runs compare`")
+    with _library(db) as library:
+        description = describe(library.find(run))
+    if form is Format.JSON:
+        print(json.dumps(description, indent=2))
+    else:
+        print_description(description)
+
+
+@app.command()
+def compare(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
+    """Put runs side by side: their results, their costs, and the settings in which they differ."""
+    from hintrl.cli.run_reports import comparison
+
+    with _library(db) as library:
+        print_rows(*comparison(list(map(library.find, runs)) if runs else library.runs()[::-1]), form)
+
+
+@app.command()
+def verify(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
+    """Recompute rewards, advantages, retries and Affinity, and name altered or missing rows. Exits with 1 if any."""
+    from hintrl.audit.verify import Verification
+    from hintrl.display import show_progress
+    from hintrl.stack import local_grader
+
+    async def check(library: "Library") -> list[tuple["Verification", list["Fault"]]]:
+        async with local_grader() as grader:
+            chosen = [
+                Verification(run, grader, progress) for run in (map(library.find, runs) if runs else library.runs())
+            ]
+            return [(each, [fault async for fault in each.faults()]) for each in chosen]
+
+    with _library(db) as library, show_progress() as progress:
+        results = asyncio.run(check(library))
+    rows = [[each.run.name, *astuple(fault)] for each, faults in results for fault in faults]
+    if rows or form is not Format.TABLE:
+        print_rows(["run", "step", "row", "fault"], rows, form)
+    for each, _ in results:
+        for limit in sorted(each.limits):
+            log.warning("%s: %s", each.run.name, limit)
+    verdict = [[each.run.name, each.run.done, each.rollouts, len(faults)] for each, faults in results]
+    if form is Format.TABLE:
+        print(end="\n" * bool(rows))
+        print_rows(["run", "steps", "rollouts", "faults"], verdict, form)
+    raise typer.Exit(bool(rows))
+
+
+@app.command()
+def export(
+    run: OneRun = None,
+    db: Audits = None,
+    rows: Annotated[
+        Rows, typer.Option(help="`samples` are the evaluations', and `sft` is the rescued answers, without hints.")
+    ] = Rows.ROLLOUTS,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+    form: Annotated[
+        FileFormat | None, typer.Option("--format", help="Default: by the file's ending, or jsonl.")
+    ] = None,
+) -> None:
+    """Write a run's rows as Parquet, CSV or JSON Lines."""
+    from hintrl.audit.export import export as read
+    from hintrl.cli.export_files import write_export
+    from hintrl_client import InputError
+
+    ending = Path(output.name.lower().removesuffix(".gz")).suffix[1:] if output else "jsonl"
+    if form is None and ending not in set(FileFormat):
+        raise InputError(f"the ending of {output} names no format. Use .parquet, .csv or .jsonl, or give --format.")
+    if form is FileFormat.PARQUET and output is None and sys.stdout.isatty():
+        raise InputError("Parquet is not for a terminal: give --output FILE")
+    with _library(db) as library:
+        found = library.find(run)
+        if output and output.resolve() == Path(found.database.name).resolve():
+            raise InputError(f"{output} is the audit itself")
+        write_export(read(found, rows), form or ending, output)
+    log.info("exported the %s of %s", "rescued answers" if rows is Rows.SFT else rows, found.name)

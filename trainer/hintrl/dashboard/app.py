@@ -1,0 +1,126 @@
+"""The dashboard's routes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import jinja2
+from fastapi import FastAPI, Query, Request
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CollectorRegistry
+from starlette.exceptions import HTTPException
+
+from hintrl.audit.findings import findings
+from hintrl.audit.library import Library, StoredRun
+from hintrl.audit.overview import Overview, curves, held_out, seconds_by_phase
+from hintrl.dashboard import listings
+from hintrl.dashboard.listings import Filters, Listing, Number
+from hintrl.dashboard.settings import DashboardSettings
+from hintrl.dashboard.text import with_maths
+from hintrl.dashboard.visit import visit
+from hintrl.resuming import flat
+from hintrl_client.text import storable
+from hintrl_services.common.app import create_base_app
+from hintrl_services.common.errors import invalid
+
+CHARTS = {
+    "reward": "Reward, without hints",
+    "held_out": "Held-out accuracy",
+    "valid_fraction": "Valid share",
+    "rescue_rate": "Rescue rate",
+    "eur": "EUR",
+    "uc": "UC",
+    "affinity": "Affinity",
+    "entropy": "Entropy",
+    "length": "Length, in tokens",
+    "grad_norm": "Gradient norm",
+    "time_step": "Seconds a step",
+}
+MOST_OVERLAID = 10
+
+# A second line of defence behind escaping: nothing runs or loads but our own files. KaTeX sets styles on elements.
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'none'; frame-ancestors 'none'"
+)
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+_templates.globals |= {"with_maths": with_maths, "flat": flat, "CHARTS": CHARTS, "MOST_OVERLAID": MOST_OVERLAID}
+
+Keys = Annotated[list[str] | None, Query(max_length=MOST_OVERLAID)]
+
+
+def _page(template: str, **values: Any) -> HTMLResponse:
+    html = _templates.get_template(f"{template}.html").render(values)
+    return HTMLResponse(
+        storable(html), headers={"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff"}
+    )
+
+
+def _find(library: Library, keys: Sequence[str]) -> list[StoredRun]:
+    runs = {run.key: run for run in library.runs()}
+    for key in set(keys) - runs.keys():
+        raise HTTPException(404, f"there is no run with the key {key[:40]!r}")
+    return [runs[key] for key in keys]
+
+
+def _runs_page(library: Library, request: Request, chosen: list[str] | None, search: str, page: int) -> HTMLResponse:
+    words, start = search.casefold().split(), (page - 1) * listings.PAGE_ROWS
+    runs = [
+        r for r in library.runs() if all(w in f"{r.name} {r.method} {r.model} {r.status}".casefold() for w in words)
+    ]
+    shown = [(run, Overview.of(run, ["reward"])) for run in runs[start : start + listings.PAGE_ROWS]]
+    keys = [run.key for run in _find(library, chosen)] if chosen else [run.key for run, _ in shown if run.done][:4]
+    more = len(runs) > start + listings.PAGE_ROWS
+    return _page("runs", runs=shown, keys=keys, q=search, number=page, more=more, url=request.url)
+
+
+def _curves(run: StoredRun) -> dict[str, Any]:
+    facts = {"key": run.key, "name": run.name, "status": run.status, "done": run.done}
+    return facts | {"metrics": curves(run, CHARTS), "held_out": held_out(run), "seconds": seconds_by_phase(run)}
+
+
+def create_app(settings: DashboardSettings, audits: Sequence[str]) -> FastAPI:
+    library = Library(audits or [settings.database_url or "runs"], create=not audits)
+
+    @asynccontextmanager
+    async def resources() -> AsyncIterator[None]:
+        with closing(library):
+            yield
+
+    async def check() -> None:
+        await asyncio.to_thread(library.runs)
+
+    app = create_base_app("dashboard", settings, CollectorRegistry(), resources=resources(), check=check, browsers=True)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+
+    @app.get("/", response_class=HTMLResponse)
+    def runs(request: Request, run: Keys = None, q: str = "", page: Annotated[int, Query(ge=1)] = 1) -> HTMLResponse:
+        return _runs_page(library, request, run, q, page)
+
+    @app.get("/v1/curves")
+    def run_curves(run: Keys = None) -> list[dict[str, Any]]:
+        return list(map(_curves, _find(library, run or [])))
+
+    @app.get("/runs/{key}", response_class=HTMLResponse)
+    def overview(key: str) -> HTMLResponse:
+        (run,) = _find(library, [key])
+        return _page("run", run=run, tab="", keys=[key], findings=findings(run, Overview.of(run)))
+
+    @app.get("/runs/{key}/{tab}", response_class=HTMLResponse)
+    def listing(request: Request, key: str, tab: Listing, filters: Annotated[Filters, Query()]) -> HTMLResponse:
+        (run,), choices = _find(library, [key]), listings.CHOICES[tab]
+        if filters.show not in choices:
+            raise invalid(f"show must be one of: {', '.join(filter(None, choices))}")
+        page = listings.QUERIES[tab](run, filters)
+        return _page(tab, run=run, tab=tab, filters=filters, choices=choices, page=page, url=request.url)
+
+    @app.get("/runs/{key}/problems/{problem}", response_class=HTMLResponse)
+    def problem_page(key: str, problem: str, step: Number | None = None, slot: Number | None = None) -> HTMLResponse:
+        (run,) = _find(library, [key])
+        return _page("problem", run=run, tab="problems", **visit(run, storable(problem), step, slot))
+
+    return app

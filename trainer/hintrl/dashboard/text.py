@@ -1,0 +1,83 @@
+"""Cuts text into the parts that a page shows differently. Every part stays text, which the templates escape."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hintrl.objectives.affinity import DELTA
+from hintrl_services.reward.extract import closing_brace
+
+_LONGEST_FORMULA = 2000
+_MOST_FORMULAS = 500
+_OPENING = re.compile(r"\\\\|\\\$|\$\$|\$(?=\S)|\\\[|\\\(|\\boxed\{|\\begin\{([a-z]+\*?)\}")
+_CLOSING = {"$$": "$$", "$": "$", "\\[": "\\]", "\\(": "\\)"}
+_SHADES = (DELTA, 1, 3)
+_LOST_WITHIN = 64
+
+
+@dataclass(frozen=True)
+class Part:
+    source: str
+    tex: str | None = None
+    display: bool = False
+
+
+def _formula(window: str, opening: re.Match[str]) -> Part | None:
+    """`window` begins with the opening."""
+    start = len(opening[0])
+    if opening[0] == "\\boxed{":
+        end = closing_brace(window, start)
+        return None if end is None else Part(window[: end + 1], window[: end + 1])
+    closing = f"\\end{{{opening[1]}}}" if opening[1] else _CLOSING.get(opening[0])
+    if closing is None or not (
+        found := re.compile(r"(?<!\\)" * (closing == "$") + re.escape(closing)).search(window, start)
+    ):
+        return None
+    source, inside = window[: found.end()], window[start : found.start()]
+    # Pandoc's rule keeps prices apart from maths: the closing sign follows no space, and no digit follows it.
+    if closing == "$" and (inside[-1:].isspace() or "\n\n" in inside or window[found.end() :][:1].isdigit()):
+        return None
+    return Part(source, source if opening[1] else inside, closing not in ("$", "\\)"))
+
+
+def with_maths(text: str) -> Iterator[Part]:
+    done = position = 0
+    for _ in range(_MOST_FORMULAS):
+        if not (opening := _OPENING.search(text, position)):
+            break
+        position = opening.end()
+        if formula := _formula(text[opening.start() : opening.start() + _LONGEST_FORMULA], opening):
+            yield Part(text[done : opening.start()])
+            yield formula
+            done = position = opening.start() + len(formula.source)
+    yield Part(text[done:])
+
+
+@dataclass(frozen=True)
+class Span:
+    text: str
+    shift: float
+    """The sampler's log-prob, with the hint, minus the learner's without it."""
+
+    @property
+    def shade(self) -> int:
+        """From -3 to 3. Within the trust region it is 0."""
+        return sum(abs(self.shift) > edge for edge in _SHADES) * (1 if self.shift > 0 else -1)
+
+
+def by_token(completion: str, pieces: Sequence[str], shifts: Sequence[float]) -> Iterator[Span]:
+    """The completion's own text, in the spans of its tokens. Tokens that share a character share a span."""
+    position, pending = 0, None
+    for piece, shift in zip(pieces, shifts, strict=True):
+        start = position if pending is None else completion.find(piece, position, position + _LOST_WITHIN + len(piece))
+        if position == 0 and not completion.startswith(piece):  # some tokenizers drop a text's first space
+            piece = piece.lstrip(" ")
+        if not piece or start < 0 or not completion.startswith(piece, start):
+            pending = (pending or 0.0) + shift
+            continue
+        if pending is not None:
+            yield Span(completion[position:start], pending)
+        yield Span(piece, shift)
+        position, pending = start + len(piece), None
+    if pending is not None or position < len(completion):  # the token that ends a response has no text
+        yield Span(completion[position:], pending or 0.0)
