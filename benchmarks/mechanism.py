@@ -47,8 +47,6 @@ ORDER BY 1"""
 
 def train(folder: Path, variants: list[str], seeds: list[int]) -> None:
     with hintrl.Services(database_url=f"sqlite:///{folder}/hints.db") as services:
-        os.environ["HINTRL_API_KEY"] = services.api_key
-        shared = [f"services.reward_url={services.reward_url}", f"services.hints_url={services.hints_url}"]
         for seed in seeds:
             config = mechanism_task.prepare(folder / f"seed-{seed}", seed)
             for name in variants:
@@ -57,7 +55,7 @@ def train(folder: Path, variants: list[str], seeds: list[int]) -> None:
                     f"name={name} {seed}",
                     f"audit.url=sqlite:///{folder}/audit.db",
                 ]
-                hintrl.train(hintrl.load_config(config, [*shared, *place, *VARIANTS[name]]), resume=True)
+                hintrl.train(hintrl.load_config(config, [*services.settings, *place, *VARIANTS[name]]), resume=True)
 
 
 def read(folder: Path) -> Curves:

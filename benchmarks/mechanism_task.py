@@ -2,8 +2,8 @@
 
 A question such as `g 3 5` has a kind and two digits. Each of twelve kinds needs one of six procedures, and a response
 names a procedure and gives its result: `max. \\boxed{35}`. No two procedures share a result, so a right answer needs
-the right procedure. The model is taught to find it half the time on the easy kinds and never on the hard ones, and
-to follow a hint, or the beginning of a solution, 60% of the time.
+the right procedure. The model is taught to find it half the time on the easy kinds and next to never on the hard
+ones, and to follow a hint, or the beginning of a solution, 60% of the time.
 """
 
 import json

@@ -44,6 +44,8 @@ class Lines(Progress):
 
     def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
         values = [f"{label} {metrics[name]:{form}}" for label, name, form in _SHOWN if name in metrics]
+        if 0 < metrics.get("reward_coverage", 1) < 1:
+            values[0] += f" (biased: of {metrics['reward_coverage']:.0%} of the problems)"
         values += [] if metrics["updates"] else ["nothing to learn from"]
         self._say("  ".join([f"step {step}/{steps}", *values, f"{metrics['time_step']:.1f}s"]))
 

@@ -37,6 +37,11 @@ class Services:
         )
         self._stack = ExitStack()
 
+    @property
+    def settings(self) -> list[str]:
+        """Overrides for `load_config` under which this process's runs use these services."""
+        return [f"services.reward_url={self.reward_url}", f"services.hints_url={self.hints_url}"]
+
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.reward_url, self.hints_url = (

@@ -117,11 +117,8 @@ class Loop:
         self.trackers.log(step, metrics | {"time_audit": seconds})
 
     def _collect(self, step: int, progress: Progress) -> Work[Batch]:
-        plan, rollout = self.plan, self.plan.config.rollout
-        sampler, judge = self.policy.sampler, TimedJudge(plan.judge("boxed"))
-        attempts = Attempts(
-            sampler, judge, plan.prompts, rollout.temperature, rollout.max_tokens, rollout.cut_off == "grade"
-        )
+        plan, judge = self.plan, TimedJudge(self.plan.judge("boxed"))
+        attempts = Attempts.for_training(self.policy.sampler, judge, plan.prompts, plan.config.rollout)
         collector = Collector(
             plan.config, plan.guidance.strategy, attempts, plan.hints, plan.prompt_limit, plan.order.extra, plan.memory
         )

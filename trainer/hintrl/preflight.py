@@ -43,6 +43,8 @@ class Start(Enum):
     FRESH = auto()
     RESUME = auto()
     EITHER = auto()
+    NEVER = auto()
+    """Nothing will be trained or evaluated, so what the run's folder holds does not matter."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class Plan:
 def prepare(config: Config, start: Start = Start.FRESH, custom: Custom | None = None) -> Iterator[Plan]:
     """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
     output, services, custom = Output(Path(config.output).expanduser()), config.services, custom or Custom()
-    previous = _previous(output, config, start)
+    previous = None if start is Start.NEVER else _previous(output, config, start)
     check_installed(config.tracking)
-    problems, benchmarks = select(config.data, evaluating=config.eval.every != 0)
+    problems, benchmarks = select(config.data, evaluating=config.eval.every != 0 and start is not Start.NEVER)
     guidance = custom.guidance or GUIDANCES[config.guidance.name].guidance
     imitates = guidance.needs == "solutions" or config.imitation.share > 0
     if imitates or guidance.needs == "prefixes":

@@ -40,6 +40,10 @@ class Address:
     """None stands for HINTRL_API_KEY."""
 
 
+_children: dict[str, Address] = {}
+"""The services that this process has started. A config may name one by its URL, without knowing its key."""
+
+
 def connect(
     stack: ExitStack,
     background: Background,
@@ -82,7 +86,7 @@ def service(name: str, url: str | None, variables: Mapping[str, str], key: str |
     Its standard input is a pipe from this process, and it exits when that closes, however this process ends.
     """
     if url is not None:
-        yield Address(url)
+        yield _children.get(url, Address(url))
         return
     key = key or secrets.token_urlsafe()  # other users of this machine can reach its loopback
     with tempfile.TemporaryFile() as log:
@@ -98,6 +102,7 @@ def service(name: str, url: str | None, variables: Mapping[str, str], key: str |
                 start_new_session=True,  # Ctrl-C is the run's to handle
             )
         try:
+            _children[address.url] = address
             yield address
         except ServiceError as error:
             if not re.search(rf"{re.escape(address.url)}\b", str(error)) or not _has_ended(child):
@@ -107,6 +112,7 @@ def service(name: str, url: str | None, variables: Mapping[str, str], key: str |
             cause = last_words or f"exit status {child.returncode}"
             raise HintrlError(f"the embedded {name} service has stopped: {cause}") from error
         finally:
+            del _children[address.url]
             _stop(child)
 
 

@@ -24,6 +24,7 @@ SOUND = [{EASY: ["1122"], LEARNT: ["2222", "2221"]}] * 21
         ([{EASY: ["1t22"]}], None, "timed out on 1 answers.*HINTRL_REWARD_DEADLINE"),
         ([{EASY: ["2222"]}], None, "are not retried.*guidance.name"),
         (SOUND, lambda step: {"logprob_gap": step / 1000}, "drifted.*rollout.staleness"),
+        (SOUND, lambda step: {"reward_coverage": 0.75}, "reads too high in 21 steps.*guidance.remember"),
         (SOUND, lambda step: {"reward": step / 21}, "held-out accuracy stayed flat"),
     ],
 )

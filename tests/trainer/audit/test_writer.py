@@ -58,7 +58,7 @@ def test_both_stages_and_every_rollout_are_stored_as_they_were(database):
         "SELECT stage, used, hint, sample, reward, round(1000 * advantage), completion, policy_prompt, question "
         "FROM rollouts r JOIN rollout_groups g ON g.id = group_id JOIN problems p ON p.id = problem_id ORDER BY r.id",
     )
-    plain = (Spelling().decode(first.plain_prompt), "Question 0")
+    plain = ("\ufffd" + Spelling().decode(first.plain_prompt[1:]), "Question 0")
     assert stored == [
         (1, False, None, 0, 0, None, "text", *plain),
         (1, False, None, 1, 0, None, "text", *plain),

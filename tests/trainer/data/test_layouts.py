@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from hintrl.config import Columns, Reading
+from hintrl.data.overlap import distinct
 from hintrl.data.reader import read_problems
 from hintrl_client import InputError
 from tests.support.runs import write_jsonl
@@ -148,3 +149,14 @@ def test_columns_can_be_named(read):
     assert (problem.question, problem.answer, problem.hint) == (Q, "4", "Add.")
     with pytest.raises(InputError, match="no column 'anser' for the answer"):
         read(row, columns=Columns(question="ask", answer="anser"))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_a_list_of_hints_is_a_ladder_that_survives_repeats_and_conversion(tmp_path, name):
+    rungs = ["Vague.", "Clearer, with a comma."]
+    lines = [json.dumps({"question": "Q", "answer": "1", "hint": hint}) for hint in (None, rungs, rungs)]
+    cells = ["question,answer,hint", "Q,1,", *[f'Q,1,"{rungs}"'] * 2]
+    (tmp_path / name).write_text("\n".join(lines if name.endswith("l") else cells))
+    problems = read_problems(str(tmp_path / name))
+    assert [problem.hints for problem in problems] == [[], rungs, rungs]
+    assert [problem.as_row()["hint"] for problem in distinct(problems)] == [rungs]

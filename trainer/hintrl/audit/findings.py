@@ -10,7 +10,14 @@ _ENOUGH_GROUPS = 20
 
 
 def findings(run: StoredRun, overview: Overview) -> list[str]:
-    return [*_signal(run, overview), *_rescues(run), *_answers(run, overview), *_drift(run), *_transfer(overview)]
+    return [
+        *_signal(run, overview),
+        *_coverage(run),
+        *_rescues(run),
+        *_answers(run, overview),
+        *_drift(run),
+        *_transfer(overview),
+    ]
 
 
 def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
@@ -21,6 +28,14 @@ def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
         )
     if overview.last.get("valid_fraction", 1) < 0.1 and not overview.last.get("hint_rate"):
         yield "Over nine groups in ten have no right answer and are not retried. Look at guidance.name, and the hints."
+
+
+def _coverage(run: StoredRun) -> Iterator[str]:
+    if partial := [share for share in curves(run, ["reward_coverage"])["reward_coverage"].values() if 0 < share < 1]:
+        yield (
+            f"`reward` reads too high in {len(partial)} steps, since the hardest problems skipped their plain try. "
+            "Go by held-out accuracy, or look at guidance.remember."
+        )
 
 
 def _rescues(run: StoredRun) -> Iterator[str]:

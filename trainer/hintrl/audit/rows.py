@@ -50,7 +50,7 @@ class StepRows:
         tokens: bool = True,
     ) -> "StepRows":
         """`reports` are by slot and stage. Prompts are decoded from the ids that were used, so they show the truth."""
-        final = {group.slot: group.stage for group in groups}
+        final = {group.slot: group.stage for group in sorted(groups, key=lambda group: group.used)}
         rows, coloured = [], set[int]()
         for group in groups:
             report = reports.get((group.slot, group.stage))

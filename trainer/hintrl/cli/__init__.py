@@ -8,17 +8,19 @@ from typing import Annotated
 
 import typer
 
-from hintrl.cli import data, evaluate, hints, methods, runs, serve, sql, train
+from hintrl.cli import data, evaluate, hints, methods, probe, runs, select, serve, sql, train
 from hintrl.stopping import INTERRUPTED, StoppedError
 from hintrl.terminal import log_to_stderr, printable
 from hintrl_client import HintrlError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
+app.command()(probe.probe)
 app.command("eval")(evaluate.evaluate)
 app.command()(methods.methods)
 app.command()(serve.serve)
 app.add_typer(data.app, name="data")
+hints.app.command()(select.select)
 app.add_typer(hints.app, name="hints")
 app.add_typer(runs.app, name="runs")
 app.command()(sql.sql)

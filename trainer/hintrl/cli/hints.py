@@ -20,14 +20,13 @@ if TYPE_CHECKING:
     from hintrl_services.hints.teacher import Teacher
 
 log = logging.getLogger(__name__)
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fill or dump the hint store.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fill, improve or dump the hint store.")
 
 ServiceUrl = Annotated[str | None, typer.Option("--url", help="A running hint service, in place of a local store.")]
 StoreUrl = Annotated[
     str | None, typer.Option("--db", metavar="URL", help="Default: HINTRL_DATABASE_URL, or the store that runs use.")
 ]
 
-_LOCAL_MAX_TOKENS = 96
 _LOCAL_CONCURRENCY = 32
 _SHOWN = 10
 
@@ -96,7 +95,9 @@ def generate(
     if model and (url or teacher_url):
         raise InputError("--model is a teacher of its own: leave out --url and --teacher-url")
     if model:
-        max_tokens, concurrency = max_tokens or _LOCAL_MAX_TOKENS, concurrency or _LOCAL_CONCURRENCY
+        from hintrl.hinting.local_teacher import MAX_TOKENS, LocalTeacher
+
+        max_tokens, concurrency = max_tokens or MAX_TOKENS, concurrency or _LOCAL_CONCURRENCY
     settings = _settings(
         url, database_url=db, teacher_url=teacher_url, teacher_model=teacher_model, teacher_max_tokens=max_tokens
     )
@@ -109,8 +110,6 @@ def generate(
     async def run() -> dict[tuple[str, str], "HintResult"]:
         teacher: Teacher | None = None
         if model:
-            from hintrl.hinting.local_teacher import LocalTeacher
-
             progress.begin(f"loading {model}")
             teacher = LocalTeacher(model)
         elif not url and (teacher := settings.http_teacher()):

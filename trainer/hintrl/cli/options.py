@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hintrl.cli.tables import Format
+
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
 ]
@@ -17,6 +19,10 @@ Audits = Annotated[
         "--db", metavar="URL_OR_FOLDER", help="An audit's URL, a run's folder, or a folder of runs [runs]. Repeatable."
     ),
 ]
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.toml")]
+TrialAudit = Annotated[
+    str | None, typer.Option(metavar="URL_OR_FOLDER", help="Keeps the samples. Default: audit.url, or beside `output`.")
+]
 DataFile = Annotated[str, typer.Argument(metavar="FILE", help="A file of problems, or a set on the Hugging Face hub.")]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", "-o", help="Write JSON Lines to this file and not to standard output.")
@@ -24,6 +30,15 @@ OutputFile = Annotated[
 TeacherUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server. Default: HINTRL_TEACHER_URL.")]
 TeacherModel = Annotated[str | None, typer.Option(help="That server's model. Default: HINTRL_TEACHER_MODEL.")]
 Concurrency = Annotated[int | None, typer.Option(min=1, max=4096, help="Requests to the teacher at one time [8].")]
+
+
+def _not_csv(form: Format) -> Format:
+    if form is Format.CSV:
+        raise typer.BadParameter("this report is no single table: use table or json")
+    return form
+
+
+ReportFormat = Annotated[Format, typer.Option("--format", metavar="table|json", callback=_not_csv)]
 
 
 def _reading(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hintrl.cli.options import Audits
+from hintrl.cli.options import Audits, ReportFormat
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
@@ -77,12 +77,10 @@ def list_(db: Audits = None, form: Layout = Format.TABLE) -> None:
 
 
 @app.command()
-def show(run: OneRun = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
+def show(run: OneRun = None, db: Audits = None, form: ReportFormat = Format.TABLE) -> None:
     """Show how a run went, and what looks wrong with it."""
     from hintrl.cli.run_reports import describe, print_description
 
-    if form is Format.CSV:
-        raise typer.BadParameter("a run's description is no single table: use json, or `hintrl runs compare`")
     with _library(db) as library:
         description = describe(library.find(run))
     if form is Format.JSON:

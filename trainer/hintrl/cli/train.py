@@ -1,15 +1,14 @@
 """`hintrl train`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hintrl.cli.options import Overrides
+from hintrl.cli.options import ConfigFile, Overrides
 
 
 def train(
-    config_file: Annotated[Path, typer.Argument(metavar="CONFIG.toml")],
+    config_file: ConfigFile,
     overrides: Overrides = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in `output` from its newest checkpoint.")

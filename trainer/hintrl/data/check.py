@@ -60,9 +60,10 @@ async def gradable(problems: Sequence[Problem], grade: Grade) -> list[Problem]:
 
 
 async def leaks(problems: Sequence[Problem], screen: Screen) -> list[Finding]:
-    hinted = list(dict.fromkeys(problem for problem in problems if problem.hint))
-    reasons = await screen([HintItem(question=p.question, answer=p.answer, hint=p.hint or "") for p in hinted])
-    return [Finding([problem], reason) for problem, reason in zip(hinted, reasons, strict=True) if reason]
+    rungs = [(problem, hint) for problem in dict.fromkeys(problems) for hint in problem.hints]
+    reasons = await screen([HintItem(question=p.question, answer=p.answer, hint=hint) for p, hint in rungs])
+    found = {problem: reason for (problem, _), reason in zip(rungs, reasons, strict=True) if reason}
+    return [Finding([problem], reason) for problem, reason in found.items()]
 
 
 def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
@@ -118,7 +119,7 @@ def without(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem],
     identify, kept, counts = cache(problem_id), list(rows), {}
     if "leaks" in findings:  # first, or merging duplicates could keep a leak in place of a sound hint
         leaking = {finding.problems[0] for finding in findings["leaks"]}
-        kept = [replace(row, hint=None) if row in leaking else row for row in kept]
+        kept = [replace(row, hint=None, further_hints=()) if row in leaking else row for row in kept]
         counts["leaks"] = sum(row in leaking for row in rows)
     for fault in [fault for fault in findings if fault != "leaks"]:
         before = len(kept)

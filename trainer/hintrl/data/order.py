@@ -20,7 +20,7 @@ class DataOrder:
         steps: int | None,
         epochs: float | None,
     ) -> None:
-        self._problems = problems
+        self.problems = problems
         self._seed = seed
         self._batch_size = batch_size
         self._total = steps * batch_size if steps else max(1, round((epochs or 1) * len(problems)))
@@ -34,14 +34,12 @@ class DataOrder:
 
     def extra(self, step: int, first_slot: int, count: int) -> list[Problem]:
         """Problems for a step's further slots. They are drawn at random, and leave the epochs as they are."""
-        drawn = random.Random(f"{self._seed}:{step}:{first_slot}").sample(
-            self._problems, min(count, len(self._problems))
-        )
+        drawn = random.Random(f"{self._seed}:{step}:{first_slot}").sample(self.problems, min(count, len(self.problems)))
         return list(islice(cycle(drawn), count))
 
     def _at(self, index: int) -> Problem:
-        epoch, offset = divmod(index, len(self._problems))
+        epoch, offset = divmod(index, len(self.problems))
         if epoch != self._epoch[0]:
-            shuffled = random.Random(f"{self._seed}:{epoch}").sample(self._problems, len(self._problems))
+            shuffled = random.Random(f"{self._seed}:{epoch}").sample(self.problems, len(self.problems))
             self._epoch = (epoch, shuffled)
         return self._epoch[1][offset]

@@ -24,7 +24,10 @@ def distinct(problems: Iterable[Problem]) -> list[Problem]:
         key = identify(problem.question), problem.answer
         first = kept.setdefault(key, problem)
         if (problem.hint and not first.hint) or (problem.solution and not first.solution):
-            kept[key] = replace(first, hint=first.hint or problem.hint, solution=first.solution or problem.solution)
+            hinted = first if first.hint else problem
+            kept[key] = replace(
+                first, hint=hinted.hint, further_hints=hinted.further_hints, solution=first.solution or problem.solution
+            )
     return list(kept.values())
 
 

@@ -1,6 +1,7 @@
 """A problem, as every part of the trainer sees it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from hintrl_client import problem_id
 from hintrl_client.wire import Kind
@@ -27,7 +28,12 @@ class Problem:
         """Where it was read, for messages."""
         return f"{self.file}, row {self.row}"
 
-    def as_row(self) -> dict[str, str]:
+    @property
+    def hints(self) -> list[str]:
+        return [self.hint, *self.further_hints] if self.hint else []
+
+    def as_row(self) -> dict[str, Any]:
         """The layout that hintrl writes."""
         row = {"id": self.id, "question": self.question, "answer": self.answer, "kind": self.kind}
-        return row | {name: text for name, text in (("hint", self.hint), ("solution", self.solution)) if text}
+        hint = self.hints if self.further_hints else self.hint
+        return row | {name: text for name, text in (("hint", hint), ("solution", self.solution)) if text}

@@ -18,6 +18,12 @@ class Estimate:
     high: float | None = None
     p_value: float | None = None
 
+    def in_percent(self) -> str:
+        return f"{self.value:.0%} ({100 * (self.low or 0):.0f} to {100 * (self.high or 0):.0f})"
+
+    def in_points(self) -> str:
+        return f"{100 * self.value:+.0f} ({100 * (self.low or 0):+.0f} to {100 * (self.high or 0):+.0f})"
+
 
 def pass_at(k: int, samples: int, right: int) -> float:
     """The unbiased estimate of the chance that k samples hold a right one."""

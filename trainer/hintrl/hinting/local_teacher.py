@@ -9,14 +9,17 @@ from hintrl_client import HintrlError
 from hintrl_services.hints.teacher import Message, Reply
 from hintrl_services.inference.builtin.engine import Engine
 from hintrl_services.inference.builtin.loading import load_model, local_device
-from hintrl_services.inference.sampler import SampleRequest
+from hintrl_services.inference.sampler import Sampler, SampleRequest
+
+MAX_TOKENS = 96
 
 
 class LocalTeacher:
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, sampler: Sampler | None = None) -> None:
+        """`sampler` is one that runs the model already."""
         self.name = model
         self._plain, self._context = load_prompts(model, PromptConfig())
-        self._engine = Engine(load_model(model, local_device()))
+        self._engine = sampler or Engine(load_model(model, local_device()))
 
     async def reply(self, messages: Sequence[Message], *, seed: int, max_tokens: int, temperature: float) -> Reply:
         """`messages` are worked exchanges and then the request."""

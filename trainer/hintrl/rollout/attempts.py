@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hintrl.config import RolloutConfig
 from hintrl.data.problem import Problem
 from hintrl.rollout.grading import Judge
 from hintrl.rollout.group import Rollout
@@ -19,6 +20,10 @@ class Attempts:
     max_tokens: int
     grade_cut_off: bool
     cache: bool = False
+
+    @classmethod
+    def for_training(cls, sampler: Sampler, judge: Judge, prompts: Prompts, config: RolloutConfig) -> "Attempts":
+        return cls(sampler, judge, prompts, config.temperature, config.max_tokens, config.cut_off == "grade")
 
     async def make(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
         request = SampleRequest(prompt, tuple(seeds), self.temperature, self.max_tokens, self.prompts.stop, self.cache)

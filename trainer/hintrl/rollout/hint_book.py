@@ -15,7 +15,7 @@ class HintBook:
     """A problem's own hint wins. The service answers for the rest, and the version it first gives is kept."""
 
     def __init__(self, client: AsyncHintClient) -> None:
-        self._client = client
+        self.client = client
         self._received: dict[tuple[str, str], Hint] = {}
 
     def remembered(self) -> list[tuple[str, str, str, int | None]]:
@@ -39,7 +39,7 @@ class HintBook:
 
     async def _look_up(self, problems: Sequence[Problem], *, generate: bool) -> None:
         queries = [HintQuery(question=problem.question, answer=problem.answer) for problem in problems]
-        for problem, result in zip(problems, await self._client.lookup(queries, generate=generate), strict=True):
+        for problem, result in zip(problems, await self.client.lookup(queries, generate=generate), strict=True):
             if result.hint is not None:
                 self._received.setdefault((problem.id, problem.answer), Hint(result.hint, result.version))
             elif result.status == "error":

@@ -20,7 +20,8 @@ def _rising(solution: str, config: GuidanceConfig) -> list[Hint]:
     return [_first(share, solution) for share in config.prefixes]
 
 
-def _after_thinking(solution: str, config: GuidanceConfig, *, late: bool) -> Hint:
+def answer_level(solution: str, config: GuidanceConfig, *, late: bool = False) -> Hint:
+    """A share of what follows the solution's thinking."""
     return _first(config.late_prefix if late else config.prefix, solution.rpartition("</think>")[2].strip() or solution)
 
 
@@ -36,7 +37,7 @@ def longest(solution: str, config: GuidanceConfig) -> Hint:
     if config.name == "ghpo":
         return _rising(solution, config)[-1]
     if config.name == "questa":
-        return _after_thinking(solution, config, late=bool(config.late_step) and config.late_prefix > config.prefix)
+        return answer_level(solution, config, late=bool(config.late_step) and config.late_prefix > config.prefix)
     return Hint(solution, is_prefix=True)
 
 
@@ -53,7 +54,7 @@ async def always(slot: "Slot") -> Group:
     """QuestA: no plain try at all."""
     config = slot.config.guidance
     late = config.late_step is not None and slot.step >= config.late_step
-    return await slot.sample("prefix", _after_thinking(slot.solution, config, late=late))
+    return await slot.sample("prefix", answer_level(slot.solution, config, late=late))
 
 
 async def search(slot: "Slot") -> Group:

@@ -55,14 +55,14 @@ class Slot:
 
     async def hint(self) -> Hint | None:
         hint = await self.hints.get(self.problem) if self.hints else None
-        return hint if hint and self._fits(hint) else None
+        return hint if hint and self.fits(hint) else None
 
     async def ladder(self) -> list[Hint]:
         """The problem's hints, from the vaguest."""
-        further = filter(self._fits, map(Hint, self.problem.further_hints))
+        further = filter(self.fits, map(Hint, self.problem.further_hints))
         return [*filter(None, [await self.hint()]), *further]
 
-    def _fits(self, hint: Hint) -> bool:
+    def fits(self, hint: Hint) -> bool:
         """Hints known at the start were measured then. This one may be new."""
         if not (fits := len(self.attempts.prompts.of(self.problem, hint)) <= self.prompt_limit):
             log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)

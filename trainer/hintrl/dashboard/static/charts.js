@@ -1,7 +1,19 @@
 // Draws the chosen runs' curves, keeps them current, and leads from a point to its rollouts.
 
-const COLOURS = ["#2563eb", "#ea580c", "#16a34a", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b", "#dc2626", "#65a30d"];
+const COLOURS = [
+  "#2563eb",
+  "#ea580c",
+  "#16a34a",
+  "#9333ea",
+  "#db2777",
+  "#0891b2",
+  "#a16207",
+  "#64748b",
+  "#dc2626",
+  "#65a30d",
+];
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
+const MARKS = ["──", "╌╌", "┈┈", "─·"];
 const HEIGHT = 170;
 const POLL_MILLISECONDS = 3000;
 
@@ -16,6 +28,10 @@ function element(tag, text = "", style = {}) {
   return made;
 }
 
+function testSets() {
+  return [...new Set(runs.flatMap((run) => Object.keys(run.held_out)))];
+}
+
 function linesOf(name) {
   return runs.flatMap((run, index) => {
     const page = `/runs/${encodeURIComponent(run.key)}`;
@@ -24,12 +40,12 @@ function linesOf(name) {
       const values = run.metrics[name];
       return values ? [{ label: run.name, colour, values, link: (step) => `${page}/groups?step=${step}` }] : [];
     }
-    return Object.entries(run.held_out).map(([dataset, values], order) => ({
+    return Object.entries(run.held_out).map(([dataset, values]) => ({
       label: `${run.name}, ${dataset}`,
       colour,
       values,
       exact: true,
-      dash: DASHES[order % DASHES.length],
+      dash: DASHES[testSets().indexOf(dataset) % DASHES.length],
       link: (step) => `${page}/held-out?${new URLSearchParams({ step, dataset })}`,
     }));
   });
@@ -45,7 +61,9 @@ function smoothed(values, decay) {
 function pointed(chart) {
   const { idx, top } = chart.plot.cursor;
   const distance = (index) => Math.abs(chart.plot.valToPos(chart.plot.data[index + 1][idx], "y") - top);
-  const present = chart.lines.map((_, index) => index).filter((index) => (chart.plot.data[index + 1][idx] ?? null) !== null);
+  const present = chart.lines
+    .map((_, index) => index)
+    .filter((index) => (chart.plot.data[index + 1][idx] ?? null) !== null);
   const [nearest] = present.sort((a, b) => distance(a) - distance(b));
   return nearest === undefined ? null : { line: chart.lines[nearest], step: chart.plot.data[0][idx] };
 }
@@ -53,10 +71,17 @@ function pointed(chart) {
 function createChart(box, lines, data) {
   const chart = { lines, zoomed: false };
   const tip = Object.assign(element("div"), { className: "tip" });
-  const axis = { stroke: "#7b8494", grid: { stroke: "#8882", width: 1 }, ticks: { show: false }, font: "11px system-ui" };
+  const axis = {
+    stroke: "#7b8494",
+    grid: { stroke: "#8882", width: 1 },
+    ticks: { show: false },
+    font: "11px system-ui",
+  };
   const showTip = () => {
     const point = chart.plot && pointed(chart);
-    tip.textContent = point ? `${point.line.label}, step ${point.step}: ${+point.line.values[point.step].toPrecision(3)}` : "";
+    tip.textContent = point
+      ? `${point.line.label}, step ${point.step}: ${+point.line.values[point.step].toPrecision(3)}`
+      : "";
   };
   const options = {
     width: box.clientWidth,
@@ -68,8 +93,24 @@ function createChart(box, lines, data) {
       // Rounding noise must not fill the whole height.
       y: { range: (_, low, high) => uPlot.rangeNum(low, Math.max(high, low + 0.01), 0.1, true) },
     },
-    axes: [{ ...axis, size: 24, incrs: [1, 2, 5].flatMap((n) => [1, 10, 100, 1e3, 1e4, 1e5].map((m) => n * m)).sort((a, b) => a - b) }, { ...axis, size: 46 }],
-    series: [{}, ...lines.map((line) => ({ stroke: line.colour, dash: line.dash, width: 1.6, spanGaps: true, points: { fill: line.colour, ...(line.exact && { show: true }) } }))],
+    axes: [
+      {
+        ...axis,
+        size: 24,
+        incrs: [1, 2, 5].flatMap((n) => [1, 10, 100, 1e3, 1e4, 1e5].map((m) => n * m)).sort((a, b) => a - b),
+      },
+      { ...axis, size: 46 },
+    ],
+    series: [
+      {},
+      ...lines.map((line) => ({
+        stroke: line.colour,
+        dash: line.dash,
+        width: 1.6,
+        spanGaps: true,
+        points: { fill: line.colour, ...(line.exact && { show: true }) },
+      })),
+    ],
     hooks: { setCursor: [showTip], setSelect: [() => (chart.zoomed = true)] },
   };
   box.replaceChildren(tip);
@@ -95,8 +136,20 @@ function drawChart(figure) {
   const box = figure.querySelector(".plot");
   const lines = linesOf(figure.dataset.chart);
   const steps = [...new Set(lines.flatMap((line) => Object.keys(line.values).map(Number)))].sort((a, b) => a - b);
-  const data = [steps, ...lines.map((line) => smoothed(steps.map((step) => line.values[step] ?? null), line.exact ? 0 : smoothing.valueAsNumber))];
+  const data = [
+    steps,
+    ...lines.map((line) =>
+      smoothed(
+        steps.map((step) => line.values[step] ?? null),
+        line.exact ? 0 : smoothing.valueAsNumber,
+      ),
+    ),
+  ];
   const chart = charts.get(box);
+  if (figure.dataset.chart === "held_out")
+    figure.querySelector("small").textContent = testSets()
+      .map((name, order) => `${MARKS[order % MARKS.length]} ${name}`)
+      .join("  ");
   figure.dataset.steps = steps.length;
   if (chart?.lines.length === lines.length) {
     chart.lines = lines;
@@ -112,24 +165,28 @@ function drawChart(figure) {
 
 function drawTime() {
   const phases = Object.keys(runs[0]?.seconds ?? {});
-  const bars = runs.filter((run) => run.done).flatMap((run) => {
-    const total = Object.values(run.seconds).reduce((a, b) => a + b, 0);
-    const bar = Object.assign(element("div"), { className: "phases" });
-    for (const phase of total ? phases : []) {
-      const share = run.seconds[phase] / total;
-      const percent = `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
-      const part = element("span", share > 0.12 ? percent : "", { flexGrow: share });
-      bar.append(Object.assign(part, { className: phase, title: `${phase}: ${percent}` }));
-    }
-    return [element("div", `${run.name}: ${+(total / run.done).toPrecision(3)} s a step`), bar];
-  });
+  const bars = runs
+    .filter((run) => run.done)
+    .flatMap((run) => {
+      const total = Object.values(run.seconds).reduce((a, b) => a + b, 0);
+      const bar = Object.assign(element("div"), { className: "phases" });
+      for (const phase of total ? phases : []) {
+        const share = run.seconds[phase] / total;
+        const percent = `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
+        const part = element("span", share > 0.12 ? percent : "", { flexGrow: share });
+        bar.append(Object.assign(part, { className: phase, title: `${phase}: ${percent}` }));
+      }
+      return [element("div", `${run.name}: ${+(total / run.done).toPrecision(3)} s a step`), bar];
+    });
   const key = Object.assign(element("div"), { className: "phase-key" });
   key.append(...phases.map((phase) => Object.assign(element("span", phase), { className: phase })));
   document.querySelector("#time").replaceChildren(key, ...bars);
 }
 
 function draw() {
-  document.querySelector("#legend").replaceChildren(...runs.map((run, index) => element("span", run.name, { borderColor: COLOURS[index] })));
+  document
+    .querySelector("#legend")
+    .replaceChildren(...runs.map((run, index) => element("span", run.name, { borderColor: COLOURS[index] })));
   document.querySelectorAll("[data-chart]").forEach(drawChart);
   drawTime();
   for (const field of document.querySelectorAll("[data-run] [data-field]")) {
@@ -158,5 +215,7 @@ async function poll(seen) {
 }
 
 smoothing.addEventListener("input", draw);
-addEventListener("resize", () => charts.forEach(({ plot }, box) => plot.setSize({ width: box.clientWidth, height: HEIGHT })));
+addEventListener("resize", () =>
+  charts.forEach(({ plot }, box) => plot.setSize({ width: box.clientWidth, height: HEIGHT })),
+);
 poll();

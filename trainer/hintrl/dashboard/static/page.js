@@ -1,11 +1,21 @@
 // Typesets the formulas that come into view, and applies a filter as soon as it is chosen.
 
+// KaTeX asks this before it would make a link, an image or HTML.
+function refuse() {
+  throw new Error("not maths");
+}
+
 function typeset(element) {
   const rendered = document.createElement("span");
   const displayMode = "display" in element.dataset;
   try {
-    // Without `trust`, KaTeX makes no links, images or HTML.
-    katex.render(element.dataset.tex, rendered, { displayMode, trust: false, strict: false, maxSize: 8, maxExpand: 200 });
+    katex.render(element.dataset.tex, rendered, {
+      displayMode,
+      trust: refuse,
+      strict: false,
+      maxSize: 8,
+      maxExpand: 200,
+    });
   } catch {
     return; // what is no valid LaTeX stays as it was written
   }

@@ -53,7 +53,9 @@ class Parser:
         key = hashlib.sha256(pickle.dumps([(name, row[name]) for name in layout.columns])).digest()
         if key in self._seen:
             old, restored = self._seen[key]
-            problem = Problem(old.question, old.answer, old.kind, old.hint, old.solution, self._file, number)
+            problem = Problem(
+                old.question, old.answer, old.kind, old.hint, old.solution, self._file, number, old.further_hints
+            )
         else:
             open_points = self._open_points()
             problem, restored = self._parse(number, row, layout), next(iter(self._cleaner.restored), None)
@@ -71,7 +73,7 @@ class Parser:
         question = self._question(row, layout)
         given = layout.get(row, "answer")
         answer, solution = self._listed(given, "answer"), self._listed(layout.get(row, "solution"), "solution")
-        hint = self._cleaner.text(layout.get(row, "hint"), "hint")
+        hint, *further = self._hints(layout.get(row, "hint")) or [""]
         declared = self._cleaner.text(layout.get(row, "kind"), "kind").lower()
 
         kind: Kind = "choice"
@@ -97,7 +99,7 @@ class Parser:
                 elif self._reading.decimal_mark is None and isinstance(given, LocalCell):
                     self._commas.append(len(self._problems))
 
-        return Problem(question, answer, kind, hint or None, solution or None, self._file, number)
+        return Problem(question, answer, kind, hint or None, solution or None, self._file, number, tuple(further))
 
     def finish(self) -> list[Problem]:
         settling.numbered_golds(self._problems, self._numbered, self._reading.first_option)
@@ -150,6 +152,15 @@ class Parser:
         texts = [text for each in inner if (text := self._cleaner.text(each, part))]
         self._lists += part == "answer" and len(texts) > 1
         return ", ".join(texts if part == "answer" else texts[:1])
+
+    def _hints(self, value: Any) -> list[str]:
+        """A list is a ladder, from the vaguest."""
+        inner = structured(value)
+        return [
+            text
+            for each in (inner if isinstance(inner, list) else [value])
+            if (text := self._cleaner.text(each, "hint"))
+        ]
 
     def _kind(self, question: str, answer: str) -> Kind:
         letter = answer.strip("()")

@@ -1,0 +1,151 @@
+"""HINT in TRL 1.20. It needs the `trl` extra.
+
+It builds on three private methods of GRPOTrainer, which is why other versions are refused.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import cycle, islice
+from statistics import fmean
+from typing import Any
+
+import trl
+from accelerate.utils import gather_object
+from trl.trainer.grpo_trainer import GRPOTrainer
+
+from hintrl_client.errors import InputError
+from hintrl_client.hints import HintClient
+from hintrl_client.trl_reward import TrlReward
+
+SUPPORTED = "1.20."
+
+Example = dict[str, Any]
+
+
+def _user_turn(example: Example) -> str:
+    prompt = example["prompt"]
+    turn = (
+        prompt if isinstance(prompt, str) else next((m["content"] for m in prompt[::-1] if m["role"] == "user"), None)
+    )
+    if not isinstance(turn, str):
+        raise InputError("a prompt must be text, or messages with a user's turn of text")
+    return turn
+
+
+def _question(example: Example) -> str:
+    return example.get("question") or _user_turn(example)
+
+
+def _with_hint(example: Example, hint: str, template: str) -> Any:
+    """The template takes the question's place in the last user turn, or that of the whole turn."""
+    turn, prompt = _user_turn(example), example["prompt"]
+    before, question, after = turn.rpartition(_question(example)) if _question(example) in turn else ("", turn, "")
+    hinted = before + re.sub(r"\{(question|hint)\}", lambda m: hint if m[1] == "hint" else question, template) + after
+    if isinstance(prompt, str):
+        return hinted
+    last = max(index for index, message in enumerate(prompt) if message["role"] == "user")
+    return [message | {"content": hinted} if index == last else message for index, message in enumerate(prompt)]
+
+
+class HintGRPOTrainer(GRPOTrainer):
+    """Samples an all-wrong group again with its hint, and hands TRL the new responses with the plain prompt.
+
+    The data set needs `prompt` and `answer`, and may have `question`, `hint` and `kind`. `reward_funcs` are added to
+    the reward service's, which alone decides whether a group is all wrong. Evaluation gets no hints.
+    """
+
+    model: Any
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Any = None,
+        *arguments: Any,
+        reward_url: str | None = None,
+        hints_url: str | None = None,
+        api_key: str | None = None,
+        hinted: str = "{question}\nHint: {hint}",
+        **options: Any,
+    ) -> None:
+        if not trl.__version__.startswith(SUPPORTED):
+            raise InputError(f"HintGRPOTrainer supports TRL {SUPPORTED}x, and this is {trl.__version__}")
+        if "{question}" not in hinted or "{hint}" not in hinted:
+            raise InputError("`hinted` must contain {question} and {hint}")
+        for name in ("tools", "rollout_func", "environment_factory"):
+            if options.get(name):
+                raise InputError(f"HintGRPOTrainer samples a single turn itself, and takes no {name}")
+        self._accuracy, self._hinted = TrlReward(reward_url, api_key), hinted
+        self._hints = HintClient(hints_url, api_key=api_key, retry_for=300) if hints_url else None
+        others = reward_funcs if isinstance(reward_funcs, list) else [reward_funcs] if reward_funcs else []
+        super().__init__(model, [self._accuracy, *others], *arguments, **options)
+        self._accuracy.stop_ids = set(self.eos_token_ids)
+        self._examples: list[Example] = []
+
+    def _generate_and_score_completions(self, inputs: list[Example]) -> Any:
+        if self._hints is None and "hint" not in inputs[0] and self.model.training:
+            raise InputError("there are no hints: give hints_url, or a column `hint`")
+        self._examples = inputs
+        return super()._generate_and_score_completions(inputs)
+
+    def _generate_single_turn(self, prompt_ids: Any, images: Any, fields: Any, size: int, *more: Any) -> Any:
+        completions, logprobs, kept_tokens = self._sample(prompt_ids, images, fields, size, *more)
+        if not self.model.training:
+            return completions, logprobs, kept_tokens
+        if images or kept_tokens is not None:
+            raise InputError("HintGRPOTrainer takes neither images nor a sampling mask (top_p, top_k, min_p with vLLM)")
+        # A group may be spread over processes, so each works out the same list of retries from all rows.
+        examples, rewards = gather_object(self._examples), gather_object(self._grade(self._examples, completions))
+        hard = [start for start in range(0, len(rewards), size) if set(rewards[start : start + size]) == {0.0}]
+        hints = gather_object([self._look_up([examples[start] for start in hard])] * self.accelerator.is_main_process)[
+            0
+        ]
+        prompts = {s: _with_hint(examples[s], h, self._hinted) for s, h in zip(hard, hints, strict=True) if h}
+        rows = [start + offset for start in prompts for offset in range(size)]
+        retries = dict(zip(rows, self._sample_groups(list(prompts.values()), size), strict=False))
+
+        first = self.accelerator.process_index * len(completions)
+        for row in retries.keys() & range(first, first + len(completions)):
+            completions[row - first] = retries[row]
+            if logprobs is not None:  # across prompts, vLLM's correction would wipe out what the hint brought about
+                logprobs[row - first] = [None] * len(retries[row])
+        second = self._grade([examples[row] for row in retries], list(retries.values()))
+        rescued = [1.0 in second[start : start + size] for start in range(0, len(second), size)]
+        metrics = self._metrics["train"]
+        metrics["hint/unguided_reward"].append(fmean(reward or 0.0 for reward in rewards))
+        metrics["hint/hint_rate"].append(len(rows) / len(rewards))
+        if rescued:
+            metrics["hint/rescue_rate"].append(fmean(rescued))
+        return completions, logprobs, None
+
+    def _sample(self, *arguments: Any) -> Any:
+        return super()._generate_single_turn(*arguments)  # type: ignore[no-untyped-call]
+
+    def _grade(self, examples: Sequence[Example], completions: Sequence[Sequence[int]]) -> list[float | None]:
+        if not examples:
+            return []
+        columns = {name: [example[name] for example in examples] for name in ("answer", "kind") if name in examples[0]}
+        return self._accuracy(
+            self._tokenizer.batch_decode(completions, skip_special_tokens=True), completions, **columns
+        )
+
+    def _look_up(self, examples: Sequence[Example]) -> list[str | None]:
+        """A row's own hint wins."""
+        hints = [example.get("hint") for example in examples]
+        if self._hints:
+            missing = [index for index, hint in enumerate(hints) if not hint]
+            queries = [{"question": _question(examples[i]), "answer": examples[i]["answer"]} for i in missing]
+            for index, result in zip(missing, self._hints.lookup(queries), strict=True):
+                hints[index] = result.hint
+        return hints
+
+    def _sample_groups(self, prompts: Sequence[Any], size: int) -> list[list[int]]:
+        """Every process must sample, and equally many rows, so the groups are repeated until they divide."""
+        if not prompts:
+            return []
+        processes, count = self.accelerator.num_processes, len(prompts)
+        while count * size % processes:
+            count += 1
+        rows, share = [p for p in islice(cycle(prompts), count) for _ in range(size)], count * size // processes
+        start = self.accelerator.process_index * share
+        ids, images, fields = self._tokenize_prompts(rows[start : start + share])
+        return list(gather_object(self._sample(ids, images, fields, size)[0]))

@@ -1,0 +1,89 @@
+"""Short, seeded versions of the studies on the mechanism task."""
+
+import json
+
+import pytest
+
+from benchmarks import mechanism_task as task
+from hintrl_client import HintClient
+from tests.support.forks import start_hintrl
+from tests.support.processes import hintrl, refusal, succeeded
+from tests.support.runs import select
+
+NO_HINT_FOR_THE_SAMPLER = """
+from hintrl.rollout.prompts import Prompts
+of = Prompts.of
+Prompts.of = lambda self, problem, hint=None: of(self, problem)
+"""
+HINT_IN_THE_POLICY_PROMPT = """
+from hintrl.rollout import slot
+Group = slot.Group
+slot.Group = lambda **fields: Group(**fields | {"policy_prompt": fields["rollout_prompt"]})
+"""
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory, reward_url, hints_url):
+    path = task.prepare(tmp_path_factory.mktemp("mechanism"), 0)
+    path.write_text(path.read_text() + f"services = {{reward_url = '{reward_url}', hints_url = '{hints_url}'}}\n")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("method", "prelude", "learns"),
+    [
+        ("hint", "", True),
+        ("retry", "", False),
+        ("hint", NO_HINT_FOR_THE_SAMPLER, False),
+        ("hint", HINT_IN_THE_POLICY_PROMPT, False),
+    ],
+    ids=["hint", "retry", "hints miss the sampler", "hints reach the policy prompt"],
+)
+def test_only_a_sound_hint_run_learns_the_hard_kinds(config, tmp_path, method, prelude, learns):
+    settings = [f"method={method}", "steps=50", "eval.every=50", f"output={tmp_path}/run"]
+    succeeded(start_hintrl("train", config, *(f"--set={each}" for each in settings), prelude=prelude).result())
+    query = "SELECT value FROM evaluations WHERE step = 50 AND metric = 'pass@1' AND dataset LIKE '%hard.jsonl'"
+    ((accuracy,),) = select(tmp_path / "run", query)
+    assert accuracy > 0.12 if learns else accuracy < 0.06
+    assert hintrl("runs", "verify", "--db", tmp_path / "run").returncode == bool(prelude)
+
+
+def test_the_probe_finds_that_true_hints_help_and_leaves_the_runs_folder_free(config):
+    report = succeeded(hintrl("probe", config, "--problems=96", "--format=json")).stdout
+    arms = json.loads(report)["arms"]
+    assert "Train with these hints" in report
+    assert [arms[arm]["rescue_rate"]["value"] > 0.8 for arm in arms] == [True, False, False, True]
+    assert max(arms["hint"]["hint_gap"], arms["prefix"]["hint_gap"]) < -0.3 < 0.5 < arms["hint"]["affinity"] < 0.9
+    assert not (config.parent / "run").exists()
+    same_words = """SELECT count(*) FROM rollout_groups a JOIN rollout_groups b USING (step, slot, hint)
+        WHERE a.guidance = 'hint' AND b.guidance = 'other hint'"""
+    assert select(config.parent / "run-probe", same_words) == [(0,)]
+    assert select(config.parent / "run-probe", "SELECT sum(retried) FROM rescues_by_step") == [
+        (arms["hint"]["groups"],)
+    ]
+    succeeded(hintrl("runs", "verify", "--db", config.parent / "run-probe"))
+
+
+def test_the_probe_finds_that_other_kinds_hints_do_not(config, tmp_path):
+    rows = task.problems(task.HARD, test=False)
+    moved = [row | {"hint": other["hint"]} for row, other in zip(rows, rows[80:] + rows[:80], strict=True)]
+    data = f"--set=data.train={task.write(tmp_path / 'moved.jsonl', moved)}"
+    assert "Look for better hints" in succeeded(hintrl("probe", config, data, "--problems=96", "--db", tmp_path)).stdout
+
+
+def test_selection_stores_the_true_hint_among_decoys_and_measures_it_on_fresh_samples(config, tmp_path, hints_url):
+    truth = task.problems(task.HARD, test=False)[::12]
+    bare = task.write(tmp_path / "bare.jsonl", [row | {"hint": None} for row in truth])
+    offered = task.write(
+        tmp_path / "offered.jsonl", [row | {"hint": [*task.PROCEDURES, f"it is {row['answer']}"]} for row in truth]
+    )
+    command = ["hints", "select", config, f"--set=data.train={bare}", "--db", tmp_path]
+    assert "nothing to choose from" in refusal(hintrl(*command))
+    report = json.loads(succeeded(hintrl(*command, "--candidates", offered, "--policy=1", "--format=json")).stdout)
+
+    stored = HintClient(hints_url).lookup({"question": row["question"], "answer": row["answer"]} for row in truth)
+    assert sum(result.hint == row["hint"] for result, row in zip(stored, truth, strict=True)) >= 0.9 * len(truth)
+    assert report["leaks"] >= report["hard"] >= 36
+    fresh = "SELECT count(*) FROM group_totals WHERE guidance = 'chosen' AND correct BETWEEN 1 AND 7"
+    assert select(tmp_path, fresh) == [(round(report["mixed_groups"]["chosen"]["value"] * report["hard"]),)]
+    assert select(tmp_path, "SELECT count(*) - count(DISTINCT seed) FROM rollouts") == [(0,)]

@@ -1,0 +1,55 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from hintrl.data.problem import Problem
+from hintrl.learner.learner import Learner
+from hintrl_client import HintClient
+from tests.support import models, trl_case
+from tests.support.collecting import collect, make_collector
+from tests.support.groups import make_config
+from tests.support.processes import free_port
+from tests.support.runs import write_jsonl
+
+
+@pytest.fixture(scope="module")
+def ours(reward_url, hints_url, ranks):
+    HintClient(hints_url).put(trl_case.STORED)
+    config, model, found = make_config(prompt__system="", rollout__group_size=3), models.model(), []
+    groups = collect(
+        make_collector(config, trl_case.script, reward_url, hints_url), [Problem(**row) for row in trl_case.PROBLEMS]
+    )
+    learner = Learner(model, config, ranks)
+    learner.zero.step = lambda lr: found.extend(p.grad.flatten() for p in model.network.parameters())
+    learner.step(1, groups)
+    return torch.cat(found)
+
+
+def test_on_the_same_samples_trls_gradient_is_ours(ours, tmp_path, reward_url, hints_url):
+    theirs, logged = trl_case.gradient(tmp_path, reward_url, hints_url)
+    assert (theirs - ours).norm() < 1e-4 * ours.norm()
+    rates = [logged[f"hint/{name}"] for name in ("unguided_reward", "hint_rate", "rescue_rate")]
+    assert rates == pytest.approx([1 / 18, 1 / 2, 2 / 3])
+
+
+@pytest.mark.slow
+def test_also_on_two_processes_that_split_a_group_of_retries(ours, tmp_path, reward_url, hints_url):
+    launcher = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*launcher, f"--master-port={free_port()}", "-m", trl_case.__name__, tmp_path, reward_url, hints_url]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    assert (torch.load(tmp_path / "gradient.pt") - ours).norm() < 1e-4 * ours.norm()
+
+
+def test_the_example_script_samples_retries_and_learns_for_real(guesser, tmp_path, monkeypatch):
+    rows = [{"question": f"Problem {n}?", "answer": str(n % 4 if n % 2 else 77), "hint": "Clue."} for n in range(8)]
+    monkeypatch.setattr(sys, "argv", ["", str(guesser), str(write_jsonl(tmp_path / "data.jsonl", rows)), str(tmp_path)])
+    trainer = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "with_trl.py"), run_name="__main__")[
+        "trainer"
+    ]
+    steps = trainer.state.log_history[:-1]
+    assert sum(step["hint/hint_rate"] for step in steps) >= len(steps) / 2
+    assert max(step["grad_norm"] for step in steps) > 0

@@ -1,0 +1,78 @@
+"""`hintrl probe`."""
+
+import json
+import logging
+import textwrap
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, TrialAudit
+from hintrl.cli.tables import Format, print_rows
+
+if TYPE_CHECKING:
+    from hintrl.probing.conclusions import Conclusions
+
+log = logging.getLogger(__name__)
+
+
+def probe(
+    config_file: ConfigFile,
+    overrides: Overrides = None,
+    problems: Annotated[int, typer.Option(min=1, help="How many of the training problems to sample.")] = 256,
+    db: TrialAudit = None,
+    form: ReportFormat = Format.TABLE,
+) -> None:
+    """Measure whether hints will help, before any training."""
+    from hintrl.config_file import load_config
+    from hintrl.display import show_progress
+    from hintrl.probing import probe as probing
+    from hintrl.probing.bench import open_bench
+    from hintrl.probing.conclusions import conclude
+
+    config = load_config(config_file, overrides or ())
+    with show_progress() as progress, open_bench(config, "probe", db, progress) as bench:
+        conclusions = conclude(probing.probe(bench, problems), config, bench.plan.order.steps)
+    if form is Format.JSON:
+        print(json.dumps(asdict(conclusions), indent=2))
+    else:
+        _print(conclusions)
+    log.info("every sample is in %s, as the run %d", bench.audit.database.name, bench.audit.run_id)
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next(
+        ((size, unit) for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")) if seconds >= 2 * size),
+        (1, "seconds"),
+    )
+    return f"{seconds / size:.3g} {unit}"
+
+
+def _print(found: "Conclusions") -> None:
+    hard = sum(found.causes.values())
+    print(f"{found.problems} problems, with {found.accuracy:.1%} of first answers right.")
+    print(f"All-wrong groups: {hard}, or {found.all_wrong.in_percent()}.")
+    print("Of those: " + ", ".join(f"{count} {cause}" for cause, count in found.causes.items()) + ".\n")
+    rows = [
+        [
+            name,
+            arm.groups,
+            arm.rescue_rate.in_percent(),
+            lead.in_points() if lead else "",
+            f"{lead.p_value:.2g}" if lead else "",
+        ]
+        + ["" if value is None else f"{value:.2f}" for value in (arm.affinity, arm.hint_gap)]
+        for name, arm in found.arms.items()
+        for lead in [arm.hints_lead]
+    ]
+    if rows:
+        print_rows(
+            ["second try", "groups", "rescued (95% interval)", "hint's lead", "p", "Affinity", "hint gap"],
+            rows,
+            Format.TABLE,
+        )
+        print()
+    whole = _duration(found.steps * found.seconds_a_step)
+    print(f"With HINT, {found.steps} steps would take about {whole} on one device like this one.\n")
+    print(textwrap.fill(found.advice, 110))

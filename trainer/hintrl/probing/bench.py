@@ -1,0 +1,109 @@
+"""A run's model, prompts, services and audit, without its optimizer."""
+
+import random
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from hintrl.audit.query import create_location
+from hintrl.audit.rows import StepRows
+from hintrl.audit.writer import Audit, Run, record_run
+from hintrl.concurrently import concurrently
+from hintrl.config import Config
+from hintrl.custom import Custom
+from hintrl.data.overlap import distinct
+from hintrl.data.problem import Problem
+from hintrl.learner.report import GroupReport
+from hintrl.methods import GUIDANCES
+from hintrl.objectives.advantages import standardised
+from hintrl.preflight import Plan, Start, prepare
+from hintrl.progress import Progress
+from hintrl.rollout.attempts import Attempts
+from hintrl.rollout.group import Group
+from hintrl.rollout.slot import Slot
+from hintrl_services.common.database import Database
+
+if TYPE_CHECKING:
+    from hintrl.learner.scorer import Scorer
+
+T = TypeVar("T")
+Reports = dict[tuple[int, int], GroupReport]
+"""By slot and stage."""
+
+
+def with_advantages(group: Group) -> Group:
+    values = standardised([rollout.verdict.reward or 0.0 for rollout in group.rollouts])
+    return replace(group, rollouts=tuple(replace(r, advantage=a) for r, a in zip(group.rollouts, values, strict=True)))
+
+
+@dataclass
+class Bench:
+    plan: Plan
+    attempts: Attempts
+    scorer: "Scorer"
+    audit: Audit
+    progress: Progress
+    scoring_seconds: float = 0.0
+
+    def batches(self, count: int | None, size: int) -> Iterator[list[Slot]]:
+        """A random choice of the training problems. Each batch is a step in the audit."""
+        plan, problems = self.plan, distinct(self.plan.order.problems)
+        chosen = random.Random(plan.config.seed).sample(problems, min(count or len(problems), len(problems)))
+        self.progress.begin("sampling", len(chosen))
+        for step, start in enumerate(range(0, len(chosen), size), 1):
+            yield [self._slot(step, index, problem) for index, problem in enumerate(chosen[start : start + size])]
+            self.progress.advance(len(chosen[start : start + size]))
+
+    def _slot(self, step: int, index: int, problem: Problem) -> Slot:
+        return Slot(step, index, problem, self.plan.config, self.attempts, self.plan.hints, self.plan.prompt_limit)
+
+    def on_each(self, slots: Sequence[Slot], work: Callable[[Slot], Awaitable[T]]) -> list[T]:
+        async def own_task(slot: Slot) -> T:
+            return await work(slot)
+
+        return self.plan.background.run(concurrently(map(own_task, slots)))
+
+    def score(self, groups: Sequence[Group]) -> Reports:
+        """Affinity and the hint gap, of the groups that have a right answer."""
+        from hintrl.learner.measures import under_plain_prompt
+
+        started, valid = time.perf_counter(), [with_advantages(group) for group in groups if group.valid]
+        scores = under_plain_prompt(self.scorer, valid, self.plan.config.learner.micro_batch_tokens)
+        self.scoring_seconds += time.perf_counter() - started
+        return {(g.slot, g.stage): GroupReport.of(g, own) for g, own in zip(valid, scores, strict=True)}
+
+    def record(self, step: int, groups: Sequence[Group], reports: Reports, metrics: dict[str, float]) -> None:
+        tokens = self.plan.config.audit.tokens
+        self.audit.record_step(StepRows.of(step, groups, reports, metrics, self.plan.prompts, tokens=tokens))
+
+
+@contextmanager
+def open_bench(config: Config, purpose: str, db: str | None, progress: Progress) -> Iterator[Bench]:
+    """The audit is `db`, or the run's `audit.url`, or else in a folder beside the run's, which stays free."""
+    with ExitStack() as stack:
+        plan = stack.enter_context(prepare(config, Start.NEVER, Custom(GUIDANCES["hint"].guidance)))
+        beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
+        database = stack.enter_context(closing(Database(create_location(db or config.audit.url or beside))))
+        progress.begin("loading the model")
+
+        from hintrl.learner.scorer import Scorer
+        from hintrl.sampling.standalone import load, open_sampler
+
+        rollout, model = config.rollout, load(config.model.name, config)
+        sampler, _ = open_sampler(stack, plan.background, config.model.name, config, plan.prompts, model)
+        attempts = Attempts.for_training(sampler, plan.judge("boxed"), plan.prompts, rollout)
+        run = Run(
+            uuid.uuid4().hex,
+            f"{config.run_name}-{purpose}",
+            purpose,
+            config.model.name,
+            config.public(),
+            None,
+            plan.inputs,
+        )
+        audit = stack.enter_context(record_run(database, run, config.services.retry_for))
+        yield Bench(plan, attempts, Scorer(model, rollout.temperature, config.learner.logit_chunk), audit, progress)

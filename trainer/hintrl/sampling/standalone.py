@@ -1,0 +1,48 @@
+"""A sampler for a saved model, outside training."""
+
+import tempfile
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import platformdirs
+
+from hintrl.background import Background
+from hintrl.config import Setup
+from hintrl.rollout.prompts import Prompts
+from hintrl.sampling.service import leased_sampler, served_context, start_service
+from hintrl.stack import connect
+from hintrl_client import AsyncInferenceClient
+from hintrl_services.inference import model_files
+from hintrl_services.inference.builtin.engine import Engine
+from hintrl_services.inference.builtin.loading import load_model, local_device
+from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.sampler import Sampler
+
+
+def load(name: str, setup: Setup) -> CausalModel:
+    return load_model(name, local_device(), setup.model.precision, share_prefixes=setup.model.share_prefixes)
+
+
+def open_sampler(
+    stack: ExitStack,
+    background: Background,
+    name: str,
+    setup: Setup,
+    prompts: Prompts,
+    loaded: CausalModel | None = None,
+) -> tuple[Sampler, int | None]:
+    """With the inference service's context, which may be shorter than the model's."""
+    if not setup.samples_remotely:
+        return Engine(loaded or load(name, setup), max_rows=setup.rollout.max_rows), None
+    if url := setup.services.inference_url:
+        client = connect(stack, background, AsyncInferenceClient, url, setup.services.retry_for)()
+    else:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
+        logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
+        rank = model_files.adapter_settings(name).get("r", 0)
+        client = start_service(stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False)
+    context = background.run(served_context(client, name, prompts))
+    sampler = leased_sampler(stack, background, client, f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})", name, None)
+    background.run(sampler.sync(0))
+    return sampler, context
