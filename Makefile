@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-slow test-vllm model lint docs bench study
+.PHONY: install demo test test-slow test-gpu test-vllm model lint docs bench study
 
 install: .venv/.installed
 
@@ -24,6 +24,9 @@ test: install
 test-slow: install
 	$(BIN)/pytest --numprocesses 3 -m slow
 
+test-gpu: install
+	TEST_DEVICE=$${TEST_DEVICE:-cuda} $(BIN)/pytest tests/test_gpu.py
+
 # Takes VLLM_URL=http://... of a server of SmolLM2-135M-Instruct, or VLLM_COMMAND='vllm serve' to start its own.
 test-vllm: model
 	@test -n "$$VLLM_URL$$VLLM_COMMAND" || { echo "give VLLM_URL=... or VLLM_COMMAND=..." >&2; exit 2; }
@@ -41,7 +44,7 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	for name in reward load data step; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in reward load data audit scaling startup step; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 study: install
-	$(BIN)/python benchmarks/mechanism.py
+	for name in mechanism hints; do $(BIN)/python benchmarks/$$name.py || exit; done

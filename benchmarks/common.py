@@ -26,9 +26,9 @@ def machine() -> str:
 
 
 @contextmanager
-def reward_service() -> Iterator[tuple[str, int]]:
+def service(*arguments: str) -> Iterator[tuple[str, int]]:
     """A fresh one with its default settings: its URL and process id."""
-    command = [sys.executable, "-m", "hintrl", "serve", "reward", "--port", "0"]
+    command = [sys.executable, "-m", "hintrl", "serve", *arguments, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline() if process.stderr else ""

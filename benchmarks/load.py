@@ -14,7 +14,7 @@ from contextlib import suppress
 from statistics import quantiles
 
 import psutil
-from common import machine, reward_service
+from common import machine, service
 
 from hintrl_client import AsyncRewardClient, RewardItem, ServiceError
 
@@ -74,5 +74,5 @@ if __name__ == "__main__":
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
-    with reward_service() as service:
+    with service("reward") as service:
         asyncio.run(load(*service, options.clients, options.seconds))

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from common import machine, public_data, reward_service
+from common import machine, public_data, service
 
 from hintrl_client import RewardClient
 
@@ -40,7 +40,7 @@ def plain_seconds(items: Items) -> float:
 def service_seconds(items: Items) -> list[float]:
     """With a cold cache, and then a warm one."""
     seconds = []
-    with reward_service() as (url, _), RewardClient(url) as client:
+    with service("reward") as (url, _), RewardClient(url) as client:
         client.grade([WARM_UP])
         for _ in range(2):
             started = time.perf_counter()

@@ -1,46 +1,55 @@
 """Times a GRPO step of hintrl and of TRL's GRPOTrainer on the same work, one after the other.
 
-Both get the quickstart's model, prompt, problems in the same order, group size, length and temperature, in
-float32, each in a process of its own. The first step warms up and is not counted.
+Both get the same model, precision, prompts in the same order, group size, length and temperature, each in a process
+of its own. The first step warms up and is not counted.
 """
 
 import argparse
 import json
-import sqlite3
+import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 
 from common import machine
+from workloads import SHAPES, WORK, Work, by_chance, configure
 
+from hintrl.audit.query import locate, query
 from hintrl.config import Config
-from hintrl.config_file import load_config
+from hintrl.custom import Custom
 from hintrl.data.order import DataOrder
 from hintrl.data.reader import read_problems
+from hintrl.display import Lines
+from hintrl.preflight import prepare
 
-QUICKSTART = Path(__file__).parents[1] / "examples" / "quickstart.toml"
+PARTS = ("sample", "grade", "update", "sync", "audit")
 
 Step = dict[str, float]
 
 
-def overrides(steps: int, output: str) -> list[str]:
-    return ["method=grpo", f"steps={steps}", f"output={output}", "model.precision=float32"]
+def time_hintrl(config: Config, work: Work) -> list[Step]:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the command does
+    from hintrl import run
+
+    with prepare(config, custom=Custom(reward=by_chance if work.full else None)) as plan:
+        if work.full:
+            plan.prompts.stop = frozenset()
+        run.train(plan, Lines())
+    steps: list[Step] = [{} for _ in range(plan.order.steps)]
+    with query(locate(config.output), "SELECT step, name, value FROM metrics") as result:
+        for step, name, value in result.rows:
+            steps[step - 1][name.removeprefix("time_")] = value
+    return [each | {"sample": each["sample"] - each["grade"]} for each in steps]
 
 
-def time_hintrl(steps: int, output: str) -> list[Step]:
-    options = [part for override in overrides(steps, output) for part in ("--set", override)]
-    subprocess.run([sys.executable, "-m", "hintrl", "train", QUICKSTART, *options], check=True, stdout=sys.stderr)
-    with closing(sqlite3.connect(Path(output) / "audit.db")) as audit:
-        query = "SELECT name, value FROM metrics WHERE step = ?"
-        return [dict(audit.execute(query, [step])) for step in range(1, steps + 1)]
-
-
-def time_trl(config: Config, micro_batch: int) -> list[Step]:
+def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
+    import torch
     from datasets import Dataset
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
@@ -60,8 +69,10 @@ def time_trl(config: Config, micro_batch: int) -> list[Step]:
 
     def reward(completions: list[str], completion_ids: list[list[int]], answer: list[str], **_: object) -> list[float]:
         # TRL calls this between sampling and updating. Its grading is only a string comparison.
-        steps[-1]["time_sample"] = time.perf_counter() - steps[-1]["started"]
+        steps[-1]["sample"] = time.perf_counter() - steps[-1]["started"]
         steps[-1]["tokens"] = sum(map(len, completion_ids))
+        if work.full:
+            return list(map(by_chance, completions))
         return [float(final_answer(text) == gold) for text, gold in zip(completions, answer, strict=True)]
 
     class Clock(TrainerCallback):
@@ -69,8 +80,9 @@ def time_trl(config: Config, micro_batch: int) -> list[Step]:
             steps.append({"started": time.perf_counter()})
 
         def on_step_end(self, *_: object, **__: object) -> None:
-            steps[-1]["time_step"] = time.perf_counter() - steps[-1]["started"]
-            steps[-1]["time_update"] = steps[-1]["time_step"] - steps[-1]["time_sample"]
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            steps[-1]["update"] = time.perf_counter() - steps[-1]["started"] - steps[-1]["sample"]
 
     arguments = GRPOConfig(
         output_dir=config.output,
@@ -84,11 +96,11 @@ def time_trl(config: Config, micro_batch: int) -> list[Step]:
         lr_scheduler_type="constant",
         loss_type="grpo",
         beta=0.0,
-        # TRL's defaults for these two are slower on a CPU.
-        bf16=False,
-        gradient_checkpointing=False,
-        model_init_kwargs={"dtype": "float32"},
-        use_cpu=True,
+        generation_kwargs={"min_new_tokens": rollout.max_tokens} if work.full else None,
+        bf16=config.model.precision == "bfloat16",
+        gradient_checkpointing=config.learner.activation_checkpointing,  # its default, True, is slower
+        model_init_kwargs={"dtype": config.model.precision},
+        use_cpu=not torch.cuda.is_available(),
         shuffle_dataset=False,
         save_strategy="no",
         report_to="none",
@@ -97,33 +109,58 @@ def time_trl(config: Config, micro_batch: int) -> list[Step]:
     return steps
 
 
+def measure(options: argparse.Namespace, work: Work) -> None:
+    """In the process of one trainer."""
+    config = configure(work, options.folder, options.steps + 1, options.set)
+    import torch
+
+    if work.memory_gb and torch.cuda.is_available():
+        torch.cuda.set_per_process_memory_fraction(work.memory_gb * 2**30 / torch.cuda.mem_get_info()[1])
+    steps = (
+        time_hintrl(config, work) if options.trainer == "hintrl" else time_trl(config, work, options.trl_micro_batch)
+    )
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else host
+    (options.folder / "result.json").write_text(json.dumps([steps[1:], peak]))
+
+
+def compare(name: str, trainers: list[str]) -> None:
+    print(f"\n| {name} | step | {' | '.join(PARTS)} | tokens | peak memory | each step |\n" + "|---" * 10 + "|")
+    totals = []
+    with tempfile.TemporaryDirectory() as folder:
+        for trainer in trainers:
+            own = ["--one", name, "--trainer", trainer, "--folder", folder]
+            subprocess.run([sys.executable, __file__, *sys.argv[1:], *own], check=True, stdout=sys.stderr)
+            steps, peak = json.loads(Path(folder, "result.json").read_text())
+            each = [sum(step.get(part, 0) for part in PARTS) for step in steps]
+            totals.append(fmean(each))
+            parts = " | ".join(f"{fmean(step.get(part, 0) for step in steps):.2f}" for part in PARTS)
+            tokens, singles = fmean(step["tokens"] for step in steps), ", ".join(f"{t:.1f}" for t in each)
+            print(
+                f"| {trainer} | {totals[-1]:.1f} s | {parts} | {tokens:.0f} | {peak / 1e9:.1f} GB | {singles} |",
+                flush=True,
+            )
+    if len(totals) == 2:
+        print(f"\nhintrl is {totals[1] / totals[0]:.1f} times as fast.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", nargs="+", choices=WORK, default=["quickstart", "long"])
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after the one that warms up")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for `hintrl train`")
+    parser.add_argument("--shape", choices=SHAPES, help="in place of the work's own, to rehearse it")
+    parser.add_argument("--trainer", choices=["hintrl", "trl"], help="only this one")
     parser.add_argument("--trl-micro-batch", type=int, default=8)
-    parser.add_argument("--trl-into", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--one", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if options.trl_into:
-            config = load_config(QUICKSTART, overrides(options.steps + 1, folder))
-            options.trl_into.write_text(json.dumps(time_trl(config, options.trl_micro_batch)))
-            return
-        results = {"hintrl": time_hintrl(options.steps + 1, f"{folder}/run")}
-        command = [sys.executable, __file__, *sys.argv[1:], "--trl-into", f"{folder}/trl.json"]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-        results[f"TRL {version('trl')}"] = json.loads(Path(folder, "trl.json").read_text())
-
-    print(f"{machine()}, torch {version('torch')}, mean of {options.steps} steps\n")
-    print("| trainer | step | sampling | updating | sampled tokens | each step |\n|---|---|---|---|---|---|")
-    means = []
-    for name, (_, *steps) in results.items():
-        step, sample, update, tokens = (
-            fmean(each[key] for each in steps) for key in ("time_step", "time_sample", "time_update", "tokens")
-        )
-        singles = ", ".join(f"{each['time_step']:.1f}" for each in steps)
-        print(f"| {name} | {step:.1f} s | {sample:.1f} s | {update:.1f} s | {tokens:.0f} | {singles} |")
-        means.append(step)
-    print(f"\nhintrl is {means[1] / means[0]:.1f} times as fast.")
+    if options.one:
+        measure(options, replace(WORK[options.one], shape=options.shape or WORK[options.one].shape))
+        return
+    print(f"{machine()}, torch {version('torch')}, TRL {version('trl')}, mean of {options.steps} steps")
+    for name in options.work:
+        compare(name, [options.trainer] if options.trainer else ["hintrl", "trl"][: 1 + WORK[name].with_trl])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 # Before anything imports torch or the hub's client. One thread is the fastest for tiny models.
-os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", TOKENIZERS_PARALLELISM="false")
+os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+if "TEST_DEVICE" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # Downloaded models stay where they are, though each test gets a cache folder of its own.
 _cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 os.environ.setdefault("HF_HUB_CACHE", str(Path(os.environ.get("HF_HOME", _cache / "huggingface")) / "hub"))

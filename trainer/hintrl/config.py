@@ -130,6 +130,10 @@ class RolloutConfig(Section):
     """Single tokens that end a response, besides the model's own."""
     max_rows: Count = 128
     """Samples that the built-in engine decodes at once."""
+    cache_tokens: Count | None = None
+    """It admits no more than could fill this many tokens of cache. Unset, the cache may take half of free memory."""
+    cuda_graphs: bool = False
+    """It decodes on a static cache, which a GPU replays as CUDA graphs. That replay has never run on a GPU."""
     staleness: Literal[0, 1] = 0
     """With 1, the next batch is sampled during the update, by weights that are then one step old."""
 
@@ -161,8 +165,9 @@ class LearnerConfig(Section):
     """DeepSpeed's ZeRO stage. Unset, it is 0 for one float32 rank without offload, and otherwise 2."""
     offload: bool = False
     """Keep the optimizer in the host's memory."""
-    micro_batch_tokens: Count = 4096
-    """Tokens in one forward pass, counting a shared prefix once. It changes memory, not the update."""
+    micro_batch_tokens: Count | None = None
+    """Tokens in one forward pass, counting a shared prefix once. It changes memory, not the update. Unset, it
+    follows free memory."""
     logit_chunk: Count = 512
     """Tokens whose logits exist at one time."""
     activation_checkpointing: bool = True

@@ -26,6 +26,7 @@ from hintrl_client import HintrlError
 from hintrl_client.inference_wire import checksum
 from hintrl_services.inference import model_files
 from hintrl_services.inference.builtin.loading import load_model
+from hintrl_services.inference.builtin.memory import naming
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,9 @@ class Ending:
 
 def _join(config: Config, custom: Custom, ranks: Ranks) -> Member:
     settings = config.model
-    model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
-    return Member(model, config, ranks, custom.loss)
+    with naming("while loading the model. Set lora.rank or learner.offload, or use more ranks."):
+        model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
+        return Member(model, config, ranks, custom.loss)
 
 
 def _record(plan: Plan) -> Record:

@@ -11,44 +11,8 @@ from hintrl_services.inference.builtin import shared_batch
 from hintrl_services.inference.builtin.engine import Engine
 from hintrl_services.inference.builtin.loading import load_model
 from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.sampler import SampleRequest
 from tests.support import models
-
-PREFIX = tuple(range(20, 40))
-STOP = frozenset(range(1, 110, 11))
-
-
-def request(prompt=PREFIX, first_seed=0, count=4, **options):
-    defaults = {"temperature": 0.9, "max_tokens": 24, "stop": STOP}
-    return SampleRequest(prompt, tuple(range(first_seed, first_seed + count)), **defaults | options)
-
-
-REQUESTS = [
-    request((*PREFIX, 50, 51, 52), 0, temperature=0.6),
-    request((*PREFIX, 50, 60), 10, temperature=1.0),
-    request(PREFIX, 20, count=7),
-    request(PREFIX, 30, count=1, max_tokens=3),
-    request((70,), 40),
-]
-
-
-def sample_all(engine, requests):
-    async def run():
-        return await asyncio.gather(*map(engine.sample, requests))
-
-    return asyncio.run(run())
-
-
-def assert_true_logprobs(network, asked, samples):
-    for sample in samples:
-        expected = models.solo_logprobs(network, asked.prompt, sample.tokens, asked.temperature)
-        assert sample.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
-
-
-def tokens_through(model):
-    counts = []
-    model.network.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
-    return counts
+from tests.support.sampling import PREFIX, REQUESTS, STOP, assert_true_logprobs, request, sample_all, tokens_through
 
 
 @pytest.mark.parametrize("family", models.PACKABLE | models.UNPACKABLE)
@@ -123,7 +87,7 @@ def test_a_retry_reuses_the_prefix_of_the_first_try():
         await engine.sample(request((*PREFIX, 80, 81, 7), max_tokens=1))
 
     asyncio.run(run())
-    assert counts == [len(PREFIX), 4, 2, 4]
+    assert counts == [len(PREFIX), 1, 2, 1]
 
 
 def test_an_overflowing_prefix_cache_changes_nothing(monkeypatch):

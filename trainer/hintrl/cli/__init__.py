@@ -9,9 +9,7 @@ from typing import Annotated
 import typer
 
 from hintrl.cli import data, evaluate, hints, methods, probe, runs, select, serve, sql, train
-from hintrl.stopping import INTERRUPTED, StoppedError
 from hintrl.terminal import log_to_stderr, printable
-from hintrl_client import HintrlError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
@@ -25,7 +23,7 @@ app.add_typer(hints.app, name="hints")
 app.add_typer(runs.app, name="runs")
 app.command()(sql.sql)
 
-_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "safetensors", "peft")
+_TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "psutil", "safetensors", "peft")
 
 
 @app.callback()
@@ -53,15 +51,22 @@ def main() -> None:
         signal.signal(number, _interrupt)
     try:
         app(prog_name="hintrl")
-    except SystemExit as ending:
-        if ending.code == INTERRUPTED:
-            _fail("interrupted", INTERRUPTED)
+    except (SystemExit, Exception) as ending:
+        if not isinstance(ending, SystemExit) or ending.code:
+            _explain(ending)
         raise
-    except ModuleNotFoundError as error:
-        if error.name not in _TRAIN_EXTRA:
-            raise
-        _fail(f"error: this command needs {error.name}. Install hintrl with its `train` extra.", 1)
-    except StoppedError as stop:
-        _fail(str(stop), stop.status)
-    except HintrlError as error:
-        _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)
+
+
+def _explain(ending: BaseException) -> None:
+    """Exits, unless the failure is one that nobody expected."""
+    from hintrl.stopping import INTERRUPTED, StoppedError
+    from hintrl_client import HintrlError, InputError
+
+    if isinstance(ending, SystemExit) and ending.code == INTERRUPTED:
+        _fail("interrupted", INTERRUPTED)
+    if isinstance(ending, ModuleNotFoundError) and ending.name in _TRAIN_EXTRA:
+        _fail(f"error: this command needs {ending.name}. Install hintrl with its `train` extra.", 1)
+    if isinstance(ending, StoppedError):
+        _fail(str(ending), ending.status)
+    if isinstance(ending, HintrlError):
+        _fail(f"error: {ending}", 2 if isinstance(ending, InputError) else 1)

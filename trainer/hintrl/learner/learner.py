@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hintrl.config import Config
 from hintrl.learner.batches import FILLER, MicroBatch, Response, deal, responses_of, split_updates
+from hintrl.learner.budget import micro_batch_tokens
 from hintrl.learner.measures import LogProbs, against_sampler, by_response, gaps
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.report import Report
@@ -18,7 +19,7 @@ from hintrl.objectives.affinity import AffinitySums
 from hintrl.objectives.losses import Loss, Scored, kl_estimate, truncated_weights
 from hintrl.objectives.objective import Extras, Objective, Role, Scales
 from hintrl.rollout.group import Group
-from hintrl_client import HintrlError
+from hintrl_services.inference.builtin.memory import naming
 from hintrl_services.inference.builtin.model import CausalModel
 
 
@@ -56,6 +57,7 @@ class Learner:
         self._config = config
         self._objective = Objective(config.objective, config.imitation, config.rollout.max_tokens, loss)
         self._ranks = ranks
+        self._budget = 0
         self._tis = bool(config.rollout.staleness) if config.objective.tis is None else config.objective.tis
         self._in_lockstep = config.learner.zero_stage == 3
         """Every forward pass of a layer is then a collective."""
@@ -70,16 +72,17 @@ class Learner:
         """`on_progress` is told the share of the step's work that each micro-batch was."""
         optimizer = self._config.optimizer
         report = Report(lr=optimizer.lr * min(1.0, step / max(1, optimizer.warmup_steps)))
+        self._budget = micro_batch_tokens(self._model, self._config.learner, self._ranks, self.zero.unclaimed_bytes)
+        advice = (
+            f"in the update. Lower learner.micro_batch_tokens (now {self._budget}) or learner.logit_chunk, "
+            "or turn on learner.activation_checkpointing or learner.offload."
+        )
         try:
-            self._learn(step, groups, report, on_progress)
+            with naming(advice):
+                self._learn(step, groups, report, on_progress)
         except DivergedError as error:
             error.harmless &= not report.losses
             raise
-        except torch.OutOfMemoryError as error:
-            raise HintrlError(
-                "out of memory in the update. Lower learner.micro_batch_tokens or learner.logit_chunk, "
-                "or turn on learner.activation_checkpointing or learner.offload."
-            ) from error
         return reduce(Report.merge, self._ranks.gather(report))
 
     def idle(self) -> None:
@@ -170,7 +173,7 @@ class Learner:
             report.gaps += gaps({group.slot: group}, self._score(self._deal(responses)))
 
     def _deal(self, responses: Sequence[Response]) -> list[MicroBatch]:
-        budget, shared = self._config.learner.micro_batch_tokens, self._model.unpackable is None
+        budget, shared = self._budget, self._model.unpackable is None
         if self._in_lockstep and not shared:
             budget = 0  # such a model runs once for each response
         return deal(responses, self._ranks.size, budget, shared=shared)[self._ranks.rank]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -53,13 +54,23 @@ class Scorer(torch.nn.Module):
         # The state before a token predicts it, so a response's first token comes from its prompt's last.
         nodes = [n for response, path in zip(responses, paths, strict=True) for n in path[-len(response.tokens) :]]
         targets = [token for response in responses for token in response.tokens]
-        picked, wanted = torch.tensor([nodes, targets], device=states.device)
-        count = math.ceil(max(len(targets), most_tokens) / self._chunk)
-        chunks = zip(states.index_select(0, picked).tensor_split(count), wanted.tensor_split(count), strict=True)
+        # Responses that begin alike have nodes in common, and those get their logits once.
+        wanted = torch.tensor([nodes, targets], device=states.device)
+        distinct, owners = wanted[0].unique(return_inverse=True)
+        order, count = owners.argsort(stable=True), math.ceil(max(len(distinct), most_tokens) / self._chunk)
+        edges = [len(distinct) * part // count for part in range(count + 1)]
+        cuts = torch.searchsorted(owners[order], owners.new_tensor(edges[1:-1])).tolist()
+        chunks = zip(
+            states.index_select(0, distinct).split([end - start for start, end in pairwise(edges)]),
+            (rows - start for rows, start in zip(owners[order].tensor_split(cuts), edges, strict=False)),
+            wanted[1, order].tensor_split(cuts),
+            strict=True,
+        )
         logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
-        return Scores(torch.cat(logprobs), torch.cat(entropies) if self._entropy else None)
+        back = order.argsort()
+        return Scores(torch.cat(logprobs)[back], torch.cat(entropies)[back] if self._entropy else None)
 
-    def _score(self, states: Tensor, targets: Tensor) -> Scores:
+    def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> Scores:
         logprobs = (self.model.logits(states) / self._temperature).log_softmax(-1)
-        entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1) if self._entropy else None
-        return Scores(logprobs.gather(1, targets[:, None])[:, 0], entropy)
+        entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows] if self._entropy else None
+        return Scores(logprobs[rows, targets], entropy)

@@ -54,7 +54,8 @@ class ZeroEngine:
         bf16 = any(parameter.dtype == torch.bfloat16 for parameter in self._parameters)
         self._stage = zero_stage(learner, ranks, bf16=bf16)
         self.updates = 0
-        size = sum(parameter.numel() for parameter in self._parameters)
+        self._offload = learner.offload and ranks.device.type != "cpu"
+        self._size = size = sum(parameter.numel() for parameter in self._parameters)
         # ZeRO finds out about a bad gradient only as it applies it. This sum tells beforehand.
         self._gradient_sum = torch.zeros((), device=ranks.device)
         for parameter in self._parameters if self._stage else ():
@@ -86,6 +87,12 @@ class ZeroEngine:
         with redirect_stdout(sys.stderr):
             self.engine, *_ = self._deepspeed.initialize(model=module, optimizer=self._adam, config=settings)
         self.engine.eval()
+
+    @property
+    def unclaimed_bytes(self) -> int:
+        """What this rank's device will need during an update for gradients, and in the first for Adam's moments."""
+        on_device = 0 if self._offload else 8 if self.updates else 16
+        return self._size * on_device // (self._ranks.size if self._stage >= 2 else 1)
 
     def forward(self, *inputs: Any) -> Any:
         return self.engine(*inputs)

@@ -30,6 +30,8 @@ from hintrl_services.common.database import Database
 if TYPE_CHECKING:
     from hintrl.learner.scorer import Scorer
 
+_SCORED_AT_ONCE = 4096
+
 T = TypeVar("T")
 Reports = dict[tuple[int, int], GroupReport]
 """By slot and stage."""
@@ -72,7 +74,7 @@ class Bench:
         from hintrl.learner.measures import under_plain_prompt
 
         started, valid = time.perf_counter(), [with_advantages(group) for group in groups if group.valid]
-        scores = under_plain_prompt(self.scorer, valid, self.plan.config.learner.micro_batch_tokens)
+        scores = under_plain_prompt(self.scorer, valid, self.plan.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
         self.scoring_seconds += time.perf_counter() - started
         return {(g.slot, g.stage): GroupReport.of(g, own) for g, own in zip(valid, scores, strict=True)}
 

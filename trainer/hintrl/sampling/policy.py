@@ -12,6 +12,7 @@ from hintrl.learner.team import Team
 from hintrl.preflight import Plan
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.service import leased_sampler, served_context, sleeps, start_service
+from hintrl.sampling.standalone import builtin_engine
 from hintrl_services.inference.builtin.engine import Engine
 
 
@@ -49,7 +50,7 @@ class Policy:
 def open_policy(stack: ExitStack, plan: Plan, team: Team, key: str) -> Policy:
     config = plan.config
     if not config.samples_remotely:
-        return Policy(plan, team, Engine(team.member.sampled, max_rows=config.rollout.max_rows))
+        return Policy(plan, team, builtin_engine(team.member.sampled, config))
     scratch, client = plan.output.path.absolute() / ".hintrl-sampler", plan.inference
     shared = Path(config.services.weights_dir).expanduser() if config.services.weights_dir else None
     shutil.rmtree(scratch, ignore_errors=True)

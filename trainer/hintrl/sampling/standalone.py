@@ -24,6 +24,11 @@ def load(name: str, setup: Setup) -> CausalModel:
     return load_model(name, local_device(), setup.model.precision, share_prefixes=setup.model.share_prefixes)
 
 
+def builtin_engine(model: CausalModel, setup: Setup) -> Engine:
+    rollout = setup.rollout
+    return Engine(model, max_rows=rollout.max_rows, cache_tokens=rollout.cache_tokens, graphs=rollout.cuda_graphs)
+
+
 def open_sampler(
     stack: ExitStack,
     background: Background,
@@ -34,7 +39,7 @@ def open_sampler(
 ) -> tuple[Sampler, int | None]:
     """With the inference service's context, which may be shorter than the model's."""
     if not setup.samples_remotely:
-        return Engine(loaded or load(name, setup), max_rows=setup.rollout.max_rows), None
+        return builtin_engine(loaded or load(name, setup), setup), None
     if url := setup.services.inference_url:
         client = connect(stack, background, AsyncInferenceClient, url, setup.services.retry_for)()
     else:

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from hintrl_client import HintrlError
+from hintrl_services.inference.builtin.cpu_weights import CpuWeights
+from hintrl_services.inference.builtin.memory import cache_bytes, free_bytes, naming
 from hintrl_services.inference.builtin.model import CausalModel
 from hintrl_services.inference.builtin.plain_batch import PlainBatch
 from hintrl_services.inference.builtin.rows import Row
 from hintrl_services.inference.builtin.shared_batch import SharedBatch
+from hintrl_services.inference.builtin.static_batch import StaticBatch
 from hintrl_services.inference.sampler import Sample, SampleRequest
 
 _PATIENCE_SECONDS = 20
+
+Batch = SharedBatch | StaticBatch | PlainBatch
 
 
 @dataclass(eq=False)
@@ -34,7 +38,12 @@ class Engine:
     exactly anyway.
     """
 
-    def __init__(self, model: CausalModel, *, max_rows: int = 128) -> None:
+    def __init__(
+        self, model: CausalModel, *, max_rows: int = 128, cache_tokens: int | None = None, graphs: bool = False
+    ) -> None:
+        """Without `cache_tokens`, the cache may take half of the memory that is free when a batch begins."""
+        self._cache_tokens = cache_tokens
+        self._graphs = graphs
         self._model = model
         self._max_rows = max_rows
         self._version = 0
@@ -72,18 +81,18 @@ class Engine:
 
     async def _drive(self) -> None:
         """Decode until nobody wants more. The batch and its caches end here, which frees them for the update."""
-        batch = PlainBatch(self._model) if self._model.unpackable else SharedBatch(self._model)
         jobs: list[_Job] = []
         queue: deque[Row] = deque()
         try:
+            batch, weights = self._new_batch(), CpuWeights(self._model)
+            budget = self._cache_tokens or free_bytes(self._model.device) // 2 // cache_bytes(self._model.network)
             while jobs or self._arrived or self._awaited:
                 await self._wait_for_callers()
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []
                 jobs += arrived
                 queue.extend(row for job in arrived for row in job.rows)
-                room = min(len(queue), self._max_rows - len(batch.rows))
-                admitted = [row for _ in range(room) if not (row := queue.popleft()).abandoned]
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, admitted)
+                admitted = self._admit(queue, batch.rows, budget)
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, weights, admitted)
                 for job in [job for job in jobs if all(row.finish_reason for row in job.rows)]:
                     jobs.remove(job)
                     self._answer(job)
@@ -96,15 +105,33 @@ class Engine:
             self._awaited.clear()
 
     @torch.inference_mode()
-    def _step(self, batch: SharedBatch | PlainBatch, admitted: list[Row]) -> None:
-        try:
+    def _new_batch(self) -> Batch:
+        if self._model.unpackable:
+            return PlainBatch(self._model)
+        return StaticBatch(self._model, self._max_rows) if self._graphs else SharedBatch(self._model)
+
+    def _admit(self, queue: deque[Row], running: list[Row], budget: int) -> list[Row]:
+        """Every row counts as the longest that any may become, since lanes are of one length. One always fits."""
+        admitted: list[Row] = []
+        longest = max((row.longest for row in running), default=0) if queue else 0
+        while queue and (count := len(running) + len(admitted)) < self._max_rows:
+            longest = max(longest, queue[0].longest)
+            if count and (count + 1) * longest > budget:
+                break
+            if not (row := queue.popleft()).abandoned:
+                admitted.append(row)
+        return admitted
+
+    @torch.inference_mode()
+    def _step(self, batch: Batch, weights: CpuWeights, admitted: list[Row]) -> None:
+        with (
+            naming(f"while sampling. Lower rollout.max_rows (now {self._max_rows}) or rollout.cache_tokens."),
+            weights.in_use(),
+        ):
             if admitted:
                 batch.add(admitted)
             if batch.rows:
                 batch.step()
-        except torch.OutOfMemoryError as error:
-            message = f"out of memory while sampling. Lower rollout.max_rows (now {self._max_rows})."
-            raise HintrlError(message) from error
 
     def _answer(self, job: _Job) -> None:
         if job.done.cancelled():

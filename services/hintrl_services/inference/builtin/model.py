@@ -57,7 +57,9 @@ class CausalModel(torch.nn.Module):
             nodes.append(list(range(start, start + len(sequence))))
         return torch.cat([self.plain_states(self._row(sequence))[0] for sequence in sequences]), nodes
 
-    def packed_states(self, tokens: Sequence[int], positions: Sequence[int], attend: Attend) -> Tensor:
+    def packed_states(
+        self, tokens: Sequence[int] | Tensor, positions: Sequence[int] | Tensor, attend: Attend
+    ) -> Tensor:
         output = self.network.base_model(
             input_ids=self._row(tokens), position_ids=self._row(positions), use_cache=False, attend=attend
         )
@@ -89,8 +91,8 @@ class CausalModel(torch.nn.Module):
             logits = logits * self._scale
         return self._softcap * torch.tanh(logits / self._softcap) if self._softcap else logits
 
-    def _row(self, tokens: Sequence[int]) -> Tensor:
-        return torch.tensor([tokens], device=self.device)
+    def _row(self, tokens: Sequence[int] | Tensor) -> Tensor:
+        return torch.as_tensor(tokens, device=self.device)[None]
 
     def _close(self, logits: Tensor, expected: Tensor) -> bool:
         tolerance = 1e-3 if self.network.dtype.itemsize >= 4 else 0.1

@@ -21,6 +21,10 @@ class Row:
     abandoned: bool = False
 
     @property
+    def longest(self) -> int:
+        return len(self.request.prompt) + self.request.max_tokens
+
+    @property
     def finish_reason(self) -> FinishReason | None:
         if self.tokens and self.tokens[-1] in self.request.stop:
             return "stop"

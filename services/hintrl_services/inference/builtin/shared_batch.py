@@ -14,6 +14,7 @@ from hintrl_services.inference.sampler import Tokens
 
 _PREFILL_TOKENS = 16_384
 _CACHE_TOKENS = 32_768
+_PADDING_WORTH_A_CALL = 256
 
 
 class SharedBatch:
@@ -80,6 +81,17 @@ class SharedBatch:
         self._prompt_of = [renumbered[self._prompt_of[lanes[place]]] for place in order]
 
 
+def _runs(lengths: Sequence[int]) -> list[tuple[slice, int]]:
+    """Neighbouring lanes of like length, each run with its longest. Apart, short lanes need not read padding."""
+    runs, start, longest = [], 0, lengths[0]
+    for lane, length in enumerate(lengths):
+        if max(longest - length, (length - longest) * (lane - start)) > _PADDING_WORTH_A_CALL:
+            runs.append((slice(start, lane), longest))
+            start, longest = lane, 0
+        longest = max(longest, length)
+    return [*runs, (slice(start, len(lengths)), longest)]
+
+
 class _Decode:
     """Attention for one new token a row: one softmax over its prompt's keys and its own.
 
@@ -100,6 +112,9 @@ class _Decode:
         self._row_lanes, self._room, self._prompt_lanes = row_lanes, room, prompt_lanes
         self._buffers = count()
         self._own, self._shared = max(row_lengths) + 1, max(prompt_lengths)
+        lengths = [length + 1 for length in row_lengths]
+        # On a GPU, the launches would cost more than the padding.
+        self._runs = _runs(lengths) if device.type == "cpu" else [(slice(None), self._own)]
         counters = [count() for _ in prompt_lengths]
         seats = [next(counters[prompt]) for prompt in prompt_of_row]
         self._grid = (len(prompt_lengths), max(seats) + 1)
@@ -121,10 +136,15 @@ class _Decode:
         prompt_keys, own_keys = self._append(key)
         prompt_values, own_values = self._append(value)
         query = (query * scale).transpose(0, 1).unflatten(1, (len(key), -1))  # [rows, kv heads, repeats, width]
-        scores = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ own_keys.mT], -1)
+        scores = query.new_empty(*query.shape[:-1], self._shared + self._own)
+        scores[..., : self._shared] = self._by_prompt(query, prompt_keys.mT)
+        for rows, length in self._runs:
+            scores[rows, :, :, self._shared : self._shared + length] = query[rows] @ own_keys[rows, :, :length].mT
         weights = scores.masked_fill_(self._hidden, -math.inf).softmax(-1)
         on_prompt, on_own = weights.split([self._shared, self._own], -1)
-        output: Tensor = self._by_prompt(on_prompt, prompt_values) + on_own @ own_values
+        output = self._by_prompt(on_prompt, prompt_values)
+        for rows, length in self._runs:
+            output[rows] += on_own[rows, :, :, :length] @ own_values[rows, :, :length]
         return output.flatten(1, 2).transpose(0, 1)
 
     def _append(self, states: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,90 @@
+"""How the cost of sampling and of packing grows with the work, on a small model with random weights."""
+
+import asyncio
+import math
+import random
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+
+import torch
+from common import machine
+from workloads import save_random
+
+from hintrl.learner.batches import Response
+from hintrl.learner.scorer import Scorer
+from hintrl_services.inference.builtin.engine import Engine
+from hintrl_services.inference.builtin.loading import load_model, local_device
+from hintrl_services.inference.sampler import SampleRequest
+
+PROBLEMS, GROUP, ROWS, ROUNDS = 12, 8, 32, 3
+
+
+async def sample_step(engine: Engine, retried: float) -> int:
+    """Each response's length is drawn from 64 to 2,048, evenly in its logarithm. Returns the tokens sampled."""
+
+    async def group(slot: int, stage: int) -> int:
+        rng = random.Random(f"{slot} {stage}")
+        prompt = tuple(range(slot + 1, slot + 101 + 12 * stage))
+        lengths = [round(math.exp(rng.uniform(math.log(64), math.log(2048)))) for _ in range(GROUP)]
+        requests = [SampleRequest(prompt, (rng.getrandbits(60),), 1.0, length, frozenset()) for length in lengths]
+        return sum(len(sample.tokens) for (sample,) in await asyncio.gather(*map(engine.sample, requests)))
+
+    async def slot(number: int) -> int:
+        return await group(number, 0) + (await group(number, 1) if number % 2 < 2 * retried else 0)
+
+    return sum(await asyncio.gather(*map(slot, range(PROBLEMS))))
+
+
+def refilling(folder: str) -> None:
+    engine, costs = Engine(load_model(folder, local_device()), max_rows=ROWS), {"GRPO": [], "HINT": []}
+    tokens = {}
+    for _ in range(ROUNDS):
+        for name, retried in (("GRPO", 0), ("HINT", 0.5)):
+            started = time.perf_counter()
+            tokens[name] = asyncio.run(sample_step(engine, retried))
+            costs[name].append(time.perf_counter() - started)
+            print(name, costs[name][-1], file=sys.stderr)
+    print("\n| sampling | tokens | time | a token |\n|---|---|---|---|")
+    for name, own in costs.items():
+        print(f"| {name} | {tokens[name]} | {median(own):.1f} s | {1e6 * median(own) / tokens[name]:.0f} µs |")
+
+
+def pack(folder: str, groups: int) -> tuple[float, float]:
+    """In a process of its own: one micro-batch's forward and backward pass, and the memory that they add."""
+    scorer, rng, seconds = Scorer(load_model(folder, local_device()), 1.0, 512), random.Random(0), []
+    batch = [
+        Response(slot, n, tuple(range(slot, slot + 100)), tuple(rng.choices(range(4000), k=256)), 1.0)
+        for slot in range(groups)
+        for n in range(GROUP)
+    ]
+    scorer(batch[:2]).logprobs.sum().backward()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for _ in range(ROUNDS):
+        started = time.perf_counter()
+        scorer(batch).logprobs.sum().backward()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+    return median(seconds), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+
+def main() -> None:
+    print(f"{machine()}, medians of {ROUNDS} rounds")
+    with tempfile.TemporaryDirectory() as parent:
+        save_random("small", Path(folder := f"{parent}/model"))
+        refilling(folder)
+        print("\n| packed response tokens | forward and backward | added host memory |\n|---|---|---|")
+        for groups in (2, 20):
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                seconds, megabytes = pool.submit(pack, folder, groups).result()
+            print(f"| {groups * GROUP * 256} | {seconds:.2f} s | {megabytes:.0f} MB |")
+
+
+if __name__ == "__main__":
+    main()
