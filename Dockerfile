@@ -2,7 +2,8 @@ FROM python:3.11.14-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 HF_HOME=/models
 # A new named volume takes its owner from the folder that it covers.
 RUN useradd --create-home --uid 1000 hintrl && install --directory --owner hintrl /models /weights /shared /work/runs
-COPY pyproject.toml constraints.txt README.md /src/
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY examples /src/examples
 COPY clients /src/clients
 COPY services /src/services
 COPY trainer /src/trainer

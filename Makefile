@@ -42,6 +42,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: install
 	for name in reward load data audit scaling startup step; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -153,9 +153,7 @@ def main() -> None:
             filled = connection.dialect.has_table(connection, "runs")
         print(f"{machine()}, {url.partition(':')[0]}, {1024 * options.steps} rollouts")
         if not filled:
-            print(
-                f"storing 1,024 rollouts of 4,096 tokens: {', '.join(f'{s:.2f} s' for s in fill(database, options.steps))}"
-            )
+            print("storing 1,024 rollouts of 4,096 tokens:", *(f"{s:.2f} s" for s in fill(database, options.steps)))
         timings = []
         with service("dashboard", "--db", url) as (dashboard, _):
             for name, request in requests(url, dashboard):
@@ -164,9 +162,7 @@ def main() -> None:
                 timings.append((time.perf_counter() - started, name))
     for kind in ("query", "page"):
         own = sorted((each for each in timings if each[1].startswith(kind)), reverse=True)
-        print(
-            f"\n{len(own)} of the kind {kind}, each asked once: median {median(s for s, _ in own):.2f} s, and the slowest"
-        )
+        print(f"\n{kind}: {len(own)}, each asked once; median {median(s for s, _ in own):.2f} s, and the slowest")
         print("\n".join(f"{seconds:6.2f} s  {name}" for seconds, name in own[:5]))
 
 

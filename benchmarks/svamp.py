@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import svamp_data
+from svamp_report import report
 
 CONFIG = Path(__file__).with_name("svamp.toml")
 METHODS = ("hint", "retry", "grpo")
@@ -42,10 +43,11 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at one time")
     options = parser.parse_args()
     folder = options.output.absolute()
-    svamp_data.write(folder)
+    _, test = svamp_data.write(folder)
     runs = [*((method, seed) for seed in SEEDS for method in METHODS), (None, 0)]
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(lambda each: run(folder, *each), runs))
+    report(folder, test, METHODS, SEEDS)
 
 
 if __name__ == "__main__":

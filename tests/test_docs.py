@@ -1,7 +1,16 @@
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
+import typer
+
+import hintrl
 from hintrl import reference
+from hintrl.cli import app
+from hintrl.config_file import settings
+from tests.support import history, processes
+from tests.support.processes import succeeded
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,5 +33,56 @@ def test_every_test_that_the_docs_name_exists():
 def test_every_link_leads_to_a_page_and_heading():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([\w/.-]*)#?([\w-]*)\)", page.read_text()):
-            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text(errors="ignore"))
             assert not anchor or anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+
+
+def _blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())]
+
+
+COMMANDS = [
+    shlex.split(line, comments=True) for block in _blocks("sh") for line in block.replace("\\\n", " ").splitlines()
+]
+
+
+def test_every_command_parses_and_sets_only_real_settings():
+    ours = [words[words.index("hintrl") + 1 :] for words in COMMANDS if "hintrl" in words]
+    assert len(ours) > 25
+    for words in ours:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        overrides = command.make_context("hintrl", words).params.get("overrides") or ()
+        assert {override.partition("=")[0] for override in overrides} <= dict(settings()).keys()
+
+
+def test_every_setting_and_file_that_the_text_names_exists():
+    text, known = "".join(page.read_text() for page in PAGES), dict(settings()).keys()
+    sections = "|".join({key.partition(".")[0] for key in known if "." in key})
+    named = set(re.findall(rf"`((?:{sections})\.[a-z_.]+)[` ]", text))
+    assert named - known == {"audit.db", "services.settings"} & named
+    assert [
+        p for p in re.findall(r"\b((?:examples|benchmarks|tests|trainer)/[\w/.-]*\w)", text) if not (ROOT / p).exists()
+    ] == []
+    assert all(f"`{name}" in (ROOT / "docs/python.md").read_text() for name in hintrl.__all__)
+
+
+def test_the_commands_that_read_a_run_work(tmp_path, monkeypatch):
+    (tmp_path / "runs" / "quickstart").mkdir(parents=True)
+    history.write(f"sqlite:///{tmp_path}/runs/quickstart/audit.db")
+    monkeypatch.chdir(tmp_path)
+    readers = [words[1:] for words in COMMANDS if words[:2] in (["hintrl", "sql"], ["hintrl", "runs"])]
+    assert len(readers) >= 3
+    assert all(succeeded(processes.hintrl(*words)).stdout for words in readers)
+
+
+def test_the_examples_for_the_services_work(reward_url, hints_url):
+    def local(text):
+        return text.replace("http://127.0.0.1:8101", reward_url).replace("http://127.0.0.1:8102", hints_url)
+
+    for block in _blocks("python"):
+        exec(local(block), names := {})
+        assert (names["verdict"].status, names["result"].problem_id) == ("correct", "38d46ad3618826cf660df542bcf13a3b")
+    (curl,) = [words for words in COMMANDS if words[:1] == ["curl"]]
+    assert b'"reward":1.0' in subprocess.run([*map(local, curl), "--noproxy", "*"], capture_output=True).stdout

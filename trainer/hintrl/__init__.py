@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from hintrl.rollout.group import Group, Hint
     from hintrl.rollout.guidance import Guidance
     from hintrl.rollout.slot import Slot
+    from hintrl_client import HintrlError, InputError
 
 __all__ = [
     "Config",
     "Group",
     "Guidance",
     "Hint",
+    "HintrlError",
+    "InputError",
     "ObjectiveConfig",
     "Problem",
     "Scored",
@@ -31,21 +34,23 @@ __all__ = [
 
 # Imported on first use, so that the command starts fast and the base install needs no torch.
 _HOMES = {
-    "Config": "config",
-    "Group": "rollout.group",
-    "Guidance": "rollout.guidance",
-    "Hint": "rollout.group",
-    "ObjectiveConfig": "method_config",
-    "Problem": "data.problem",
-    "Scored": "objectives.losses",
-    "Services": "local_services",
-    "Slot": "rollout.slot",
-    "load_config": "config_file",
-    "train": "launch",
+    "Config": "hintrl.config",
+    "Group": "hintrl.rollout.group",
+    "Guidance": "hintrl.rollout.guidance",
+    "Hint": "hintrl.rollout.group",
+    "HintrlError": "hintrl_client",
+    "InputError": "hintrl_client",
+    "ObjectiveConfig": "hintrl.method_config",
+    "Problem": "hintrl.data.problem",
+    "Scored": "hintrl.objectives.losses",
+    "Services": "hintrl.local_services",
+    "Slot": "hintrl.rollout.slot",
+    "load_config": "hintrl.config_file",
+    "train": "hintrl.launch",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hintrl' has no attribute {name!r}")
-    return getattr(import_module(f"hintrl.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)

@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hintrl.data.problem import Problem
 from hintrl.evaluation.exam import Exam
+from hintrl.sections import flat
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
@@ -33,14 +34,6 @@ def data_inputs(problems: Sequence[Problem], exams: Sequence[Exam]) -> dict[str,
         "the training data's solutions": digest(problem.solution for problem in problems),
         "the test sets or their [eval] settings": digest(tests),
     }
-
-
-def flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict) and not prefix:
-            yield from flat(value, f"{key}.")
-        else:
-            yield prefix + key, value
 
 
 def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """What every section of the settings is made of."""
 
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,3 +18,9 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+def flat(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Stored settings, by `section.name`."""
+    for key, value in settings.items():
+        yield from ((f"{key}.{n}", v) for n, v in value.items()) if isinstance(value, dict) else [(key, value)]

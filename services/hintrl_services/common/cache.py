@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 import redis.asyncio as redis
 from prometheus_client import CollectorRegistry, Counter
+from pydantic import BaseModel, ValidationError
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -17,6 +18,7 @@ from hintrl_client.text import without_secrets
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
 _MEMORY_ENTRIES = 50_000
 _KEEP_SECONDS = 30 * 86_400
@@ -30,6 +32,13 @@ class Cache(Protocol):
     async def put(self, values: Mapping[str, str]) -> None: ...
 
     async def aclose(self) -> None: ...
+
+
+def parsed(kind: type[ModelT], value: str | None) -> ModelT | None:
+    try:
+        return kind.model_validate_json(value) if value else None
+    except ValidationError:  # someone else's data under our key is a miss
+        return None
 
 
 def open_cache(redis_url: str | None, registry: CollectorRegistry) -> Cache:

@@ -55,3 +55,7 @@ def sample_seeds(count: int, *parts: int | str) -> range:
     """
     first = int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
     return range(first, first + count)
+
+
+ONE_TOKEN = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
+"""Shows that newly loaded weights can be sampled from."""

@@ -6,7 +6,6 @@ import secrets
 from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
-from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from hintrl_client.inference_wire import (
@@ -17,7 +16,7 @@ from hintrl_client.inference_wire import (
     WeightState,
     WeightUpdate,
 )
-from hintrl_services.common.cache import Cache
+from hintrl_services.common.cache import Cache, parsed
 from hintrl_services.common.errors import conflict, invalid
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.base_model import BaseModel
@@ -141,7 +140,7 @@ class InferenceService:
             sorted(request.stop),
         )
         key = f"hintrl:samples:{self._weights.checksum}:{hashlib.sha256(repr(asked).encode()).hexdigest()}"
-        cached = _parsed((await self._cache.get([key]))[0]) if request.cache else None
+        cached = parsed(Generation, (await self._cache.get([key]))[0]) if request.cache else None
         generation = cached or Generation(
             samples=[
                 GeneratedSample(
@@ -157,10 +156,3 @@ class InferenceService:
         return Generation(
             samples=[s.model_copy(update={"weight_version": self._weights.version}) for s in generation.samples]
         )
-
-
-def _parsed(value: str | None) -> Generation | None:
-    try:
-        return Generation.model_validate_json(value) if value else None
-    except ValidationError:  # someone else's data under our key is a miss
-        return None

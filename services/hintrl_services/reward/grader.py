@@ -10,11 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from hintrl_client.text import storable
 from hintrl_client.wire import Extraction, RewardItem, Verdict, VerdictStatus
-from hintrl_services.common.cache import Cache
+from hintrl_services.common.cache import Cache, parsed
 from hintrl_services.common.settings import ServiceSettings, usable_cores
 from hintrl_services.common.single_flight import SingleFlight
 from hintrl_services.common.workers import OverLimitError, WorkerError, Workers
@@ -133,7 +133,7 @@ class Grader:
         outcomes = triage_all() if small else await asyncio.to_thread(triage_all)
         keys = {job: self._key(job) for job in outcomes if isinstance(job, _Job)}
         stored = zip(keys, await self._cache.get(list(keys.values())), strict=True)
-        cached = {job: verdict for job, value in stored if (verdict := _cached_verdict(value))}
+        cached = {job: verdict for job, value in stored if (verdict := parsed(Verdict, value))}
         missing = {key: job for job, key in keys.items() if job not in cached}
         self._flights.admit(missing)
         flights = [self._flights.run(key, partial(self._compute, key, job)) for key, job in missing.items()]
@@ -181,10 +181,3 @@ class Grader:
         """A timeout is a 0 only if it is the answer's doing, and not a gold that no answer gets past."""
         harmless = _Job(job.extraction, job.gold, "1")
         return "timeout" if job != harmless and await self._within_limits(harmless) else "bad_gold"
-
-
-def _cached_verdict(value: str | None) -> Verdict | None:
-    try:
-        return Verdict.model_validate_json(value) if value else None
-    except ValidationError:  # someone else's data under our key is a miss
-        return None

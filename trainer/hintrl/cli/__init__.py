@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from hintrl.cli import data, evaluate, hints, methods, probe, runs, select, serve, sql, train
+from hintrl.cli import data, doctor, evaluate, hints, init, methods, probe, runs, select, serve, sql, train
 from hintrl.terminal import log_to_stderr, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(init.init)
 app.command()(train.train)
 app.command()(probe.probe)
 app.command("eval")(evaluate.evaluate)
@@ -22,12 +23,26 @@ hints.app.command()(select.select)
 app.add_typer(hints.app, name="hints")
 app.add_typer(runs.app, name="runs")
 app.command()(sql.sql)
+app.command()(doctor.doctor)
 
 _TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "psutil", "safetensors", "peft")
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"hintrl {version('hintrl')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _options(local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0) -> None:
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+    local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0,
+) -> None:
     """Reinforcement learning with hints, for problems that are too hard for the model."""
     # DeepSpeed's launcher passes --local_rank, and sets LOCAL_RANK too, which is what the run reads.
 
@@ -65,7 +80,7 @@ def _explain(ending: BaseException) -> None:
     if isinstance(ending, SystemExit) and ending.code == INTERRUPTED:
         _fail("interrupted", INTERRUPTED)
     if isinstance(ending, ModuleNotFoundError) and ending.name in _TRAIN_EXTRA:
-        _fail(f"error: this command needs {ending.name}. Install hintrl with its `train` extra.", 1)
+        _fail(f"error: this command needs {ending.name}. Install hintrl with its `train` extra, as hintrl[train].", 1)
     if isinstance(ending, StoppedError):
         _fail(str(ending), ending.status)
     if isinstance(ending, HintrlError):

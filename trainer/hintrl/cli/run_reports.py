@@ -9,7 +9,7 @@ from hintrl.audit.findings import findings
 from hintrl.audit.library import StoredRun
 from hintrl.audit.overview import Overview, seconds_by_phase
 from hintrl.cli.tables import Format, print_rows
-from hintrl.resuming import flat
+from hintrl.sections import flat
 from hintrl.terminal import printable
 
 _COSTS = "samples valid_samples tokens hours valid_per_hour valid_per_1000_tokens"

@@ -21,7 +21,7 @@ from hintrl.dashboard.listings import Filters, Listing, Number
 from hintrl.dashboard.settings import DashboardSettings
 from hintrl.dashboard.text import with_maths
 from hintrl.dashboard.visit import visit
-from hintrl.resuming import flat
+from hintrl.sections import flat
 from hintrl_client.text import storable
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.errors import invalid

@@ -9,10 +9,8 @@ from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
 from hintrl_services.inference.builtin.engine import Engine
 from hintrl_services.inference.builtin.loading import Precision, load_causal_config, load_model, local_device
-from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
+from hintrl_services.inference.sampler import ONE_TOKEN, BrokenWeightsError, Sample, SampleRequest
 from hintrl_services.inference.weight_store import Weights
-
-_PROBE = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
 
 
 class BuiltinBackend:
@@ -28,7 +26,7 @@ class BuiltinBackend:
     async def load(self, weights: Weights) -> None:
         try:
             engine = Engine(await asyncio.to_thread(load_model, weights.folder, local_device(), self._precision))
-            await engine.sample(_PROBE)
+            await engine.sample(ONE_TOKEN)
         except BrokenWeightsError as error:
             raise NamedRefusal(BROKEN_WEIGHTS, str(error)) from error
         except InputError as error:

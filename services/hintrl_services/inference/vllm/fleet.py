@@ -9,7 +9,7 @@ from hintrl_client import HintrlError, InputError
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
 from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
-from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_services.inference.sampler import ONE_TOKEN, Sample, SampleRequest
 from hintrl_services.inference.vllm.proofs import prove_control, prove_logprobs
 from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError
 from hintrl_services.inference.weight_store import Weights
@@ -17,7 +17,6 @@ from hintrl_services.inference.weight_store import Weights
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 1.0
-_PROBE = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
 
 
 class Fleet:
@@ -137,7 +136,7 @@ class Fleet:
 
     async def _give(self, replica: Replica, weights: Weights) -> None:
         await replica.load(weights, self._original)
-        await replica.sample(_PROBE, weights)
+        await replica.sample(ONE_TOKEN, weights)
 
     async def _try_loading(self, replica: Replica, weights: Weights) -> HintrlError | None:
         try:
