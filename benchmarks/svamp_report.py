@@ -34,9 +34,7 @@ def _interval(scores: NDArray[np.float64], stories: Sequence[str], form: str) ->
 
 def report(folder: Path, test: Sequence[Row], methods: Sequence[str], seeds: Sequence[int]) -> None:
     stories, scores = [row["story"] for row in test], {}
-    print(
-        "| model | each seed | % right (95% interval) | gain | right operation | commonest operation | retries rescued |"
-    )
+    print("| model | each seed | % right | gain | right operation | commonest operation | retries rescued |")
     print("|---" * 7 + "|")
     for method, names in {"before": ["before"], **{m: [f"{m}-{seed}" for seed in seeds] for m in methods}}.items():
         answers = [{row[0]: row for row in _rows(folder / f"{name}.db", _ANSWERS)} for name in names]

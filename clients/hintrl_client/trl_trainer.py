@@ -96,9 +96,7 @@ class HintGRPOTrainer(GRPOTrainer):
         # A group may be spread over processes, so each works out the same list of retries from all rows.
         examples, rewards = gather_object(self._examples), gather_object(self._grade(self._examples, completions))
         hard = [start for start in range(0, len(rewards), size) if set(rewards[start : start + size]) == {0.0}]
-        hints = gather_object([self._look_up([examples[start] for start in hard])] * self.accelerator.is_main_process)[
-            0
-        ]
+        hints = gather_object(self._look_up([examples[s] for s in hard]) if self.accelerator.is_main_process else [])
         prompts = {s: _with_hint(examples[s], h, self._hinted) for s, h in zip(hard, hints, strict=True) if h}
         rows = [start + offset for start in prompts for offset in range(size)]
         retries = dict(zip(rows, self._sample_groups(list(prompts.values()), size), strict=False))
@@ -129,8 +127,9 @@ class HintGRPOTrainer(GRPOTrainer):
         )
 
     def _look_up(self, examples: Sequence[Example]) -> list[str | None]:
-        """A row's own hint wins."""
-        hints = [example.get("hint") for example in examples]
+        """A row's own hint wins. Of a ladder, that is the first."""
+        given = [example.get("hint") for example in examples]
+        hints = [next(iter(hint), None) if isinstance(hint, list) else hint for hint in given]
         if self._hints:
             missing = [index for index, hint in enumerate(hints) if not hint]
             queries = [{"question": _question(examples[i]), "answer": examples[i]["answer"]} for i in missing]

@@ -79,7 +79,10 @@ def evaluate(audit, step, answers):
         Graded(f"item{n}", problem := replace(EASY, question=f"Held out {n}"), [_rollout(problem, answer, -1.0)])
         for n, answer in enumerate(answers)
     ]
-    outcomes = {g.item: [Outcome(r.verdict.status, r.sample.finish_reason, 1) for r in g.rollouts] for g in graded}
+    outcomes = {
+        g.item: [Outcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in g.rollouts]
+        for g in graded
+    }
     EvaluationLog(audit, step).save_samples("test", graded)
     EvaluationLog(audit, step).save_scores(score([Result(Suite("test", "test"), 1, outcomes)]))
 

@@ -106,7 +106,10 @@ def _redis(url: str) -> str:
 
 def _of_run(config: Config) -> Iterator[Check]:
     name = config.model.name
-    here = Path(name).is_dir() or (name.count("/") < 2 and isinstance(try_to_load_from_cache(name, "config.json"), str))
+    try:
+        here = Path(name).expanduser().is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+    except ValueError:  # it is no hub id either
+        here = False
     yield Check("model", OK, name) if here else Check("model", ABSENT, f"{name} is in no folder or cache here")
     yield _tried("output", partial(_folder, Path(config.output).expanduser()))
     for service, kind in (

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from hintrl.audit.evaluations import EvaluationLog
@@ -110,7 +110,7 @@ class Loop:
         started, plan = time.perf_counter(), self.plan
         reports = {(g.slot, g.stage): report.groups[g.slot] for g in groups if g.used and g.slot in report.groups}
         rows = StepRows.of(step, groups, reports, metrics, plan.prompts, tokens=plan.config.audit.tokens)
-        self.done, self.unrecorded = step, rows
+        self.done, self.unrecorded = step, replace(rows, start=self.audit.start)
         self.audit.record_step(rows)
         self.unrecorded, seconds = None, time.perf_counter() - started
         self.audit.add_metric(step, "time_audit", seconds)

@@ -17,7 +17,7 @@ def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
     """An undefined value is left out."""
     first = [group for group in groups if group.stage == 1 and group.graded and not group.demonstration]
     tries = [rollout for group in first for rollout in group.sampled]
-    retried = {group.slot for group in groups if group.stage > 1}
+    retried = {group.slot for group in groups if group.retry}
     # What a slot's retries came to is the stage that is used, or the last if a filter dropped it.
     last = {g.slot: g for g in sorted(groups, key=lambda group: group.used) if g.slot in retried}
     learnt = [group for group in groups if group.used]

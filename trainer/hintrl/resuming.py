@@ -13,7 +13,17 @@ from hintrl_client import InputError
 log = logging.getLogger(__name__)
 
 # Each would make the steps to come part of another experiment, or of another order of the data.
-_FIXED = ("method", "guidance.name", "objective.name", "ratio", "seed", "rollout.prompts", "prompt.", "lora.")
+_FIXED = (
+    "method",
+    "guidance.name",
+    "objective.name",
+    "ratio",
+    "seed",
+    "rollout.prompts",
+    "eval.extraction",
+    "prompt.",
+    "lora.",
+)
 
 
 def digest(values: Iterable[object]) -> str:

@@ -52,14 +52,18 @@ def sqlite_url(path: Path) -> sa.URL:
 class Database:
     """Hands out transactions, and turns the database's failures into errors that name it."""
 
-    def __init__(self, url: sa.URL) -> None:
+    def __init__(self, url: sa.URL, *, pooled: bool = True) -> None:
         self._sqlite = url.get_backend_name() == "sqlite"
         self.name = (
             str(url.database) if self._sqlite else without_secrets(url.set(drivername="postgresql").render_as_string())
         )
         if self._sqlite:
             # Python's driver would begin transactions late and commit before DDL, so `transaction` begins them.
-            self._engine = sa.create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
+            # A pooled connection would go on reading a file that has been deleted and made anew.
+            options = {"timeout": 60, "isolation_level": None}
+            self._engine = sa.create_engine(
+                url, connect_args=options, poolclass=sa.QueuePool if pooled else sa.NullPool
+            )
             sa.event.listen(self._engine, "connect", _enforce_foreign_keys)
         else:
             self._engine = sa.create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_TIMEOUTS)

@@ -113,3 +113,27 @@ def test_a_last_step_and_evaluations_are_covered_too(story):
         "UPDATE evaluations SET value = 0.9 WHERE step = 2 AND metric = 'pass@1'",
     )
     assert faults(story).keys() == {(2, "steps"), (0, "evaluation_samples: test"), (2, "evaluations: test, pass@1")}
+
+
+def test_a_lost_evaluation_a_changed_status_and_any_changed_score_are_found(tmp_path):
+    url = history.write(f"sqlite:///{tmp_path}/a.db", steps=history.STEPS[:1], data__holdout=2)
+    history.execute(
+        url,
+        "DELETE FROM evaluations WHERE step = 1",
+        "UPDATE evaluation_samples SET status = 'no_answer' WHERE item = 'item0'",
+        "UPDATE evaluations SET value = 3 WHERE metric = 'length'",
+    )
+    rows = {
+        (1, "evaluations: test"),
+        (0, "evaluation_samples: test, item item0, sample 0"),
+        (0, "evaluations: test, length"),
+    }
+    assert rows <= faults(url).keys()
+
+
+def test_a_run_that_replaces_a_deleted_one_is_seen(tmp_path):
+    with closing(Library([history.write(url := f"sqlite:///{tmp_path}/a.db", "old")])) as library:
+        assert library.find(None).name == "old"
+        (tmp_path / "a.db").unlink()
+        history.write(url, "new")
+        assert library.find(None).name == "new"

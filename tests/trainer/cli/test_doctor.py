@@ -22,6 +22,7 @@ def test_every_failure_is_listed_and_the_status_is_one(tmp_path, guesser, reward
     with dead_url() as dead:
         project = Project(tmp_path, guesser).use(reward_url=dead, hints_url=reward_url)
         options = [
+            "--set=model.name=./nowhere",
             f"--set=audit.url={dead.replace('http', 'postgresql')}",
             f"--set=output={project.config}/under-a-file",
         ]

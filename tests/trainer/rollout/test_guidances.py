@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from hintrl.data.problem import Problem
 from hintrl.learner.batches import responses_of, split_updates
 from hintrl.learner.report import Report
 from hintrl.metrics import step_metrics
-from hintrl.rollout.grading import ServiceJudge
+from hintrl.rollout.grading import FunctionJudge, ServiceJudge
 from hintrl.rollout.solutions import worth_imitating
 from hintrl_client import AsyncRewardClient, InputError
 from tests.support import models
@@ -166,7 +167,7 @@ def test_a_remembered_rung_skips_the_plain_try_but_not_for_ever(run):
     assert run(lambda hint: ONE_RIGHT if hint in works else ALL_WRONG, **settings)[0] == climb
     assert [run.again(step=step)[0] for step in range(2, 7)] == [climb, skip, skip, climb, skip]
     metrics = step_metrics(run.groups, Report())
-    assert ("reward" in metrics, metrics["reward_coverage"]) == (False, 0)
+    assert ("reward" in metrics, metrics["reward_coverage"], metrics["rescue_rate"]) == (False, 0, 1)
     # A checkpoint of step 5 must not hold what a batch that was sampled ahead has noted.
     assert [run.collector.memory.after(step)[PROBLEM.id]["skipped"] for step in (5, 6)] == [0, 1]
     works.add("")
@@ -191,3 +192,17 @@ def test_an_unboxed_solution_gets_its_box_and_a_wrong_one_is_left_out(reward_url
     assert "row 2" in caplog.text
     with pytest.raises(InputError, match="no solution arrives"):
         usable(WRONG)
+
+
+def test_stages_that_are_asked_for_at_once_get_seeds_of_their_own(collector):
+    async def both(slot):
+        return (await asyncio.gather(slot.sample(), slot.sample()))[1]
+
+    groups = collect(replace(collector(), strategy=both), [PROBLEM])
+    assert len({rollout.seed for group in groups for rollout in group.rollouts}) == 16
+
+
+def test_partial_credit_does_not_save_an_all_wrong_group_from_the_filter(collector):
+    made = collector(lambda *_: [WRONG, "?"] * 4, objective__filter="drop")
+    judge = FunctionJudge(lambda text, problem: 0.1 * ("boxed" in text))
+    assert not collect(replace(made, attempts=replace(made.attempts, judge=judge)), [PROBLEM])[0].used

@@ -1,7 +1,7 @@
 """Writes evaluations to the audit, and reads back what an interrupted one had done."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -11,7 +11,17 @@ from hintrl.audit.rows import rollout_row
 from hintrl.audit.writer import Audit
 from hintrl.data.problem import Problem
 from hintrl.evaluation.scores import Outcome, Scores
+from hintrl.evaluation.statistics import Estimate
 from hintrl.rollout.group import Rollout
+
+
+def score_rows(metrics: Mapping[str, Estimate]) -> dict[str, float]:
+    return {
+        metric + suffix: value
+        for metric, estimate in metrics.items()
+        for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
+        if value is not None
+    }
 
 
 @dataclass(frozen=True)
@@ -64,11 +74,9 @@ class EvaluationLog:
 
     def save_scores(self, scores: Scores) -> None:
         rows = [
-            self._place | {"dataset": dataset, "metric": metric + suffix, "value": value}
+            self._place | {"dataset": dataset, "metric": metric, "value": value}
             for dataset, metrics in scores.items()
-            for metric, estimate in metrics.items()
-            for suffix, value in (("", estimate.value), ("_low", estimate.low), ("_high", estimate.high))
-            if value is not None
+            for metric, value in score_rows(metrics).items()
         ]
 
         def write(connection: sa.Connection) -> None:

@@ -40,7 +40,7 @@ def _rescued(run: StoredRun) -> Iterator[list[Row]]:
     """A response to a solution's prefix is left out, since it may begin in the middle."""
     groups = rollout_groups.c
     right = (rollouts.c.status == "correct", rollouts.c.finish_reason == "stop")
-    query = _rollouts().where(groups.stage > 1, groups.guidance != "prefix", *right)
+    query = _rollouts().where((groups.stage > 1) | (groups.guidance == "hint"), groups.guidance != "prefix", *right)
     seen = set()
     for batch in _by_step(run, query, rollout_groups).batches:
         rows = []

@@ -21,7 +21,8 @@ def findings(run: StoredRun, overview: Overview) -> list[str]:
 
 
 def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
-    if (eur := overview.last.get("eur", 1)) < 0.5:
+    imitates = run.config.get("imitation", {}).get("weight")  # a teacher's tokens are seldom in the trust region
+    if (eur := overview.last.get("eur", 1)) < 0.5 and not imitates:
         yield (
             f"EUR has collapsed to {eur:.2f}: most of the signal is on tokens that the model would not have written "
             "by itself. Look at vaguer hints, at guidance.name, and at objective.affinity_power."
@@ -41,7 +42,7 @@ def _coverage(run: StoredRun) -> Iterator[str]:
 def _rescues(run: StoredRun) -> Iterator[str]:
     (totals,) = run.select(
         "SELECT count(*) AS retried, count(CASE WHEN correct > 0 THEN 1 END) AS rescued FROM group_totals "
-        "WHERE run_id = :run AND stage > 1 AND final AND hinted"
+        "WHERE run_id = :run AND (stage > 1 OR guidance = 'hint') AND final AND hinted"
     )
     if totals["retried"] >= _ENOUGH_GROUPS and totals["rescued"] < 0.1 * totals["retried"]:
         yield (

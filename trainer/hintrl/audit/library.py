@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from hintrl.audit import tables
 from hintrl.audit.query import AUDIT_FILE, locate
 from hintrl.audit.rows import Row
+from hintrl.methods import METHODS
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database, sqlite_url
 
@@ -56,6 +57,8 @@ def _runs_of(database: Database) -> list[StoredRun]:
     done = sa.select(sa.func.coalesce(sa.func.max(steps.c.step), 0)).where(steps.c.run_id == runs.c.id)
     columns = [runs.c[field.name] for field in fields(StoredRun) if field.name in runs.c]
     with database.transaction() as connection:
+        if not sa.inspect(connection).has_table(steps.name):  # a new run is just creating the file
+            return []
         rows = list(map(dict, connection.execute(sa.select(*columns, done.scalar_subquery().label("done"))).mappings()))
     for row in rows:
         began = row["started_at"]
@@ -79,7 +82,7 @@ class Library:
     def _open(self, url: sa.URL, *, create: bool = False) -> None:
         with self._opening:
             if url not in self._databases:
-                database = Database(url)
+                database = Database(url, pooled=False)
                 with database.transaction() as connection:
                     if not create and not sa.inspect(connection).has_table(tables.VERSION_TABLE):
                         raise InputError(f"the database {database.name} holds no audit")
@@ -104,7 +107,7 @@ class Library:
         if not (runs := self.runs()):
             raise InputError("there is no run here. Give --db a run's folder, a folder of runs, or a run's audit.url.")
         if wanted is None:
-            return next((run for run in runs if run.done), runs[0])
+            return next((run for run in runs if run.done and run.method in METHODS), runs[0])
         matches = (
             [run for run in runs if run.name == wanted]
             or [run for run in runs if str(run.id) == wanted]

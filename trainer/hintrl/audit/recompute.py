@@ -49,7 +49,9 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
             yield _name(earlier), "it is used, though a retry replaced it"
         if (later.hint is None) != (guidance.guidance.needs is None):
             yield _name(later), "it is a retry with a hint" if later.hint else "it is a retry without its hint"
-    could_retry = guidance.guidance.needs != "hints" or (first.problem.id, first.problem.answer) in had_hint
+    # Of repeated rows, one may have a hint and another none.
+    has_hint = (first.problem.id, first.problem.answer) in had_hint and not config.data.keep_repeats
+    could_retry = guidance.guidance.needs != "hints" or has_hint
     if retries != "never" and len(stages) == 1 and first.all_wrong and not first.hint and could_retry:
         yield _name(first), "it is all wrong, and was not retried"
     last, filtered = stages[-1], config.objective.filter

@@ -37,6 +37,8 @@ class StepRows:
     metrics: dict[str, float]
     vocabulary: list[tuple[int, str]] = field(default_factory=list)
     """The tokens of hinted responses, which the dashboard colours without having the tokenizer."""
+    start: int | None = None
+    """Which of the run's starts made them, if a later one may have to write them."""
 
     @classmethod
     def of(
@@ -79,7 +81,9 @@ class StepRows:
             return {key: base64.b64decode(v) if isinstance(v, str) else v for key, v in row.items()}
 
         groups = [GroupRows(**g | {"tokens": list(map(binary, g["tokens"]))}) for g in values["groups"]]
-        return cls(values["step"], values["questions"], groups, values["metrics"], values["vocabulary"])
+        return cls(
+            values["step"], values["questions"], groups, values["metrics"], values["vocabulary"], values["start"]
+        )
 
 
 def _place(group: Group) -> Row:

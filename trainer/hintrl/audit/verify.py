@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from hintrl.audit import tables
+from hintrl.audit.evaluations import score_rows
 from hintrl.audit.library import StoredRun
 from hintrl.audit.recompute import Claim, differs, recompute
 from hintrl.audit.rows import Row, StepRows
@@ -14,6 +14,8 @@ from hintrl.audit.stored import read_step
 from hintrl.config import Config
 from hintrl.config_file import parse_config
 from hintrl.custom import INPUT
+from hintrl.data.suites import Suite
+from hintrl.evaluation.scores import Outcome, Result
 from hintrl.methods import METHODS
 from hintrl.progress import Progress
 from hintrl_client import InputError, RewardItem, problem_id
@@ -42,7 +44,7 @@ class Verification:
     def __post_init__(self) -> None:
         self._own = (self.run.inputs or {}).get(INPUT, "")
         self._had_hint = None if "'guidance':" in self._own else set[tuple[str, str]]()
-        if self._had_hint is None:
+        if self._had_hint is None and self.run.method in METHODS:
             self.limits.add("the guidance was the user's own, so its retries were not checked")
 
     async def faults(self) -> AsyncIterator[Fault]:
@@ -60,14 +62,16 @@ class Verification:
             for claim in found:
                 yield Fault(step, *claim)
             self.progress.advance()
-        for scored in run.select("SELECT * FROM evaluations WHERE run_id = :run AND metric = 'problems' ORDER BY step"):
-            for claim in await self._evaluation(scored["step"], scored["dataset"], int(scored["value"])):
-                yield Fault(scored["step"], *claim)
+        async for fault in self._evaluations(configs.get(max(configs, default=0))):
+            yield fault
+        if len(run.select("SELECT start FROM starts WHERE run_id = :run")) != len(starts):
+            self.limits.add("it was resumed during the check, which may explain missing rows: verify it again")
 
     def _config(self, start: Row) -> Config | None:
         if start["environment"] and start["environment"]["grader"] != grader_version():
             self.limits.add("the grader has changed since the run, which may explain a verdict that differs")
         if self.run.method not in METHODS:
+            self.limits |= {"it trained nothing, so only seals and rewards were checked"} if self.run.done else set()
             return None
         try:
             return parse_config(start["config"], "the run's settings")
@@ -120,17 +124,28 @@ class Verification:
                 self.limits.add("answers on which the grader timed out, then or now, were not compared")
             else:
                 claims += differs(name, "reward", row["reward"], verdict.reward)
+                if row["status"] != verdict.status:
+                    claims.append((name, f"status is {row['status']}, and should be {verdict.status}"))
         return claims
 
-    async def _evaluation(self, step: int, dataset: str, problems: int) -> list[Claim]:
-        place = {"run_id": self.run.id, "step": step, "dataset": dataset}
-        rows = self.run.select(tables.evaluation_samples.select().filter_by(**place))
-        scores = {
-            row["metric"]: row["value"] for row in self.run.select(tables.evaluations.select().filter_by(**place))
-        }
+    async def _evaluations(self, config: Config | None) -> AsyncIterator[Fault]:
+        run = self.run
+        scored = run.select("""SELECT DISTINCT step, dataset FROM evaluations WHERE run_id = :run
+            AND dataset NOT IN (SELECT dataset FROM evaluations WHERE run_id = :run AND metric = 'sets')""")
+        places = {(row["step"], row["dataset"]) for row in scored}
+        if config and run.status == "finished" and config.eval.every != 0 and (config.data.eval or config.data.holdout):
+            places |= {(step, name) for step in (0, run.done) for name in {n for _, n in places} or {"every test set"}}
+        for step, dataset in sorted(places):
+            for claim in await self._evaluation(step, dataset):
+                yield Fault(step, *claim)
+
+    async def _evaluation(self, step: int, dataset: str) -> list[Claim]:
+        place, samples = {"run_id": self.run.id, "step": step, "dataset": dataset}, tables.evaluation_samples
+        rows = self.run.select(samples.select().filter_by(**place).order_by(samples.c.item, samples.c.sample))
+        stored = {r["metric"]: r["value"] for r in self.run.select(tables.evaluations.select().filter_by(**place))}
+        if not {"problems", "samples"} <= stored.keys():
+            return [(f"evaluations: {dataset}", "is missing")]
         self.rollouts += len(rows)
-        ungraded = {row["item"] for row in rows if row["status"] == "bad_gold"}
-        right = [row["status"] == "correct" for row in rows if row["item"] not in ungraded]
         # The prompt is not stored. If it opened a thinking block, an answer that never closed it had none.
         named = [
             (f"evaluation_samples: {dataset}, item {row['item']}, sample {row['sample']}", row)
@@ -138,8 +153,16 @@ class Verification:
             if (row["status"], row["reward"]) != ("no_answer", 0)
         ]
         claims = await self._regrade(named, self.run.config.get("eval", {}).get("extraction", "boxed"))
-        if (expected := problems * int(scores.get("samples", 1))) > len(right):
-            return [*claims, (f"evaluation_samples: {dataset}", f"{expected - len(right)} of {expected} are missing")]
-        if expected == len(right):  # else the set has shrunk since an earlier `hintrl eval`
-            claims += differs(f"evaluations: {dataset}, pass@1", "value", scores.get("pass@1"), fmean(right))
+        ungraded, outcomes = {row["item"] for row in rows if row["status"] == "bad_gold"}, defaultdict(list)
+        for row in (row for row in rows if row["item"] not in ungraded):
+            outcomes[row["item"]].append(Outcome(row["status"], row["finish_reason"], row["tokens"]))
+        expected, found = int(stored["problems"] * stored["samples"]), sum(map(len, outcomes.values()))
+        if found < expected:
+            return [*claims, (f"evaluation_samples: {dataset}", f"{expected - found} of {expected} are missing")]
+        if found > expected:
+            self.limits.add(f"{dataset} had other problems in an earlier evaluation, so its scores were not checked")
+            return claims
+        again = score_rows(Result(Suite(dataset, dataset), int(stored["samples"]), outcomes).metrics())
+        for metric in stored | again:
+            claims += differs(f"evaluations: {dataset}, {metric}", "value", stored.get(metric), again.get(metric))
         return claims

@@ -92,6 +92,7 @@ class Audit:
 
     def record_step(self, rows: StepRows) -> None:
         place, sealed = {"run_id": self.run_id, "step": rows.step}, seal(rows)
+        start = self.start if rows.start is None else rows.start
         words = [
             {"run_id": self.run_id, "token": t, "text": s} for t, s in rows.vocabulary if t not in self._stored_tokens
         ]
@@ -108,7 +109,7 @@ class Audit:
                 (tables.rollouts, [owner | row for owner, each in groups for row in each.rollouts]),
                 (tables.rollout_tokens, [owner | row for owner, each in groups for row in each.tokens]),
                 (tables.metrics, [place | {"name": name, "value": value} for name, value in rows.metrics.items()]),
-                (tables.steps, [place | {"start": self.start, "ended_at": datetime.now(UTC), "seal": sealed}]),
+                (tables.steps, [place | {"start": start, "ended_at": datetime.now(UTC), "seal": sealed}]),
             ):
                 if values:
                     connection.execute(table.insert(), values)

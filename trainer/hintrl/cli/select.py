@@ -70,11 +70,13 @@ def select(
         if policy:
             itself = LocalTeacher(config.model.name, bench.attempts.sampler)
             writers.append(Writer(itself, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows)))
-        sources = Candidates(listed, writers, book.client.screen, config.seed)
+        sources = Candidates(listed, writers, book.client, config.seed)
         for batch in selection.select(bench, sources, problems, groups):
             choices += batch
             best = [
-                HintItem(question=c.problem.question, answer=c.problem.answer, hint=c.hint) for c in batch if c.hint
+                HintItem(question=c.problem.question, answer=c.problem.answer, hint=c.hint)
+                for c in batch
+                if c.hint and c.changed
             ]
             if failed := [
                 result.reason for result in run(book.client.put(best, origin="selection")) if not result.hint

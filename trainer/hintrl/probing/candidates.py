@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 from hintrl.concurrently import concurrently
 from hintrl.config import Reading
-from hintrl.data.check import Screen
 from hintrl.data.problem import Problem
 from hintrl.data.reader import read_problems
-from hintrl_client import HintItem, HintQuery, InputError
+from hintrl_client import AsyncHintClient, HintItem, HintQuery, InputError
 from hintrl_services.hints.screen import shape_objection
 from hintrl_services.hints.teacher import Teacher
 from hintrl_services.hints.template import Template, read_hint
@@ -62,19 +61,25 @@ class Writer:
 class Candidates:
     listed: Listed
     writers: Sequence[Writer]
-    screen: Screen
+    store: AsyncHintClient
     seed: int
     leaks: int = field(default=0, init=False)
 
     async def of(self, problem: Problem, current: str | None) -> list[str]:
         """The current hint comes first. One that gives the answer away is no candidate, however well it would do."""
+        (stored,) = await self.store.lookup(
+            [HintQuery(question=problem.question, answer=problem.answer)], generate=False
+        )
         written = await concurrently(writer.write(problem, self.seed) for writer in self.writers)
         found = [
             current,
+            stored.hint,
             *self.listed.get((problem.id, problem.answer), ()),
             *(text for own in written for text in own),
         ]
         texts = list(dict.fromkeys(filter(None, found)))
-        reasons = await self.screen([HintItem(question=problem.question, answer=problem.answer, hint=t) for t in texts])
+        reasons = await self.store.screen(
+            [HintItem(question=problem.question, answer=problem.answer, hint=t) for t in texts]
+        )
         self.leaks += sum(map(bool, reasons))
         return [text for text, reason in zip(texts, reasons, strict=True) if not reason]

@@ -66,8 +66,8 @@ def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) ->
         if causes["cut off"] >= causes["unboxed"]:
             return "Raise rollout.max_tokens first: most all-wrong groups are cut off or unboxed, and not really wrong."
         return "Add prompt.examples first: most all-wrong groups are unboxed or cut off, and not really wrong."
-    if hard and HINT not in arms:
-        return "The hard problems have no hints: write them with `hintrl hints generate`, and probe again."
+    if (tested := arms[HINT].groups if HINT in arms else 0) < hard / 2:
+        return "Most hard problems have no hint: write them with `hintrl hints generate`, and probe again."
     leads = {words: lead for name, words in CONTROLS.items() if name in arms and (lead := arms[name].hints_lead)}
     if leads and all(lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT for lead in leads.values()):
         return f"Train with these hints: they rescue more groups than {' and than '.join(leads)}."
@@ -77,7 +77,7 @@ def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) ->
                 f"Look for better hints: these show no gain over {words}, and any that there is lies under "
                 f"{100 * _SMALL:.0f} points."
             )
-    return f"There is not enough data to tell: {hard} all-wrong groups leave it open, so probe more --problems."
+    return f"There is not enough data to tell: {tested} hinted groups leave it open, so probe more --problems."
 
 
 def conclude(measured: Measurements, config: Config, steps: int) -> Conclusions:

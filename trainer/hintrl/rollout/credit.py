@@ -14,8 +14,8 @@ def _counted(group: Group, config: Config) -> dict[int, Rollout]:
 
 
 def informative(group: Group, config: Config) -> bool:
-    """Judged before any length penalty, which would set apart answers that are all wrong."""
-    return group.demonstration or len({rollout.verdict.reward for rollout in _counted(group, config).values()}) > 1
+    """Judged by accuracy, since a penalty or partial credit would set apart answers that are all wrong."""
+    return group.demonstration or len({rollout.right for rollout in _counted(group, config).values()}) > 1
 
 
 def _penalised(rollout: Rollout, config: Config) -> Rollout:

@@ -70,6 +70,11 @@ class Group:
         return self.rollout_prompt != self.plain_prompt
 
     @property
+    def retry(self) -> bool:
+        """A remembered rung counts too: it follows tries that failed on earlier visits."""
+        return self.stage > 1 or self.guidance == "hint"
+
+    @property
     def guided(self) -> bool:
         return self.steered or any(rollout.by_teacher for rollout in self.rollouts)
 

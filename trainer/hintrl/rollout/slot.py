@@ -1,5 +1,6 @@
 """One problem's place in a step, and all that a guidance can do with it."""
 
+import asyncio
 import logging
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ class Slot:
     """The guidance's own notes on this problem. They last from one visit to the next, and across a resume."""
     groups: list[Group] = field(default_factory=list)
     """Every group sampled so far, one for each stage."""
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Stages that are asked for at once are sampled in turn, since a stage's number decides its seeds."""
 
     @property
     def solution(self) -> str:
@@ -42,9 +45,10 @@ class Slot:
                 f"the guided prompt of {self.problem.source} is over the limit of {self.prompt_limit} tokens"
             )
         count = self.config.rollout.group_size - with_teacher
-        seeds = sample_seeds(count, self.config.seed, self.step, self.index, len(self.groups) + 1)
-        rollouts = await self.attempts.make(self.problem, seen, seeds)
-        return self._add(guidance, hint, seen, (*rollouts, await self._teacher(seen)) if with_teacher else rollouts)
+        async with self._turn:
+            seeds = sample_seeds(count, self.config.seed, self.step, self.index, len(self.groups) + 1)
+            rollouts = await self.attempts.make(self.problem, seen, seeds)
+            return self._add(guidance, hint, seen, (*rollouts, await self._teacher(seen)) if with_teacher else rollouts)
 
     async def demonstrate(self) -> Group:
         """The reference solution alone, to be imitated."""

@@ -85,7 +85,8 @@ class Engine:
         queue: deque[Row] = deque()
         try:
             batch, weights = self._new_batch(), CpuWeights(self._model)
-            budget = self._cache_tokens or free_bytes(self._model.device) // 2 // cache_bytes(self._model.network)
+            share = 4 if self._graphs else 2  # a static cache rounds its rows up to a power of two
+            budget = self._cache_tokens or free_bytes(self._model.device) // share // cache_bytes(self._model.network)
             while jobs or self._arrived or self._awaited:
                 await self._wait_for_callers()
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []

@@ -54,6 +54,7 @@ class StaticBatch:
                 forward()
             if self._addresses != self._where():
                 self._replays, self._addresses = {}, self._where()
+                self._pool = torch.cuda.graph_pool_handle()  # one whose graphs are all gone cannot be used again
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
                 logits = forward()

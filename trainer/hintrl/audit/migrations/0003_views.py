@@ -9,7 +9,7 @@ _VIEWS = {
     "rescues_by_step": """
         SELECT run_id, step, count(*) AS retried, count(CASE WHEN correct > 0 THEN 1 END) AS rescued,
                avg(CASE WHEN correct > 0 THEN 1.0 ELSE 0.0 END) AS rescue_rate
-        FROM group_totals WHERE stage > 1 AND final GROUP BY run_id, step""",
+        FROM group_totals WHERE (stage > 1 OR guidance = 'hint') AND final GROUP BY run_id, step""",
     "hint_outcomes": """
         SELECT t.run_id, t.problem_id, t.guidance, g.hint, count(*) AS tries,
                count(CASE WHEN t.correct > 0 THEN 1 END) AS rescues,
@@ -21,7 +21,7 @@ _VIEWS = {
                sum(samples) AS samples, sum(correct) AS correct,
                sum(CASE WHEN hinted THEN 0 ELSE samples END) AS plain_samples,
                sum(CASE WHEN hinted THEN 0 ELSE correct END) AS plain_correct,
-               min(CASE WHEN hinted AND stage > 1 AND correct > 0 THEN step END) AS first_rescued,
+               min(CASE WHEN hinted AND (stage > 1 OR guidance = 'hint') AND correct > 0 THEN step END) AS first_rescued,
                min(CASE WHEN NOT hinted AND correct > 0 THEN step END) AS first_solved_alone,
                max(CASE WHEN NOT hinted AND correct > 0 THEN step END) AS last_solved_alone
         FROM group_totals WHERE samples > 0 GROUP BY run_id, problem_id""",
