@@ -100,8 +100,8 @@ def store(audit: Audit, step: int, groups: list[Group], *, tokens: bool) -> floa
     return time.perf_counter() - started
 
 
-def fill(database: Database, steps: int) -> list[float]:
-    """Run 1 has 1,024 rollouts of 128 tokens a step, and token rows in its last. Run 2 has the large steps."""
+def fill(database: Database, steps: int) -> None:
+    """One run, with 1,024 rollouts of 128 tokens a step. Only its last step has token rows, to spare the disk."""
     pool = responses(400, 128)
     with record_run(database, Run(uuid.uuid4().hex, "long", "hint", "none", {})) as audit:
         for step in range(steps + 1):
@@ -112,6 +112,9 @@ def fill(database: Database, steps: int) -> list[float]:
                 EvaluationLog(audit, step).save_scores({"test": {"pass@1": Estimate(0.5)}})
             if step:
                 store(audit, step, batch(step, pool, 128), tokens=step == steps)
+
+
+def large_steps(database: Database) -> list[float]:
     pool = responses(1024, 4096)
     with record_run(database, Run(uuid.uuid4().hex, "large", "hint", "none", {})) as audit:
         return [store(audit, step, batch(step, pool, 128), tokens=True) for step in (1, 2, 3)]
@@ -124,7 +127,7 @@ def requests(url: str, dashboard: str) -> Iterator[tuple[str, Callable[[], objec
 
     for title, statement in re.findall(r"(?s)## ([^\n]*).*?```sql\n(.*?)```", COOKBOOK):
         yield f"query: {title}", partial(rows, statement)
-    (long,), (large,) = rows("SELECT key FROM runs ORDER BY id")
+    (long,), (large,), *_ = rows("SELECT key FROM runs ORDER BY id")
     paths = ["/", f"/v1/curves?run={long}&run={large}", f"/runs/{long}", f"/runs/{long}/groups?step=500&q=zz"]
     for tab, choices in CHOICES.items():
         paths += [
@@ -153,7 +156,8 @@ def main() -> None:
             filled = connection.dialect.has_table(connection, "runs")
         print(f"{machine()}, {url.partition(':')[0]}, {1024 * options.steps} rollouts")
         if not filled:
-            print("storing 1,024 rollouts of 4,096 tokens:", *(f"{s:.2f} s" for s in fill(database, options.steps)))
+            fill(database, options.steps)
+        print("storing 1,024 rollouts of 4,096 tokens:", *(f"{seconds:.2f} s" for seconds in large_steps(database)))
         timings = []
         with service("dashboard", "--db", url) as (dashboard, _):
             for name, request in requests(url, dashboard):

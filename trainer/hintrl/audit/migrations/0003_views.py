@@ -21,7 +21,8 @@ _VIEWS = {
                sum(samples) AS samples, sum(correct) AS correct,
                sum(CASE WHEN hinted THEN 0 ELSE samples END) AS plain_samples,
                sum(CASE WHEN hinted THEN 0 ELSE correct END) AS plain_correct,
-               min(CASE WHEN hinted AND (stage > 1 OR guidance = 'hint') AND correct > 0 THEN step END) AS first_rescued,
+               min(CASE WHEN hinted AND (stage > 1 OR guidance = 'hint') AND correct > 0 THEN step END)
+                   AS first_rescued,
                min(CASE WHEN NOT hinted AND correct > 0 THEN step END) AS first_solved_alone,
                max(CASE WHEN NOT hinted AND correct > 0 THEN step END) AS last_solved_alone
         FROM group_totals WHERE samples > 0 GROUP BY run_id, problem_id""",
