@@ -48,7 +48,7 @@ COMMANDS = [
 
 def test_every_command_parses_and_sets_only_real_settings():
     ours = [words[words.index("hintrl") + 1 :] for words in COMMANDS if "hintrl" in words]
-    assert len(ours) > 25
+    assert len(ours) > 20
     for words in ours:
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):

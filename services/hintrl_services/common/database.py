@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 import tenacity
@@ -136,6 +136,28 @@ class Database:
         if rows:
             insert = sqlite.insert(table) if self._sqlite else postgresql.insert(table)
             connection.execute(insert.on_conflict_do_nothing(), rows)
+
+    def insert_many(self, connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+        """Rows of plain values, all with the same keys. PostgreSQL takes them by COPY, which is much faster."""
+        if rows and self._sqlite:
+            connection.execute(table.insert(), rows)
+        elif rows:
+            import psycopg
+
+            names, driver = list(rows[0]), cast(Any, connection.connection.driver_connection)
+            statement = f"COPY {table.name} ({', '.join(names)}) FROM STDIN (FORMAT BINARY)"
+            try:
+                with driver.cursor() as cursor, cursor.copy(statement) as copy:
+                    copy.set_types(
+                        [table.c[name].type.compile(connection.dialect).lower().partition("(")[0] for name in names]
+                    )
+                    for row in rows:
+                        copy.write_row([row[name] for name in names])
+            except psycopg.Error as error:
+                lost = isinstance(error, psycopg.OperationalError)
+                if lost:
+                    connection.invalidate()
+                raise sa.exc.DBAPIError(statement, None, error, connection_invalidated=lost) from error
 
     def close(self) -> None:
         self._engine.dispose()

@@ -123,7 +123,7 @@ def _totals_row(group: Group, *, final: bool) -> Row:
         "unboxed": sum(rollout.unboxed for rollout in sampled),
         "timeouts": sum(rollout.verdict.status == "timeout" for rollout in sampled),
         "tokens": sum(len(rollout.sample.tokens) for rollout in sampled),
-        "surprisal": -sum(sum(rollout.sample.logprobs) for rollout in sampled),
+        "surprisal": -float(sum(sum(rollout.sample.logprobs) for rollout in sampled)),
     }
 
 

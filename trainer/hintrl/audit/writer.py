@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from hintrl.audit import tables
 from hintrl.audit.environment import environment
-from hintrl.audit.rows import StepRows
+from hintrl.audit.rows import Row, StepRows
 from hintrl.audit.seal import seal
 from hintrl.stopping import StoppedError
 from hintrl_client import HintrlError
@@ -93,9 +93,6 @@ class Audit:
     def record_step(self, rows: StepRows) -> None:
         place, sealed = {"run_id": self.run_id, "step": rows.step}, seal(rows)
         start = self.start if rows.start is None else rows.start
-        words = [
-            {"run_id": self.run_id, "token": t, "text": s} for t, s in rows.vocabulary if t not in self._stored_tokens
-        ]
 
         def write(connection: sa.Connection) -> None:
             if connection.scalar(sa.select(tables.steps.c.step).filter_by(**place)):
@@ -108,15 +105,25 @@ class Audit:
                 (tables.group_totals, [owner | place | each.totals for owner, each in groups]),
                 (tables.rollouts, [owner | row for owner, each in groups for row in each.rollouts]),
                 (tables.rollout_tokens, [owner | row for owner, each in groups for row in each.tokens]),
+                (tables.vocabulary, self._new_words(connection, rows)),
                 (tables.metrics, [place | {"name": name, "value": value} for name, value in rows.metrics.items()]),
-                (tables.steps, [place | {"start": start, "ended_at": datetime.now(UTC), "seal": sealed}]),
             ):
-                if values:
-                    connection.execute(table.insert(), values)
-            self.database.insert_new(connection, tables.vocabulary, words)
+                self.database.insert_many(connection, table, values)
+            connection.execute(
+                tables.steps.insert().values(start=start, ended_at=datetime.now(UTC), seal=sealed, **place)
+            )
 
         self.write(write)
         self._stored_tokens.update(token for token, _ in rows.vocabulary)
+
+    def _new_words(self, connection: sa.Connection, rows: StepRows) -> list[Row]:
+        if rows.vocabulary and not self._stored_tokens:
+            self._stored_tokens.update(
+                connection.scalars(sa.select(tables.vocabulary.c.token).filter_by(run_id=self.run_id))
+            )
+        return [
+            {"run_id": self.run_id, "token": t, "text": s} for t, s in rows.vocabulary if t not in self._stored_tokens
+        ]
 
     def add_metric(self, step: int, name: str, value: float) -> None:
         row = {"run_id": self.run_id, "step": step, "name": name, "value": value}
