@@ -22,7 +22,7 @@ test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-slow: install
-	$(BIN)/pytest --numprocesses 3 -m slow
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow
 
 test-gpu: install
 	TEST_DEVICE=$${TEST_DEVICE:-cuda} $(BIN)/pytest tests/test_gpu.py

@@ -103,9 +103,9 @@ def test_a_full_disk_leaves_the_last_whole_checkpoint(project, postgres_url):
 
 def test_a_gradient_that_is_not_finite_leaves_a_checkpoint_of_the_step_before(project):
     poison = """
-from hintrl.objectives import losses
-sound, calls = losses.ppo, iter([1, 1])
-losses.ppo = lambda *arguments: sound(*arguments) * next(calls, float("nan"))
+from hintrl.objectives.objective import LOSSES
+sound, calls = LOSSES["ppo"], iter([1, 1])
+LOSSES["ppo"] = lambda *arguments: sound(*arguments) * next(calls, float("nan"))
 """
     assert stopped_after(project.start("steps=5", prelude=poison).result(), "not finite") == 2
     resumes_whole(project, 2, "optimizer.lr=1e-4")

@@ -40,6 +40,8 @@ def test_a_restored_learner_goes_on_exactly_and_exports_whole_weights(name, rank
     state_cases.check(state_cases.CASES[name], ranks, tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.state_cases", tmp_path]

@@ -87,7 +87,7 @@ class Learner:
 
     def idle(self) -> None:
         """An update that changes no weight."""
-        self.zero.backward(self._forward([FILLER]).logprobs.sum() * 0, last=True)
+        self.zero.backward(self._forward([FILLER]).nothing(), last=True)
         self.zero.step(0.0)
 
     def _forward(self, batch: MicroBatch) -> Scores:
@@ -187,9 +187,9 @@ class Learner:
         return scores
 
     def _loss(self, batch: MicroBatch, step: _Step, scales: Scales) -> Tensor:
-        logprobs, entropy = self._forward(batch)
+        logprobs, entropy = scores = self._forward(batch)
         if batch == [FILLER]:
-            return logprobs.sum() * 0
+            return scores.nothing()
         baselines, weights, roles = [], [], []
         for response, (key, now) in zip(batch, by_response(batch, logprobs).items(), strict=True):
             lo, group = step.old.setdefault(key, now), step.groups[response.slot]

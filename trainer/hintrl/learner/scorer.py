@@ -35,6 +35,10 @@ class Scores(NamedTuple):
     entropy: Tensor | None
     """Of the distribution that each token was drawn from, if it is asked for."""
 
+    def nothing(self) -> Tensor:
+        """A loss of 0. Under ZeRO-3 each output's backward pass is a collective, so it must depend on both."""
+        return torch.cat([output for output in self if output is not None]).sum() * 0
+
 
 class Scorer(torch.nn.Module):
     def __init__(self, model: CausalModel, temperature: float, chunk: int, *, entropy: bool = False) -> None:
