@@ -13,7 +13,7 @@ import torch
 
 from hintrl_client import HintClient
 from tests.support import models
-from tests.support.processes import refusal, succeeded
+from tests.support.processes import hintrl, refusal, succeeded
 from tests.support.runs import PROBLEMS, ROLLOUTS, Project, select, weights, write_jsonl
 from tests.support.waiting import wait_for
 
@@ -71,6 +71,7 @@ def test_after_kill_9_at_any_moment_the_run_ends_as_an_unbroken_one(project, unb
     succeeded(project.train(*settings, flags=["--resume"]))
 
     assert_same_run(project, unbroken, database_url)
+    succeeded(hintrl("runs", "verify", "--db", database_url))
     orphans = """SELECT count(*), count(g.id) FROM abandoned_rollouts r
                  LEFT JOIN abandoned_rollout_groups g ON (g.resume, g.id) = (r.resume, r.group_id)"""
     ((rollouts, with_group),) = select(database_url, orphans)
@@ -171,3 +172,13 @@ def test_a_resumed_run_keeps_the_hints_that_it_first_got(project, hints_url):
         succeeded(project.train(f"steps={steps}", flags=["--auto-resume"]))
     used = "SELECT DISTINCT step, hint, hint_version FROM rollout_groups WHERE stage = 2 ORDER BY 1"
     assert select(project.output, used) == [(1, "First.", 1), (2, "First.", 1)]
+
+
+def test_a_resumed_ladder_remembers_its_rungs(project):
+    settings, whole = ["guidance.name=ladder", "guidance.remember=1", "rollout.prompts=9"], project.folder / "whole"
+    succeeded(project.train(*settings, "steps=6", f"output={whole}"))
+    for steps in (3, 4, 5, 6):
+        succeeded(project.train(*settings, f"steps={steps}", flags=["--auto-resume"]))
+    assert select(whole, "SELECT count(*) > 0 FROM group_totals WHERE step > 3 AND stage = 1 AND hinted") == [(1,)]
+    assert select(project.output, ROLLOUTS) == select(whole, ROLLOUTS)
+    succeeded(hintrl("runs", "verify", "--db", project.output))

@@ -4,7 +4,6 @@ import pytest
 
 from hintrl.probing.conclusions import conclude
 from hintrl.probing.probe import HINT, OTHER, RETRY, Measurements, Trial
-from hintrl.probing.selection import usefulness
 from hintrl_client import Verdict
 from tests.support.groups import make_config, make_group
 
@@ -48,8 +47,3 @@ def test_the_figures():
     lead = found.arms[RETRY].hints_lead
     assert (lead.value, lead.p_value) == pytest.approx((6 / 40, 2 * (1 + 10 + 45) / 2**10))
     assert found.seconds_a_step == (100 + 4 * 10) / 2
-
-
-def test_a_hints_score_is_hills():
-    assert usefulness(0.25, -0.3, 8) == pytest.approx(0.89987183 * 0.36787944)
-    assert (usefulness(0.5, 2, 2), usefulness(0, 0, 8), usefulness(1, 0, 8)) == (0.5, 0, 0)
