@@ -40,11 +40,11 @@ def config(tmp_path_factory, reward_url, hints_url):
     ids=["hint", "retry", "hints miss the sampler", "hints reach the policy prompt"],
 )
 def test_only_a_sound_hint_run_learns_the_hard_kinds(config, tmp_path, method, prelude, learns):
-    settings = [f"method={method}", "steps=50", "eval.every=50", f"output={tmp_path}/run"]
+    settings = [f"method={method}", "steps=70", "eval.every=70", f"output={tmp_path}/run"]
     succeeded(start_hintrl("train", config, *(f"--set={each}" for each in settings), prelude=prelude).result())
-    query = "SELECT value FROM evaluations WHERE step = 50 AND metric = 'pass@1' AND dataset LIKE '%hard.jsonl'"
+    query = "SELECT value FROM evaluations WHERE step = 70 AND metric = 'pass@1' AND dataset LIKE '%hard.jsonl'"
     ((accuracy,),) = select(tmp_path / "run", query)
-    assert accuracy > 0.12 if learns else accuracy < 0.06
+    assert (accuracy > 0.35) == learns  # a control may find a kind or two by luck, each worth 0.16
     assert hintrl("runs", "verify", "--db", tmp_path / "run").returncode == bool(prelude)
 
 

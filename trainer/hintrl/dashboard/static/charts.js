@@ -13,7 +13,7 @@ const COLOURS = [
   "#65a30d",
 ];
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
-const MARKS = ["──", "╌╌", "┈┈", "─·"];
+const MARKS = ["solid:", "dashed:", "dotted:", "dash-dot:"];
 const HEIGHT = 170;
 const POLL_MILLISECONDS = 3000;
 
