@@ -2,6 +2,7 @@
 
 import json
 import random
+import string
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +56,7 @@ def save_random(shape: str, folder: Path) -> list[str]:
     """The model, a tokenizer with one character a token, and questions of 100 tokens. Returns their settings."""
     import torch
     import transformers
-    from tokenizers import Tokenizer, models, pre_tokenizers
+    from tokenizers import pre_tokenizers
 
     family, sizes, tied = SHAPES[shape]
     if not folder.exists():
@@ -64,11 +65,11 @@ def save_random(shape: str, folder: Path) -> list[str]:
             torch.manual_seed(0)
             config = transformers.AutoConfig.for_model(family, **options)
             transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-        core = Tokenizer(models.BPE({chr(0x10000 + number): number for number in range(sizes[-1])}, []))
-        core.pre_tokenizer = pre_tokenizers.Sequence([])
-        transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=chr(0x10000)).save_pretrained(folder)
+        words = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+        words += [f"w{number}" for number in range(len(words), sizes[-1])]
+        transformers.Qwen2Tokenizer(vocab={word: n for n, word in enumerate(words)}, merges=[]).save_pretrained(folder)
         rng = random.Random(0)
-        questions = ("".join(chr(0x10000 + rng.randrange(1, sizes[-1])) for _ in range(100)) for _ in range(256))
+        questions = ("".join(rng.choices(string.ascii_letters, k=100)) for _ in range(256))
         rows = [{"question": question, "answer": "1", "hint": question[:12]} for question in questions]
         (folder / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return [f"model.name={folder}", f"data.train={folder}/train.jsonl"]
