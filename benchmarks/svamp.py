@@ -1,6 +1,6 @@
 """Trains SmolLM2-135M-Instruct on SVAMP with grpo, retry and hint, and scores held-out stories without hints.
 
-Run it again to continue after an interruption. The runs take about 20 minutes each, on one core.
+Run it again to continue after an interruption. The runs take about 15 minutes each, on one core.
 """
 
 import argparse

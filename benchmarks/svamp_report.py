@@ -16,6 +16,7 @@ _ANSWERS = """SELECT problem_id, reward, completion, extracted FROM evaluation_s
     WHERE run_id = (SELECT max(id) FROM runs)"""
 _RATES = """SELECT sum(m.value * h.value) / sum(h.value) FROM metrics m JOIN metrics h USING (run_id, step)
     WHERE m.name = 'rescue_rate' AND h.name = 'hint_rate'"""
+_TOKENS = "SELECT sum(value) FROM metrics WHERE name = 'tokens'"
 
 
 def _rows(db: Path, statement: str) -> list[Sequence]:
@@ -34,8 +35,8 @@ def _interval(scores: NDArray[np.float64], stories: Sequence[str], form: str) ->
 
 def report(folder: Path, test: Sequence[Row], methods: Sequence[str], seeds: Sequence[int]) -> None:
     stories, scores = [row["story"] for row in test], {}
-    print("| model | each seed | % right | gain | right operation | commonest operation | retries rescued |")
-    print("|---" * 7 + "|")
+    print("| model | each seed | % right | gain | right operation | commonest | rescued | tokens |")
+    print("|---" * 8 + "|")
     for method, names in {"before": ["before"], **{m: [f"{m}-{seed}" for seed in seeds] for m in methods}}.items():
         answers = [{row[0]: row for row in _rows(folder / f"{name}.db", _ANSWERS)} for name in names]
         scores[method] = own = np.array([[each[row["id"]][1] for row in test] for each in answers])
@@ -47,7 +48,9 @@ def report(folder: Path, test: Sequence[Row], methods: Sequence[str], seeds: Seq
         rates = [rate for name in names if method != "before" for (rate,) in _rows(folder / name, _RATES) if rate]
         cells = [method, ", ".join(f"{100 * each:.1f}" for each in own.mean(1)), _interval(own, stories, ".1f")]
         cells += ["" if method == "before" else _interval(own - scores["before"], stories, "+.1f"), f"{fitting:.0%}"]
-        print(f"| {' | '.join([*cells, commonest, f'{np.mean(rates):.0%}' if rates else ''])} |")
+        tokens = [count for name in names if method != "before" for (count,) in _rows(folder / name, _TOKENS)]
+        cells += [commonest, f"{np.mean(rates):.0%}" if rates else "", f"{np.mean(tokens):.0f}" if tokens else ""]
+        print(f"| {' | '.join(cells)} |")
     print()
     for control in methods[1:]:
         print(
