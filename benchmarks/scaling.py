@@ -4,7 +4,6 @@ import asyncio
 import math
 import random
 import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -42,17 +41,13 @@ async def sample_step(engine: Engine, retried: float) -> int:
 
 
 def refilling(folder: str) -> None:
-    engine, costs = Engine(load_model(folder, local_device()), max_rows=ROWS), {"GRPO": [], "HINT": []}
-    tokens = {}
-    for _ in range(ROUNDS):
-        for name, retried in (("GRPO", 0), ("HINT", 0.5)):
-            started = time.perf_counter()
-            tokens[name] = asyncio.run(sample_step(engine, retried))
-            costs[name].append(time.perf_counter() - started)
-            print(name, costs[name][-1], file=sys.stderr)
+    engine = Engine(load_model(folder, local_device()), max_rows=ROWS)
     print("\n| sampling | tokens | time | a token |\n|---|---|---|---|")
-    for name, own in costs.items():
-        print(f"| {name} | {tokens[name]} | {median(own):.1f} s | {1e6 * median(own) / tokens[name]:.0f} µs |")
+    for name, retried in (("GRPO", 0), ("HINT", 0.5)):
+        started = time.perf_counter()
+        tokens = asyncio.run(sample_step(engine, retried))
+        seconds = time.perf_counter() - started
+        print(f"| {name} | {tokens} | {seconds:.1f} s | {1e6 * seconds / tokens:.0f} µs |", flush=True)
 
 
 def pack(folder: str, groups: int) -> tuple[float, float]:
@@ -75,7 +70,7 @@ def pack(folder: str, groups: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(f"{machine()}, medians of {ROUNDS} rounds")
+    print(machine())
     with tempfile.TemporaryDirectory() as parent:
         save_random("small", Path(folder := f"{parent}/model"))
         refilling(folder)

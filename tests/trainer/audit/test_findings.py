@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from hintrl.audit.catalogue import Catalogue
 from hintrl.audit.findings import findings
-from hintrl.audit.library import Library
 from hintrl.audit.overview import Overview
 from tests.support import history
 from tests.support.history import EASY, LEARNT, WRONG_GOLD
@@ -30,8 +30,8 @@ SOUND = [{EASY: ["1122"], LEARNT: ["2222", "2221"]}] * 21
 )
 def test_each_trouble_is_told_with_its_setting_and_a_sound_run_has_none(tmp_path, steps, metrics, expected):
     url = history.write(f"sqlite:///{tmp_path}/a.db", steps=steps, metrics=metrics or (lambda step: {}))
-    with closing(Library([url])) as library:
-        run = library.find(None)
+    with closing(Catalogue([url])) as catalogue:
+        run = catalogue.find(None)
         found = findings(run, Overview.of(run))
     assert len(found) == bool(expected), found
     assert not expected or re.search(expected, found[0])

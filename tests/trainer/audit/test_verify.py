@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from hintrl.audit.library import Library
+from hintrl.audit.catalogue import Catalogue
 from hintrl.audit.verify import Verification
 from hintrl.progress import Progress
 from hintrl.stack import local_grader
@@ -22,8 +22,8 @@ def faults(url):
         async with local_grader() as grader:
             return {(f.step, f.row): f.detail async for f in Verification(run, grader, Progress()).faults()}
 
-    with closing(Library([url])) as library:
-        return asyncio.run(verify(library.find(None)))
+    with closing(Catalogue([url])) as catalogue:
+        return asyncio.run(verify(catalogue.find(None)))
 
 
 @pytest.fixture
@@ -132,8 +132,8 @@ def test_a_lost_evaluation_a_changed_status_and_any_changed_score_are_found(tmp_
 
 
 def test_a_run_that_replaces_a_deleted_one_is_seen(tmp_path):
-    with closing(Library([history.write(url := f"sqlite:///{tmp_path}/a.db", "old")])) as library:
-        assert library.find(None).name == "old"
+    with closing(Catalogue([history.write(url := f"sqlite:///{tmp_path}/a.db", "old")])) as catalogue:
+        assert catalogue.find(None).name == "old"
         (tmp_path / "a.db").unlink()
         history.write(url, "new")
-        assert library.find(None).name == "new"
+        assert catalogue.find(None).name == "new"

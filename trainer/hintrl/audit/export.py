@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hintrl.audit.library import StoredRun
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.rows import Row
 from hintrl.audit.tables import evaluation_samples, evaluations, metrics, problems, rollout_groups, rollouts
 

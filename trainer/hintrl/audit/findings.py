@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hintrl.audit.library import StoredRun
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.overview import Overview, curves
 from hintrl.watch import gap_is_alarming
 

@@ -8,7 +8,7 @@ from statistics import fmean
 import sqlalchemy as sa
 
 from hintrl.audit import tables
-from hintrl.audit.library import StoredRun
+from hintrl.audit.catalogue import StoredRun
 
 Series = dict[int, float]
 """By step, in order."""

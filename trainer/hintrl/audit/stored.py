@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from hintrl.audit import tables
 from hintrl.audit.arrays import unpack_logprobs
-from hintrl.audit.library import StoredRun
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.rows import GroupRows, Row, StepRows
 from hintrl.data.problem import Problem
 from hintrl.rollout.group import Group, Hint, Rollout

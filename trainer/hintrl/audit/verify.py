@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
 from hintrl.audit import tables
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.evaluations import score_rows
-from hintrl.audit.library import StoredRun
 from hintrl.audit.recompute import Claim, differs, recompute
 from hintrl.audit.rows import Row, StepRows
 from hintrl.audit.seal import breaches, group_name

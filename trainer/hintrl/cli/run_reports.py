@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hintrl.audit import tables
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.findings import findings
-from hintrl.audit.library import StoredRun
 from hintrl.audit.overview import Overview, seconds_by_phase
 from hintrl.cli.tables import Format, print_rows
 from hintrl.sections import flat

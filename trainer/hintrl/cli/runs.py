@@ -17,7 +17,7 @@ from hintrl.cli.options import Audits, ReportFormat
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.audit.library import Library
+    from hintrl.audit.catalogue import Catalogue
     from hintrl.audit.verify import Fault, Verification
 
 log = logging.getLogger(__name__)
@@ -44,12 +44,12 @@ class FileFormat(StrEnum):
 
 
 @contextmanager
-def _library(db: list[str] | None) -> Iterator["Library"]:
-    from hintrl.audit.library import Library
+def _catalogue(db: list[str] | None) -> Iterator["Catalogue"]:
+    from hintrl.audit.catalogue import Catalogue
 
-    with closing(Library(db or ["runs"])) as library:
-        library.find(None)
-        yield library
+    with closing(Catalogue(db or ["runs"])) as catalogue:
+        catalogue.find(None)
+        yield catalogue
 
 
 @app.command("list")
@@ -57,8 +57,8 @@ def list_(db: Audits = None, form: Layout = Format.TABLE) -> None:
     """List the runs, the newest first."""
     from hintrl.audit.overview import Overview
 
-    with _library(db) as library:
-        runs = [(run, Overview.of(run, ["reward"])) for run in library.runs()]
+    with _catalogue(db) as catalogue:
+        runs = [(run, Overview.of(run, ["reward"])) for run in catalogue.runs()]
     rows = [
         [
             r.id,
@@ -81,8 +81,8 @@ def show(run: OneRun = None, db: Audits = None, form: ReportFormat = Format.TABL
     """Show how a run went, and what looks wrong with it."""
     from hintrl.cli.run_reports import describe, print_description
 
-    with _library(db) as library:
-        description = describe(library.find(run))
+    with _catalogue(db) as catalogue:
+        description = describe(catalogue.find(run))
     if form is Format.JSON:
         print(json.dumps(description, indent=2))
     else:
@@ -94,8 +94,8 @@ def compare(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -
     """Put runs side by side: their results, their costs, and the settings in which they differ."""
     from hintrl.cli.run_reports import comparison
 
-    with _library(db) as library:
-        print_rows(*comparison(list(map(library.find, runs)) if runs else library.runs()[::-1]), form)
+    with _catalogue(db) as catalogue:
+        print_rows(*comparison(list(map(catalogue.find, runs)) if runs else catalogue.runs()[::-1]), form)
 
 
 @app.command()
@@ -105,15 +105,15 @@ def verify(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) ->
     from hintrl.display import show_progress
     from hintrl.stack import local_grader
 
-    async def check(library: "Library") -> list[tuple["Verification", list["Fault"]]]:
+    async def check(catalogue: "Catalogue") -> list[tuple["Verification", list["Fault"]]]:
         async with local_grader() as grader:
             chosen = [
-                Verification(run, grader, progress) for run in (map(library.find, runs) if runs else library.runs())
+                Verification(run, grader, progress) for run in (map(catalogue.find, runs) if runs else catalogue.runs())
             ]
             return [(each, [fault async for fault in each.faults()]) for each in chosen]
 
-    with _library(db) as library, show_progress() as progress:
-        results = asyncio.run(check(library))
+    with _catalogue(db) as catalogue, show_progress() as progress:
+        results = asyncio.run(check(catalogue))
     rows = [[each.run.name, *astuple(fault)] for each, faults in results for fault in faults]
     if rows or form is not Format.TABLE:
         print_rows(["run", "step", "row", "fault"], rows, form)
@@ -149,8 +149,8 @@ def export(
         raise InputError(f"the ending of {output} names no format. Use .parquet, .csv or .jsonl, or give --format.")
     if form is FileFormat.PARQUET and output is None and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal: give --output FILE")
-    with _library(db) as library:
-        found = library.find(run)
+    with _catalogue(db) as catalogue:
+        found = catalogue.find(run)
         if output and output.resolve() == Path(found.database.name).resolve():
             raise InputError(f"{output} is the audit itself")
         write_export(read(found, rows), form or ending, output)

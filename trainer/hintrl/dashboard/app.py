@@ -13,8 +13,8 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry
 from starlette.exceptions import HTTPException
 
+from hintrl.audit.catalogue import Catalogue, StoredRun
 from hintrl.audit.findings import findings
-from hintrl.audit.library import Library, StoredRun
 from hintrl.audit.overview import Overview, curves, held_out, seconds_by_phase
 from hintrl.dashboard import listings
 from hintrl.dashboard.listings import Filters, Listing, Number
@@ -60,20 +60,22 @@ def _page(template: str, **values: Any) -> HTMLResponse:
     )
 
 
-def _find(library: Library, keys: Sequence[str]) -> list[StoredRun]:
-    runs = {run.key: run for run in library.runs()}
+def _find(catalogue: Catalogue, keys: Sequence[str]) -> list[StoredRun]:
+    runs = {run.key: run for run in catalogue.runs()}
     for key in set(keys) - runs.keys():
         raise HTTPException(404, f"there is no run with the key {key[:40]!r}")
     return [runs[key] for key in keys]
 
 
-def _runs_page(library: Library, request: Request, chosen: list[str] | None, search: str, page: int) -> HTMLResponse:
+def _runs_page(
+    catalogue: Catalogue, request: Request, chosen: list[str] | None, search: str, page: int
+) -> HTMLResponse:
     words, start = search.casefold().split(), (page - 1) * listings.PAGE_ROWS
     runs = [
-        r for r in library.runs() if all(w in f"{r.name} {r.method} {r.model} {r.status}".casefold() for w in words)
+        r for r in catalogue.runs() if all(w in f"{r.name} {r.method} {r.model} {r.status}".casefold() for w in words)
     ]
     shown = [(run, Overview.of(run, ["reward"])) for run in runs[start : start + listings.PAGE_ROWS]]
-    keys = [run.key for run in _find(library, chosen)] if chosen else [run.key for run, _ in shown if run.done][:4]
+    keys = [run.key for run in _find(catalogue, chosen)] if chosen else [run.key for run, _ in shown if run.done][:4]
     more = len(runs) > start + listings.PAGE_ROWS
     return _page("runs", runs=shown, keys=keys, q=search, number=page, more=more, url=request.url)
 
@@ -84,35 +86,35 @@ def _curves(run: StoredRun) -> dict[str, Any]:
 
 
 def create_app(settings: DashboardSettings, audits: Sequence[str]) -> FastAPI:
-    library = Library(audits or [settings.database_url or "runs"], create=not audits)
+    catalogue = Catalogue(audits or [settings.database_url or "runs"], create=not audits)
 
     @asynccontextmanager
     async def resources() -> AsyncIterator[None]:
-        with closing(library):
+        with closing(catalogue):
             yield
 
     async def check() -> None:
-        await asyncio.to_thread(library.runs)
+        await asyncio.to_thread(catalogue.runs)
 
     app = create_base_app("dashboard", settings, CollectorRegistry(), resources=resources(), check=check, browsers=True)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
     @app.get("/", response_class=HTMLResponse)
     def runs(request: Request, run: Keys = None, q: str = "", page: Annotated[int, Query(ge=1)] = 1) -> HTMLResponse:
-        return _runs_page(library, request, run, q, page)
+        return _runs_page(catalogue, request, run, q, page)
 
     @app.get("/v1/curves")
     def run_curves(run: Keys = None) -> list[dict[str, Any]]:
-        return list(map(_curves, _find(library, run or [])))
+        return list(map(_curves, _find(catalogue, run or [])))
 
     @app.get("/runs/{key}", response_class=HTMLResponse)
     def overview(key: str) -> HTMLResponse:
-        (run,) = _find(library, [key])
+        (run,) = _find(catalogue, [key])
         return _page("run", run=run, tab="", keys=[key], findings=findings(run, Overview.of(run)))
 
     @app.get("/runs/{key}/{tab}", response_class=HTMLResponse)
     def listing(request: Request, key: str, tab: Listing, filters: Annotated[Filters, Query()]) -> HTMLResponse:
-        (run,), choices = _find(library, [key]), listings.CHOICES[tab]
+        (run,), choices = _find(catalogue, [key]), listings.CHOICES[tab]
         if filters.show not in choices:
             raise invalid(f"show must be one of: {', '.join(filter(None, choices))}")
         page = listings.QUERIES[tab](run, filters)
@@ -120,7 +122,7 @@ def create_app(settings: DashboardSettings, audits: Sequence[str]) -> FastAPI:
 
     @app.get("/runs/{key}/problems/{problem}", response_class=HTMLResponse)
     def problem_page(key: str, problem: str, step: Number | None = None, slot: Number | None = None) -> HTMLResponse:
-        (run,) = _find(library, [key])
+        (run,) = _find(catalogue, [key])
         return _page("problem", run=run, tab="problems", **visit(run, storable(problem), step, slot))
 
     return app

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from hintrl.audit.library import StoredRun
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.rows import Row
 from hintrl_client.wire import Text
 

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 
 from hintrl.audit import tables
 from hintrl.audit.arrays import unpack_ids, unpack_logprobs
-from hintrl.audit.library import StoredRun
+from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.rows import GroupRows, Row
 from hintrl.audit.stored import read_step
 from hintrl.dashboard.listings import stages

@@ -66,7 +66,7 @@ def _runs_of(database: Database) -> list[StoredRun]:
     return [StoredRun(database, **row) for row in rows]
 
 
-class Library:
+class Catalogue:
     """An audit of an earlier release is upgraded when it is first read."""
 
     def __init__(self, targets: Sequence[str], *, create: bool = False) -> None:
