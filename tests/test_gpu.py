@@ -47,7 +47,8 @@ def project(tmp_path, guesser, reward_url, hints_url):
 @pytest.mark.parametrize("settings", ["rollout.cuda_graphs=false", "rollout.cuda_graphs=true", "lora.rank=4"])
 def test_the_sampler_agrees_with_the_learner_after_each_update_in_bfloat16(project, settings):
     succeeded(project.train("model.precision=bfloat16", "optimizer.lr=0.01", settings))
-    assert select(project.output, "SELECT count(*) FROM metrics WHERE name = 'logprob_gap' AND value < 0.05") == [(3,)]
+    gaps = select(project.output, "SELECT value FROM metrics WHERE name = 'logprob_gap' AND step > 1")
+    assert max(gap for (gap,) in gaps) < 0.05  # a step with nothing to learn from has none
     succeeded(hintrl("runs", "verify", "--db", project.output))
 
 
