@@ -21,9 +21,11 @@ def project(tmp_path, guesser, reward_url, hints_url):
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_trains(project, method):
     write_jsonl(project.folder / "problems.jsonl", SOLVED)
-    succeeded(project.train(f"method={method}", "steps=2", "checkpoint.final=false"))
+    result = succeeded(project.train(f"method={method}", "steps=2", "checkpoint.final=false"))
 
     labels = {label for (label,) in select(project.output, "SELECT guidance FROM rollout_groups")}
+    ((retried,),) = select(project.output, "SELECT count(*) FROM rollout_groups WHERE stage = 2")
+    assert (f"\n{retried} all-wrong groups were sampled again" in result.stdout) == bool(retried)
     assert labels == set(LABELS.get(method, "none").split())
     assert select(project.output, "SELECT count(*) FROM metrics WHERE name = 'grad_norm' AND value > 0") == [(2,)]
     assert not torch.equal(weights(project.output / "model"), weights(project.model))

@@ -15,11 +15,10 @@ if TYPE_CHECKING:
     from hintrl.run import Ending
 
 _TOTALS = """
-SELECT count(DISTINCT CASE WHEN g.stage > 1 THEN g.id END),
-       count(DISTINCT CASE WHEN g.stage > 1 AND r.reward = 1 THEN g.id END),
-       count(*),
+SELECT sum(retried), sum(rescued),
+       (SELECT count(*) FROM rollout_groups g JOIN rollouts r ON r.group_id = g.id WHERE g.run_id = {run}),
        (SELECT sum(value) FROM metrics WHERE run_id = {run} AND name = 'updates')
-FROM rollout_groups g JOIN rollouts r ON r.group_id = g.id WHERE g.run_id = {run}"""
+FROM rescues_by_step WHERE run_id = {run}"""
 
 _RESCUE = """SELECT g.step, p.question, g.answer, g.hint, w.completion AS first_try, r.completion AS with_hint
 FROM rollout_groups g
