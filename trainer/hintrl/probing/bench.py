@@ -1,13 +1,12 @@
 """A run's model, prompts, services and audit, without its optimizer."""
 
 import random
-import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hintrl.audit.query import create_location
 from hintrl.audit.rows import StepRows
@@ -49,7 +48,6 @@ class Bench:
     scorer: "Scorer"
     audit: Audit
     progress: Progress
-    scoring_seconds: float = 0.0
 
     def batches(self, count: int | None, size: int) -> Iterator[list[Slot]]:
         """A random choice of the training problems. Each batch is a step in the audit."""
@@ -63,19 +61,15 @@ class Bench:
     def _slot(self, step: int, index: int, problem: Problem) -> Slot:
         return Slot(step, index, problem, self.plan.config, self.attempts, self.plan.hints, self.plan.prompt_limit)
 
-    def on_each(self, slots: Sequence[Slot], work: Callable[[Slot], Awaitable[T]]) -> list[T]:
-        async def own_task(slot: Slot) -> T:
-            return await work(slot)
-
-        return self.plan.background.run(concurrently(map(own_task, slots)))
+    def on_each(self, slots: Sequence[Slot], work: Callable[[Slot], Coroutine[Any, Any, T]]) -> list[T]:
+        return self.plan.background.run(concurrently(map(work, slots)))
 
     def score(self, groups: Sequence[Group]) -> Reports:
         """Affinity and the hint gap, of the groups that have a right answer."""
         from hintrl.learner.measures import under_plain_prompt
 
-        started, valid = time.perf_counter(), [with_advantages(group) for group in groups if group.valid]
+        valid = [with_advantages(group) for group in groups if group.valid]
         scores = under_plain_prompt(self.scorer, valid, self.plan.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
-        self.scoring_seconds += time.perf_counter() - started
         return {(g.slot, g.stage): GroupReport.of(g, own) for g, own in zip(valid, scores, strict=True)}
 
     def record(self, step: int, groups: Sequence[Group], reports: Reports, metrics: dict[str, float]) -> None:

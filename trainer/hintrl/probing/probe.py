@@ -52,10 +52,10 @@ def probe(bench: Bench, count: int) -> Measurements:
     for slots in bench.batches(count, config.rollout.prompts):
         started = time.perf_counter()
         chosen = [group for group in bench.on_each(slots, retry_with_hint) if group.graded]
-        sampling, before = time.perf_counter() - started, bench.scoring_seconds
+        sampling = time.perf_counter() - started
         reports = bench.score([group for group in chosen if not group.all_right])
         result.sampling_seconds += sampling
-        result.forward_seconds += bench.scoring_seconds - before
+        result.forward_seconds += time.perf_counter() - started - sampling
 
         used = {(group.slot, group.stage): group for group in credited(chosen, config)}
         stages = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
