@@ -35,7 +35,9 @@ def test_logprobs_are_those_of_float32_on_a_cpu(dtype, tolerance, graphs):
 
 
 def test_graphs_sample_the_tokens_that_eager_decoding_does():
-    eager, replayed = ([sample.tokens for _, sample in samples(torch.float32, graphs=on)] for on in (False, True))
+    eager, replayed = (
+        [sample.tokens.tolist() for _, sample in samples(torch.float32, graphs=on)] for on in (False, True)
+    )
     assert replayed == eager
 
 

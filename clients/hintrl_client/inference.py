@@ -6,6 +6,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hintrl_client.inference_wire import (
+    COMPACT,
+    CompactGeneration,
+    CompactResults,
     Done,
     GenerateRequest,
     Generation,
@@ -32,6 +35,11 @@ class AsyncInferenceClient(AsyncClient):
     async def generate(self, request: GenerateRequest) -> list[Generation]:
         """One for each prompt, in order."""
         return (await self.send(Call("POST", "/v1/generate", Results[Generation], request))).results
+
+    async def generate_compact(self, request: GenerateRequest) -> list[CompactGeneration | Generation]:
+        """Like `generate`, but asks for ids and log-probs as bytes, which cost far less to send and to read."""
+        call = Call("POST", "/v1/generate", CompactResults, request, headers={"accept": COMPACT})
+        return (await self.send(call)).results
 
     async def weights(self) -> WeightState:
         return await self.send(Call("GET", "/v1/weights", WeightState))

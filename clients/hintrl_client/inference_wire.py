@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, Body, Request, Text
 
@@ -18,6 +18,9 @@ FinishReason = Literal["stop", "length"]
 
 BROKEN_WEIGHTS = "broken_weights"
 """The error code for weights that load, and then give no usable distribution."""
+
+COMPACT = "application/vnd.hintrl.compact+json"
+"""The media type with which a caller of /v1/generate asks for CompactSamples."""
 
 
 def checksum(digests: Mapping[str, str]) -> str:
@@ -66,6 +69,34 @@ class GeneratedSample(Body):
 
 class Generation(Body):
     samples: list[GeneratedSample]
+
+
+class CompactSample(Body):
+    """A GeneratedSample whose arrays are little-endian bytes, which JSON carries as URL-safe base64."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    token_ids: bytes
+    """int32."""
+    logprobs: bytes
+    """float32."""
+    finish_reason: FinishReason
+    weight_version: int
+
+    @model_validator(mode="after")
+    def _whole_arrays(self) -> Self:
+        if len(self.token_ids) % 4 or len(self.token_ids) != len(self.logprobs):
+            raise ValueError("token_ids and logprobs must each have four bytes for every token")
+        return self
+
+
+class CompactGeneration(Body):
+    samples: list[CompactSample]
+
+
+class CompactResults(Body):
+    results: list[CompactGeneration | Generation]
+    """A service from before the compact form ignores the request for it, and answers with lists."""
 
 
 class Adapter(Request):

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -38,6 +38,7 @@ class Call(Generic[ReplyT]):
     """In place of `body`. It is called anew for each try."""
     urgent: bool = False
     """It does not queue behind the client's other calls."""
+    headers: Mapping[str, str] | None = None
 
 
 class _Ready(BaseModel):
@@ -170,7 +171,9 @@ class Client(_Endpoint):
         if self._session is None:
             self._session = httpx.Client(**self._options)
         try:
-            response = self._session.request(call.method, call.path, content=_content(call), **options)
+            response = self._session.request(
+                call.method, call.path, content=_content(call), headers=call.headers, **options
+            )
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
         return self._parse(call, response)
@@ -211,7 +214,9 @@ class AsyncClient(_Endpoint):
         session = self._session
         try:
             async with nullcontext() if call.urgent else self._turns:
-                response = await session.request(call.method, call.path, content=_content(call), **options)
+                response = await session.request(
+                    call.method, call.path, content=_content(call), headers=call.headers, **options
+                )
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
         return self._parse(call, response)

@@ -96,5 +96,6 @@ def save_guesser(folder, *, chat=True):
 
 def solo_logprobs(plain_network, prompt, tokens, temperature):
     """The reference: one sequence alone through transformers' own forward pass, with dense logits."""
+    tokens = list(map(int, tokens))
     logits = plain_network(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1]
-    return (logits / temperature).log_softmax(-1)[range(len(tokens)), list(tokens)]
+    return (logits / temperature).log_softmax(-1)[range(len(tokens)), tokens]

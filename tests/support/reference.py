@@ -18,7 +18,7 @@ def _logprobs(network, rows, temperature):
     for row, (prompt, tokens) in enumerate(rows):
         end = len(prompt) + len(tokens)
         ids[row, :end], real[row, :end], response[row, len(prompt) : end] = (
-            torch.tensor(prompt + tokens),
+            torch.tensor([*prompt, *tokens.tolist()]),
             1,
             True,
         )

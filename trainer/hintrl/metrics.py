@@ -47,8 +47,9 @@ def step_metrics(groups: Sequence[Group], report: Report) -> dict[str, float]:
         ("_guided", [group for group in learnt if group.guided]),
         ("_plain", [group for group in learnt if not group.guided]),
     ):
-        logprobs = [rollout.sample.logprobs for group in part for rollout in group.sampled]
-        metrics["entropy" + suffix] = -sum(map(sum, logprobs)) / sum(map(len, logprobs)) if logprobs else None
+        sampled = [rollout for group in part for rollout in group.sampled]
+        if tokens := sum(len(rollout.sample.tokens) for rollout in sampled):
+            metrics["entropy" + suffix] = sum(rollout.surprisal for rollout in sampled) / tokens
         slots = [group.slot for group in part if group.slot in report.groups]
         for prefix, sums in (
             ("", [report.groups[slot].behaviour for slot in slots]),

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, HTTPException, Path, Query, Request
+from fastapi import FastAPI, HTTPException, Path, Query, Request, Response
 from prometheus_client import CollectorRegistry
 from starlette.requests import ClientDisconnect
 
@@ -15,6 +15,7 @@ from hintrl_services.common.app import create_base_app
 from hintrl_services.common.cache import open_cache
 from hintrl_services.common.gate import UPLOADS
 from hintrl_services.inference import chat, startup
+from hintrl_services.inference.encoding import to_compact, to_lists
 from hintrl_services.inference.service import InferenceService
 from hintrl_services.inference.settings import InferenceSettings
 
@@ -54,10 +55,18 @@ def create_app(settings: InferenceSettings) -> FastAPI:
 
     app = create_base_app("inference", settings, registry, resources=resources(), check=lambda: service.backend.check())
 
-    @app.post("/v1/generate", tags=["sampling"], responses=_REFUSALS)
-    async def generate(request: wire.GenerateRequest, connection: Request) -> Results[wire.Generation]:
-        """Sample from token ids. Log-probs are taken at the request's temperature."""
-        return Results[wire.Generation](results=await _while_connected(connection, service.generate(request)))
+    @app.post("/v1/generate", tags=["sampling"], response_model=Results[wire.Generation], responses=_REFUSALS)
+    async def generate(request: wire.GenerateRequest, connection: Request) -> Results[wire.Generation] | Response:
+        """Sample from token ids. Log-probs are taken at the request's temperature.
+
+        With `Accept: application/vnd.hintrl.compact+json`, `token_ids` and `logprobs` are little-endian int32 and
+        float32 in URL-safe base64.
+        """
+        groups = await _while_connected(connection, service.generate(request))
+        if wire.COMPACT in connection.headers.get("accept", ""):
+            compact = Results[wire.CompactGeneration](results=list(map(to_compact, groups)))
+            return Response(compact.model_dump_json(), media_type=wire.COMPACT)
+        return Results[wire.Generation](results=list(map(to_lists, groups)))
 
     @app.post("/v1/chat/completions", tags=["sampling"])
     async def converse(request: chat.ChatRequest, connection: Request) -> dict[str, Any]:

@@ -42,7 +42,7 @@ async def complete(service: InferenceService, request: ChatRequest) -> dict[str,
         raise invalid(f"the model's chat template is missing or refuses the messages: {error}") from error
     prompt = tokenizer.encode(str(text), add_special_tokens=False)
     wanted = request.max_completion_tokens or request.max_tokens or _DEFAULT_TOKENS
-    (generation,) = await service.generate(
+    (samples,) = await service.generate(
         GenerateRequest(
             prompts=[prompt],
             n=request.n,
@@ -52,8 +52,8 @@ async def complete(service: InferenceService, request: ChatRequest) -> dict[str,
         )
     )
     choices = []
-    for index, sample in enumerate(generation.samples):
-        content = tokenizer.decode(sample.token_ids[: -1 if sample.finish_reason == "stop" else None])
+    for index, sample in enumerate(samples):
+        content = tokenizer.decode(sample.tokens[: -1 if sample.finish_reason == "stop" else None].tolist())
         choices.append(
             {
                 "index": index,
@@ -61,7 +61,7 @@ async def complete(service: InferenceService, request: ChatRequest) -> dict[str,
                 "finish_reason": sample.finish_reason,
             }
         )
-    used = sum(len(sample.token_ids) for sample in generation.samples)
+    used = sum(len(sample.tokens) for sample in samples)
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",

@@ -4,10 +4,17 @@ import hashlib
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from hintrl_client import HintrlError
 from hintrl_client.inference_wire import FinishReason
 
 Tokens = tuple[int, ...]
+"""A prompt's ids. Prompts are short, and are compared and used as keys."""
+
+TokenArray = NDArray[np.int32]
+LogprobArray = NDArray[np.float32]
 
 
 class BrokenWeightsError(HintrlError):
@@ -29,13 +36,33 @@ class SampleRequest:
     """It may be asked again under the same weights, so its samples are worth keeping."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, eq=False)
 class Sample:
-    tokens: Tokens
+    """One response. Its arrays are built once, and everything from the loss to the audit reads the same ones."""
+
+    tokens: TokenArray
     """With the stop token, if one ended the sample."""
-    logprobs: tuple[float, ...]
+    logprobs: LogprobArray
     finish_reason: FinishReason
     weight_version: int
+
+    def __init__(
+        self, tokens: ArrayLike, logprobs: ArrayLike, finish_reason: FinishReason, weight_version: int
+    ) -> None:
+        """Converts sequences to arrays. An array of the right type is not copied."""
+        object.__setattr__(self, "tokens", np.asarray(tokens, np.int32))
+        object.__setattr__(self, "logprobs", np.asarray(logprobs, np.float32))
+        object.__setattr__(self, "finish_reason", finish_reason)
+        object.__setattr__(self, "weight_version", weight_version)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sample) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[bytes, bytes, FinishReason, int]:
+        return self.tokens.tobytes(), self.logprobs.tobytes(), self.finish_reason, self.weight_version
 
 
 class Sampler(Protocol):

@@ -9,9 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from starlette.exceptions import HTTPException
 
 from hintrl_client.inference_wire import (
-    GeneratedSample,
+    CompactGeneration,
     GenerateRequest,
-    Generation,
     ServedModel,
     WeightState,
     WeightUpdate,
@@ -20,9 +19,10 @@ from hintrl_services.common.cache import Cache, parsed
 from hintrl_services.common.errors import conflict, invalid
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.base_model import BaseModel
+from hintrl_services.inference.encoding import samples_of, to_compact
 from hintrl_services.inference.lease import Lease
 from hintrl_services.inference.model_files import architecture, vocabulary_hash
-from hintrl_services.inference.sampler import SampleRequest, sample_seeds
+from hintrl_services.inference.sampler import Sample, SampleRequest, sample_seeds
 from hintrl_services.inference.turns import Turns
 from hintrl_services.inference.weight_store import WeightStore
 
@@ -63,7 +63,8 @@ class InferenceService:
             run=now.run, version=now.version, checksum=now.checksum, adapter=now.adapter, lease=self.lease.holder
         )
 
-    async def generate(self, request: GenerateRequest) -> list[Generation]:
+    async def generate(self, request: GenerateRequest) -> list[list[Sample]]:
+        """Returns each prompt's samples."""
         stop = self.base.stop if request.stop is None else frozenset(request.stop)
         self._check(request, stop)
         seed = secrets.randbits(62) if request.seed is None else request.seed
@@ -129,7 +130,7 @@ class InferenceService:
                 f"a prompt of {longest} tokens and max_tokens = {request.max_tokens} pass the context of {context}"
             )
 
-    async def _group(self, request: SampleRequest) -> Generation:
+    async def _group(self, request: SampleRequest) -> list[Sample]:
         seeds = request.seeds if request.temperature else len(request.seeds)
         asked = (
             self.backend.kind,
@@ -140,19 +141,10 @@ class InferenceService:
             sorted(request.stop),
         )
         key = f"hintrl:samples:{self._weights.checksum}:{hashlib.sha256(repr(asked).encode()).hexdigest()}"
-        cached = parsed(Generation, (await self._cache.get([key]))[0]) if request.cache else None
-        generation = cached or Generation(
-            samples=[
-                GeneratedSample(
-                    token_ids=list(s.tokens), logprobs=list(s.logprobs), finish_reason=s.finish_reason, weight_version=0
-                )
-                for s in await self.backend.sample(request)
-            ]
-        )
+        cached = parsed(CompactGeneration, (await self._cache.get([key]))[0]) if request.cache else None
+        samples = samples_of(cached) if cached else await self.backend.sample(request)
         if request.cache and not cached:
-            await self._cache.put({key: generation.model_dump_json()})
-        self._tokens.labels("cache" if cached else "model").inc(sum(len(s.token_ids) for s in generation.samples))
+            await self._cache.put({key: to_compact(samples).model_dump_json()})
+        self._tokens.labels("cache" if cached else "model").inc(sum(len(sample.tokens) for sample in samples))
         # The same weights may come under another version, so the label is put on last.
-        return Generation(
-            samples=[s.model_copy(update={"weight_version": self._weights.version}) for s in generation.samples]
-        )
+        return [replace(sample, weight_version=self._weights.version) for sample in samples]

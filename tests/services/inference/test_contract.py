@@ -1,5 +1,6 @@
 """One contract for both back ends."""
 
+import asyncio
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from hintrl_client import HintClient
+from hintrl_client import AsyncInferenceClient, GenerateRequest, HintClient
+from hintrl_client.inference_wire import CompactGeneration
+from hintrl_services.inference.encoding import samples_of
 from tests.support import models, vllm
 from tests.support.processes import metric, serve
 from tests.support.served import PROMPT, Driven, sha256
@@ -70,6 +73,21 @@ def test_a_stop_token_ends_a_sample_and_is_part_of_it(service):
         free["token_ids"][:3],
         3,
     )
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_the_compact_reply_has_the_values_of_the_lists(service, cache):
+    async def both():
+        asked = GenerateRequest(prompts=[[1, 40], [41]], n=2, seed=3, max_tokens=5, stop=[], cache=cache)
+        async with AsyncInferenceClient(service.url) as client:
+            return await client.generate(asked), await client.generate_compact(asked)
+
+    lists, compact = asyncio.run(both())
+    assert [type(generation) for generation in compact] == [CompactGeneration] * 2
+    for listed, generation in zip(lists, compact, strict=True):
+        for expected, sample in zip(listed.samples, samples_of(generation), strict=True):
+            assert sample.tokens.tolist() == expected.token_ids
+            assert sample.logprobs.tolist() == pytest.approx(expected.logprobs, abs=0 if cache else CLOSE)
 
 
 def test_what_cannot_be_sampled_is_refused(service):

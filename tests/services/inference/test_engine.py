@@ -35,7 +35,7 @@ def test_a_sample_ends_with_its_first_stop_token_or_at_the_limit():
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
     def tokens(engine, requests):
-        return [sample.tokens for samples in sample_all(engine, requests) for sample in samples]
+        return [tuple(sample.tokens) for samples in sample_all(engine, requests) for sample in samples]
 
     together = tokens(Engine(models.model()), REQUESTS)
     alone = [replace(asked, seeds=(seed,)) for asked in REQUESTS for seed in asked.seeds]
@@ -60,7 +60,7 @@ def test_tokens_follow_the_whole_softmax_whatever_generation_config_says(tmp_pat
 def test_temperature_zero_is_greedy():
     (samples,) = sample_all(Engine(models.model()), [request(temperature=0, max_tokens=6, stop=frozenset())])
     greedy = models.network().generate(torch.tensor([PREFIX]), do_sample=False, max_new_tokens=6, eos_token_id=[])
-    assert {sample.tokens for sample in samples} == {tuple(greedy[0, -6:].tolist())}
+    assert {tuple(sample.tokens) for sample in samples} == {tuple(greedy[0, -6:].tolist())}
 
 
 def test_a_shared_prefix_is_computed_once_and_finished_rows_cost_nothing():
@@ -73,7 +73,7 @@ def test_a_shared_prefix_is_computed_once_and_finished_rows_cost_nothing():
 
     samples = asyncio.run(run())
     prompts = [request.prompt for request in REQUESTS[:3] for _ in request.seeds]
-    beginnings = {(p, s.tokens[:end]) for p, s in zip(prompts, samples, strict=True) for end in range(len(s.tokens))}
+    beginnings = {(p, *s.tokens[:end]) for p, s in zip(prompts, samples, strict=True) for end in range(len(s.tokens))}
     assert sum(counts) == len(PREFIX) + 2 + len(beginnings)
     assert len(beginnings) < sum(len(sample.tokens) for sample in samples)
 

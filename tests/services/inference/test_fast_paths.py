@@ -14,7 +14,7 @@ from tests.support.sampling import REQUESTS, assert_true_logprobs, request, samp
 def assert_as_plain(fast, family="llama"):
     plain = sample_all(Engine(models.model(family)), REQUESTS)
     for asked, samples, expected in zip(REQUESTS, fast, plain, strict=True):
-        assert [sample.tokens for sample in samples] == [sample.tokens for sample in expected]
+        assert [sample.tokens.tolist() for sample in samples] == [sample.tokens.tolist() for sample in expected]
         assert_true_logprobs(models.network(family), asked, samples)
 
 
@@ -56,7 +56,10 @@ def test_rows_are_admitted_by_the_caches_budget_and_refill_those_that_finish(mon
     (samples,) = sample_all(Engine(model), [request(count=40)])
     assert max(counts[1:]) == 3
     assert len(counts) < sum(len(sample.tokens) for sample in samples) / 3 + 24
-    assert sample_all(Engine(model, cache_tokens=1), [request(count=2)])[0][1].tokens == samples[1].tokens
+    assert (
+        sample_all(Engine(model, cache_tokens=1), [request(count=2)])[0][1].tokens.tolist()
+        == samples[1].tokens.tolist()
+    )
 
 
 def test_running_out_of_memory_names_the_settings():

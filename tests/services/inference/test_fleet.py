@@ -1,12 +1,19 @@
 """Replicas that fail, hang and restart. The faults are scripted; test_vllm.py repeats the main ones on a real vLLM."""
 
+import asyncio
+import re
 import sys
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, aclosing, contextmanager
 
 import psutil
 import pytest
 
+from hintrl_client import HintrlError
+from hintrl_services.inference.sampler import ONE_TOKEN
+from hintrl_services.inference.settings import InferenceSettings
+from hintrl_services.inference.vllm.replica import Replica
+from hintrl_services.inference.weight_store import Weights
 from tests.support import models, scripted_vllm
 from tests.support.forks import start_hintrl
 from tests.support.processes import alive, refusal, serve
@@ -45,6 +52,31 @@ def test_a_group_is_one_request_and_groups_spread_over_the_replicas(pair):
         replica.calls.clear()
     assert tokens(service) == {token_of(service.model)}
     assert [replica.calls.count("/v1/completions") for replica in replicas] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"token_ids": [], "finish_reason": "abort"}, "gave up on a sample (abort)"),
+        ({"logprobs": {"token_logprobs": [None]}}, "not finite"),
+        ({"logprobs": {"token_logprobs": [-9999.0]}}, "not finite"),
+        ({"logprobs": None}, "not finite"),
+        ({"token_ids": "text"}, "unreadable reply"),
+    ],
+)
+def test_a_faulty_sample_is_a_named_error(guesser, fields, cause):
+    class Faulty(ScriptedVllm):
+        def _choice(self, index, body):
+            return super()._choice(index, body) | fields
+
+    async def sample(vllm):
+        async with aclosing(Replica(vllm.url, InferenceSettings(vllm_urls=vllm.url))) as replica:
+            await replica.meet()
+            await replica.load(weights := Weights("0" * 64, str(guesser)), weights)
+            await replica.sample(ONE_TOKEN, weights)
+
+    with Faulty(guesser).serving() as vllm, pytest.raises(HintrlError, match=re.escape(cause)):
+        asyncio.run(sample(vllm))
 
 
 def test_if_one_replica_refuses_the_weights_all_go_back(pair):

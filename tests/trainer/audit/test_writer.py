@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -110,4 +111,5 @@ def test_rows_survive_a_checkpoints_json_and_large_ids_their_packing():
     again = StepRows.from_json(json.loads(json.dumps(step.to_json())))
     assert (again.groups, again.metrics) == (step.groups, step.metrics)
     for ids, size in (([0, 65535], 4), ([1, 151_000], 8)):
-        assert (len(pack_ids(ids)), unpack_ids(pack_ids(ids), 2)) == (size, ids)
+        packed = pack_ids(np.array(ids, np.int32))
+        assert (len(packed), unpack_ids(packed, 2)) == (size, ids)

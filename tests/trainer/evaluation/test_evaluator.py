@@ -25,18 +25,18 @@ from tests.support.runs import select
 
 
 class Script:
-    """Both the sampler and its prompts. A "token" is a whole problem or text, which is quick and loses nothing."""
+    """Both the sampler and its prompts. A prompt is the problem itself, and a token stands for a whole text."""
 
     stop = frozenset()
 
     def __init__(self, texts):
-        self.texts, self.asked = texts, []
+        self.texts, self.asked, self.seen = texts, [], {}
 
     def of(self, problem):
         return (problem,)
 
     def completion(self, sample):
-        return sample.tokens[0]
+        return list(self.seen)[sample.tokens[0]]
 
     def opens_thinking(self, prompt):
         return False
@@ -44,7 +44,10 @@ class Script:
     async def sample(self, request):
         self.asked.append(request)
         texts = self.texts(request.prompt[0])
-        return [Sample((text,), (0,), "length" if text.endswith("...") else "stop", 0) for text in texts]
+        return [
+            Sample([self.seen.setdefault(t, len(self.seen))], [0], "length" if t.endswith("...") else "stop", 0)
+            for t in texts
+        ]
 
 
 def evaluate(benchmarks, script, reward_url, database_url, **settings):

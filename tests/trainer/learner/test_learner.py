@@ -83,7 +83,7 @@ def test_each_distinct_prefix_goes_through_the_model_once(ranks):
     )
     learner, counts = make_learner(model, make_config(), ranks), tokens_through(model)
     learner.step(1, groups)
-    rows = [group.plain_prompt + r.sample.tokens[:-1] for group in (groups[0], groups[2]) for r in group.rollouts]
+    rows = [(*group.plain_prompt, *r.sample.tokens[:-1]) for group in (groups[0], groups[2]) for r in group.rollouts]
     assert counts == [len({row[:end] for row in rows for end in range(1, len(row) + 1)})]
 
 

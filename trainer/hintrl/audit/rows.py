@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from hintrl.audit.arrays import pack_ids, pack_logprobs
 from hintrl.learner.report import GroupReport
 from hintrl.rollout.group import Group, Rollout
@@ -53,7 +55,7 @@ class StepRows:
     ) -> "StepRows":
         """`reports` are by slot and stage. Prompts are decoded from the ids that were used, so they show the truth."""
         final = {group.slot: group.stage for group in sorted(groups, key=lambda group: group.used)}
-        rows, coloured = [], set[int]()
+        rows, coloured = [], []
         for group in groups:
             report = reports.get((group.slot, group.stage))
             rows.append(
@@ -65,9 +67,10 @@ class StepRows:
                 )
             )
             if tokens and report and group.steered:
-                coloured.update(*(rollout.sample.tokens for rollout in group.rollouts))
+                coloured += [rollout.sample.tokens for rollout in group.rollouts]
         questions = {group.problem.id: group.problem.question for group in groups}
-        return cls(step, questions, rows, dict(metrics), [(t, storable(decoder.piece(t))) for t in sorted(coloured)])
+        distinct = np.bincount(np.concatenate(coloured)).nonzero()[0].tolist() if coloured else []
+        return cls(step, questions, rows, dict(metrics), [(t, storable(decoder.piece(t))) for t in distinct])
 
     def to_json(self) -> Row:
         def text(row: Row) -> Row:
@@ -123,7 +126,7 @@ def _totals_row(group: Group, *, final: bool) -> Row:
         "unboxed": sum(rollout.unboxed for rollout in sampled),
         "timeouts": sum(rollout.verdict.status == "timeout" for rollout in sampled),
         "tokens": sum(len(rollout.sample.tokens) for rollout in sampled),
-        "surprisal": -float(sum(sum(rollout.sample.logprobs) for rollout in sampled)),
+        "surprisal": float(sum(rollout.surprisal for rollout in sampled)),
     }
 
 

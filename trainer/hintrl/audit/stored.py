@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 import sqlalchemy as sa
 
 from hintrl.audit import tables
@@ -57,8 +58,8 @@ def as_group(rows: GroupRows, question: str) -> Group:
 
     def rollout(own: Row) -> Rollout:
         packed = tokens.get(own["sample"])
-        logprobs = unpack_logprobs(packed["sampler_logprobs"]).tolist() if packed else [0.0] * own["tokens"]
-        sample = Sample((0,) * own["tokens"], tuple(logprobs), own["finish_reason"], row["weight_version"])
+        logprobs = unpack_logprobs(packed["sampler_logprobs"]) if packed else np.zeros(own["tokens"])
+        sample = Sample(np.zeros(own["tokens"], np.int32), logprobs, own["finish_reason"], row["weight_version"])
         verdict = Verdict(reward=own["reward"], status=own["status"], extracted=own["extracted"])
         return Rollout(sample, own["seed"], own["completion"], verdict, own["advantage"], own["penalty"])
 

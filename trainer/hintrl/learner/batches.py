@@ -46,7 +46,13 @@ def _runs(groups: Sequence[Group], count: int) -> list[Sequence[Group]]:
 def responses_of(groups: Sequence[Group], *, plain: bool = False, without_advantage: bool = False) -> list[Response]:
     """The responses that count in the loss and have an advantage, under the policy prompt or the plain one."""
     return [
-        Response(group.slot, index, group.plain_prompt if plain else group.policy_prompt, r.sample.tokens, r.advantage)
+        Response(
+            group.slot,
+            index,
+            group.plain_prompt if plain else group.policy_prompt,
+            tuple(r.sample.tokens.tolist()),
+            r.advantage,
+        )
         for group in groups
         for index, r in enumerate(group.rollouts)
         if r.advantage is not None and (r.advantage or without_advantage)

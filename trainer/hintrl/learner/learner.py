@@ -168,7 +168,8 @@ class Learner:
         if comparable and not responses_of(comparable):
             group = comparable[0]
             responses = [
-                Response(group.slot, i, group.policy_prompt, r.sample.tokens, 0) for i, r in enumerate(group.rollouts)
+                Response(group.slot, i, group.policy_prompt, tuple(r.sample.tokens.tolist()), 0)
+                for i, r in enumerate(group.rollouts)
             ]
             report.gaps += gaps({group.slot: group}, self._score(self._deal(responses)))
 

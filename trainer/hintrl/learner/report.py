@@ -24,7 +24,7 @@ class GroupReport:
         sums, right = AffinitySums(), []
         for index, ours in logprobs.items():
             rollout = group.rollouts[index]
-            log_ratios = ours.astype(np.float64) - np.asarray(rollout.sample.logprobs, np.float32)
+            log_ratios = ours.astype(np.float64) - rollout.sample.logprobs
             sums += AffinitySums.of(log_ratios, rollout.advantage or 0.0)
             right += [log_ratios] if rollout.right else []
         return cls(sums, float(np.concatenate(right).mean()) if right else None, logprobs)

@@ -1,6 +1,7 @@
 """What a rollout produces, and the learner and the audit consume."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from hintrl.data.problem import Problem
 from hintrl_client import Verdict
@@ -41,6 +42,11 @@ class Rollout:
     @property
     def cut_off(self) -> bool:
         return self.sample.finish_reason == "length"
+
+    @cached_property
+    def surprisal(self) -> float:
+        """The negative log-probability that the sampler gave the whole response."""
+        return -float(self.sample.logprobs.sum(dtype=float))
 
     @property
     def unboxed(self) -> bool:

@@ -78,7 +78,7 @@ class Prompts:
         return self._pieces[token]
 
     def completion(self, sample: Sample) -> str:
-        return self.decode(sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens)
+        return self.decode((sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens).tolist())
 
     def opens_thinking(self, prompt: Tokens) -> bool:
         """Some templates write `<think>` themselves, so that the response begins inside it."""

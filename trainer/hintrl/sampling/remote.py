@@ -6,6 +6,7 @@ import logging
 from hintrl_client import AsyncInferenceClient, GenerateRequest, InputError, ServiceError, WeightUpdate
 from hintrl_client.inference_wire import BROKEN_WEIGHTS, Adapter, WeightState, checksum
 from hintrl_services.inference import model_files
+from hintrl_services.inference.encoding import samples_of
 from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
 
 log = logging.getLogger(__name__)
@@ -63,10 +64,8 @@ class RemoteSampler:
             checksum=self._state.checksum,
             cache=request.cache,
         )
-        (generation,) = await self._client.generate(body)
-        return [
-            Sample(tuple(s.token_ids), tuple(s.logprobs), s.finish_reason, s.weight_version) for s in generation.samples
-        ]
+        (generation,) = await self._client.generate_compact(body)
+        return samples_of(generation)
 
     def _describe(self, version: int) -> WeightUpdate:
         self._files = {file.name: file for file in model_files.weight_files(self._model)}

@@ -68,9 +68,7 @@ class Engine:
             for row in rows:
                 row.abandoned = True
             raise
-        return [
-            Sample(tuple(row.tokens), tuple(row.logprobs), row.finish_reason or "length", self._version) for row in rows
-        ]
+        return [Sample(row.tokens, row.logprobs, row.finish_reason or "length", self._version) for row in rows]
 
     async def sync(self, version: int) -> None:
         """The weights are the learner's own, so this only waits until what the old ones computed is gone."""

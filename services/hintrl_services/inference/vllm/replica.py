@@ -5,22 +5,25 @@ restarted, or that someone else has reloaded, gives itself away by that label.
 """
 
 import asyncio
-import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 import httpx
+import numpy as np
+from pydantic import ValidationError
 
 from hintrl_client import HintrlError
 from hintrl_client.text import without_secrets
 from hintrl_services.inference.sampler import Sample, SampleRequest
 from hintrl_services.inference.settings import InferenceSettings
+from hintrl_services.inference.vllm.completions import Choice, parse_choices
 from hintrl_services.inference.weight_store import Weights
 
 COMPLETIONS = "/v1/completions"
 
 _QUICK_SECONDS = 30
+_MINUS_INFINITY = -9999  # as vLLM writes it
 _UNSURE = "hintrl:loading"
 _ADAPTED = "hintrl:adapter:"
 _FULL = "hintrl:full:"
@@ -64,6 +67,10 @@ class Replica:
 
     async def call(self, path: str, body: dict[str, Any] | None = None, seconds: float = _QUICK_SECONDS) -> Any:
         """A GET without a body, else a POST."""
+        reply = await self._request(path, body, seconds)
+        return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
+
+    async def _request(self, path: str, body: dict[str, Any] | None, seconds: float) -> httpx.Response:
         try:
             timeout = httpx.Timeout(seconds, connect=5)
             reply = await self._http.request("GET" if body is None else "POST", path, json=body, timeout=timeout)
@@ -73,7 +80,7 @@ class Replica:
         if reply.is_error:
             message = f"{self.name} answered {reply.status_code} to {path}: {' '.join(reply.text.split())[:300]}"
             raise ReplicaRefusedError(message, path, reply.status_code)
-        return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
+        return reply
 
     async def meet(self) -> list[str]:
         """Learn its model. Returns the names of the adapters that it holds."""
@@ -115,28 +122,42 @@ class Replica:
             self.asleep = False
 
     async def complete(self, weights: Weights | None, **fields: Any) -> list[dict[str, Any]]:
+        """Returns vLLM's choices with all their fields."""
+        reply = await self._complete(weights, fields)
+        return sorted(reply.json()["choices"], key=lambda choice: choice["index"])
+
+    async def _complete(self, weights: Weights | None, fields: dict[str, Any]) -> httpx.Response:
         model = _label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
-        reply = await self.call(COMPLETIONS, body, self._settings.generate_seconds)
-        return sorted(reply["choices"], key=lambda choice: choice["index"])
+        return await self._request(COMPLETIONS, body, self._settings.generate_seconds)
 
     async def sample(self, request: SampleRequest, weights: Weights) -> list[Sample]:
-        fields = {"prompt": request.prompt, "temperature": request.temperature, "max_tokens": request.max_tokens}
-        fields |= {"logprobs": 0, "stop_token_ids": sorted(request.stop), "ignore_eos": True}
         # Greedy requests may not have n > 1, and their samples would all be the same.
         runs = _runs(request.seeds) if request.temperature else [(0, 1)]
-        parts = await asyncio.gather(*(self.complete(weights, seed=seed, n=n, **fields) for seed, n in runs))
-        samples = [self._checked(choice, request, weights) for choices in parts for choice in choices]
+        parts = await asyncio.gather(*(self._sample_run(request, weights, seed, n) for seed, n in runs))
+        samples = [sample for part in parts for sample in part]
         return samples if request.temperature else samples * len(request.seeds)
 
-    def _checked(self, choice: dict[str, Any], request: SampleRequest, weights: Weights) -> Sample:
-        if {span["version"] for span in choice["weight_versions"] or ()} != {_label(weights)}:
+    async def _sample_run(self, request: SampleRequest, weights: Weights, seed: int, n: int) -> list[Sample]:
+        fields = {"prompt": request.prompt, "temperature": request.temperature, "max_tokens": request.max_tokens}
+        fields |= {"seed": seed, "n": n, "logprobs": 0, "stop_token_ids": sorted(request.stop), "ignore_eos": True}
+        reply = await self._complete(weights, fields)
+        try:
+            choices = parse_choices(reply.content)
+        except ValidationError as error:
+            cause = error.errors(include_input=False)[0]
+            raise ReplicaDownError(f"{self.name} sent an unreadable reply: {cause['msg']} {cause['loc']}") from error
+        return [self._checked(choice, request, weights) for choice in choices]
+
+    def _checked(self, choice: Choice, request: SampleRequest, weights: Weights) -> Sample:
+        if {span.version for span in choice.weight_versions or ()} != {_label(weights)}:
             raise ReplicaDownError(f"{self.name} sampled with other weights than it was given")
-        tokens, logprobs = tuple(choice["token_ids"]), tuple(choice["logprobs"]["token_logprobs"])
-        stopped = tokens[-1] in request.stop
+        tokens = choice.token_ids or []
+        stopped = bool(tokens) and tokens[-1] in request.stop
         if not stopped and len(tokens) < request.max_tokens:
-            raise ReplicaDownError(f"{self.name} gave up on a sample ({choice['finish_reason']})")
-        if len(logprobs) != len(tokens) or not all(lp is not None and -9999 < lp < math.inf for lp in logprobs):
+            raise ReplicaDownError(f"{self.name} gave up on a sample ({choice.finish_reason})")
+        logprobs = np.array(choice.logprobs.token_logprobs if choice.logprobs else [], np.float32)  # null becomes NaN
+        if len(logprobs) != len(tokens) or not ((logprobs > _MINUS_INFINITY) & (logprobs < np.inf)).all():
             raise ReplicaRefusedError(f"{self.name} gave log-probs that are not finite", COMPLETIONS, 500)
         return Sample(tokens, logprobs, "stop" if stopped else "length", weights.version)
 
