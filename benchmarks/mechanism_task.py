@@ -113,6 +113,21 @@ def teach(folder: Path, seed: int) -> None:
     words.save_pretrained(folder)
 
 
+def needed_logprobs(model: Path) -> dict[str, float]:
+    """For each hard kind, the mean log-prob with which the model opens with the right procedure, without a hint.
+
+    It is computed from the weights, on the held-out digits, so it has no sampling noise.
+    """
+    words, network = tokenizer(), transformers.LlamaForCausalLM.from_pretrained(model)
+    logprobs = {}
+    for kind in HARD:
+        prompts = words([f"{row['question']}=" for row in problems(kind, test=True)], return_tensors="pt")
+        with torch.no_grad():
+            openings = network(prompts["input_ids"]).logits[:, -1].log_softmax(-1)
+        logprobs[kind] = openings[:, words.convert_tokens_to_ids(NEEDS[kind])].mean().item()
+    return logprobs
+
+
 def prepare(folder: Path, seed: int) -> Path:
     """Makes the model and the data, unless they are there, and returns the config."""
     config = folder / "mechanism.toml"

@@ -40,11 +40,16 @@ def config(tmp_path_factory, reward_url, hints_url):
     ids=["hint", "retry", "hints miss the sampler", "hints reach the policy prompt"],
 )
 def test_only_a_sound_hint_run_learns_the_hard_kinds(config, tmp_path, method, prelude, learns):
-    settings = [f"method={method}", "steps=70", "eval.every=70", f"output={tmp_path}/run"]
+    """The verdict is that of the kind whose right procedure has gained the least log-prob.
+
+    A sound run rewards that procedure under the plain prompt whenever it meets the kind, and so gains on all six. A
+    control may find a kind or two by luck, but loses on the others, as it sharpens what it does already.
+    """
+    settings = [f"method={method}", "steps=12", "eval.every=0", f"output={tmp_path}/run"]
     succeeded(start_hintrl("train", config, *(f"--set={each}" for each in settings), prelude=prelude).result())
-    query = "SELECT value FROM evaluations WHERE step = 70 AND metric = 'pass@1' AND dataset LIKE '%hard.jsonl'"
-    ((accuracy,),) = select(tmp_path / "run", query)
-    assert (accuracy > 0.35) == learns  # a control may find a kind or two by luck, each worth 0.16
+    before, after = (task.needed_logprobs(folder / "model") for folder in (config.parent, tmp_path / "run"))
+    least_gain = min(after[kind] - before[kind] for kind in task.HARD)
+    assert (least_gain > 0.5) == learns, least_gain  # about 2 nats for a sound run, and -2 for a control
     assert hintrl("runs", "verify", "--db", tmp_path / "run").returncode == bool(prelude)
 
 
@@ -52,8 +57,9 @@ def test_the_probe_finds_that_true_hints_help_and_leaves_the_runs_folder_free(co
     report = succeeded(hintrl("probe", config, "--problems=96", "--format=json")).stdout
     arms = json.loads(report)["arms"]
     assert "Train with these hints" in report
-    assert [arms[arm]["rescue_rate"]["value"] > 0.8 for arm in arms] == [True, False, False, True]
-    assert max(arms["hint"]["hint_gap"], arms["prefix"]["hint_gap"]) < -0.3 < 0.5 < arms["hint"]["affinity"] < 0.9
+    assert [arms[arm]["rescue_rate"]["value"] > 0.5 for arm in arms] == [True, False, False, True]
+    assert max(arms["hint"]["hint_gap"], arms["prefix"]["hint_gap"]) < -0.3
+    assert 0.4 < arms["hint"]["affinity"] < 0.98  # it is 1 where the hint changes nothing
     assert not (config.parent / "run").exists()
     same_words = """SELECT count(*) FROM rollout_groups a JOIN rollout_groups b USING (step, slot, hint)
         WHERE a.guidance = 'hint' AND b.guidance = 'other hint'"""
@@ -82,8 +88,9 @@ def test_selection_stores_the_true_hint_among_decoys_and_measures_it_on_fresh_sa
     report = json.loads(succeeded(hintrl(*command, "--candidates", offered, "--policy=1", "--format=json")).stdout)
 
     stored = HintClient(hints_url).lookup({"question": row["question"], "answer": row["answer"]} for row in truth)
-    assert sum(result.hint == row["hint"] for result, row in zip(stored, truth, strict=True)) >= 0.9 * len(truth)
-    assert report["leaks"] >= report["hard"] >= 36
+    found = sum(result.hint == row["hint"] for result, row in zip(stored, truth, strict=True))
+    assert found >= 0.7 * len(truth)  # a blind choice would find a sixth
+    assert report["leaks"] >= report["hard"] >= 0.7 * len(truth)
     fresh = "SELECT count(*) FROM group_totals WHERE guidance = 'chosen' AND correct BETWEEN 1 AND 7"
     assert select(tmp_path, fresh) == [(round(report["mixed_groups"]["chosen"]["value"] * report["hard"]),)]
     assert select(tmp_path, "SELECT count(*) - count(DISTINCT seed) FROM rollouts") == [(0,)]

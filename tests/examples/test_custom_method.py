@@ -6,14 +6,14 @@ import pytest
 
 import hintrl
 from hintrl_client import HintrlError, InputError
-from tests.support.runs import Project, select
+from tests.support.runs import MANY, Project, select
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_method.py"
 
 
 @pytest.fixture
 def project(tmp_path, guesser, reward_url, hints_url):
-    return Project(tmp_path, guesser).use(reward_url=reward_url, hints_url=hints_url)
+    return Project(tmp_path, guesser, MANY).use(reward_url=reward_url, hints_url=hints_url)
 
 
 def test_the_example_replaces_the_guidance_the_loss_and_the_reward(project, monkeypatch):

@@ -16,6 +16,8 @@ from tests.support.processes import free_port
 # The guesser boxes a digit below 4, so it can never get the last problem right.
 PROBLEMS = [{"question": f"Problem {n}?", "answer": str(n % 4), "hint": f"Clue {'abcdefgh'[n]}."} for n in range(8)]
 PROBLEMS += [{"question": "Beyond reach?", "answer": "77"}]
+# Each step then has every problem three times. That no group of it is mixed has a chance of 0.44 ** 24, or 3e-9.
+MANY = 27
 
 CONFIG = """
 steps = 3
@@ -26,7 +28,7 @@ prompt.system = 'Box it.'
 optimizer.lr = 1e-3
 
 [rollout]
-prompts = 6
+prompts = {prompts}
 group_size = 3
 max_tokens = 6
 """
@@ -55,10 +57,12 @@ def select(db, statement):
 class Project:
     folder: Path
     model: Path
+    prompts: int = 6
+    """A test that needs a rescue, or a mixed group in every step, takes MANY."""
 
     def __post_init__(self):
         self.config, self.output = self.folder / "run.toml", self.folder / "out"
-        self.config.write_text(CONFIG.format(folder=self.folder, model=self.model))
+        self.config.write_text(CONFIG.format(folder=self.folder, model=self.model, prompts=self.prompts))
         write_jsonl(self.folder / "problems.jsonl", PROBLEMS)
 
     def arguments(self, *overrides):

@@ -66,12 +66,14 @@ def test_seeds_repeat_and_neighbouring_ones_share_no_samples(service):
 
 def test_a_stop_token_ends_a_sample_and_is_part_of_it(service):
     (free,) = service.samples(temperature=2)
-    (stopped,) = service.samples(temperature=2, stop=[free["token_ids"][2]])
+    stop = free["token_ids"][2]
+    length = free["token_ids"].index(stop) + 1  # it may have come up earlier too
+    (stopped,) = service.samples(temperature=2, stop=[stop])
     assert (free["finish_reason"], len(free["token_ids"])) == ("length", 4)
     assert (stopped["finish_reason"], stopped["token_ids"], len(stopped["logprobs"])) == (
         "stop",
-        free["token_ids"][:3],
-        3,
+        free["token_ids"][:length],
+        length,
     )
 
 

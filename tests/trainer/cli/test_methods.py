@@ -5,7 +5,7 @@ import torch
 
 from hintrl.methods import METHODS
 from tests.support.processes import hintrl, refusal, succeeded
-from tests.support.runs import PROBLEMS, Project, select, weights, write_jsonl
+from tests.support.runs import MANY, PROBLEMS, Project, select, weights, write_jsonl
 
 SOLVED = [row | {"solution": f"Look. Think. So \\boxed{{{row['answer']}}}"} for row in PROBLEMS]
 LABELS = {"hint": "none hint", "hint-aapo": "none hint", "retry": "none retry", "sft": "demonstration"}
@@ -21,7 +21,9 @@ def project(tmp_path, guesser, reward_url, hints_url):
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_trains(project, method):
     write_jsonl(project.folder / "problems.jsonl", SOLVED)
-    result = succeeded(project.train(f"method={method}", "steps=2", "checkpoint.final=false"))
+    result = succeeded(
+        project.train(f"method={method}", "steps=2", f"rollout.prompts={MANY}", "checkpoint.final=false")
+    )
 
     labels = {label for (label,) in select(project.output, "SELECT guidance FROM rollout_groups")}
     ((retried,),) = select(project.output, "SELECT count(*) FROM rollout_groups WHERE stage = 2")

@@ -15,21 +15,21 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from hintrl_client import HintClient
 from tests.support import models
 from tests.support.processes import hintrl, refusal, succeeded
-from tests.support.runs import PROBLEMS, ROLLOUTS, Project, select, weights, write_jsonl
+from tests.support.runs import MANY, PROBLEMS, ROLLOUTS, Project, select, weights, write_jsonl
 
 CHECKS = (Path(__file__).parents[3] / "examples" / "check_run.sql").read_text()
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, guesser):
-    project = Project(tmp_path_factory.mktemp("finished"), guesser)
+    project = Project(tmp_path_factory.mktemp("finished"), guesser, MANY)
     project.result = succeeded(project.train())
     return project
 
 
 def test_sql_alone_confirms_the_method(finished):
     ((unhinted,),) = select(finished.output, "SELECT count(*) FROM rollout_groups WHERE answer = '77' AND used")
-    assert unhinted == 2  # all wrong and not retried, since that problem has no hint
+    assert unhinted == 9  # all wrong and not retried, since that problem has no hint
     assert select(finished.output, CHECKS) == [(unhinted, 0, 0)]
     assert select(finished.output, "SELECT max(value) > 0 FROM metrics WHERE name = 'rescue_rate'") == [(1,)]
     assert select(finished.output, "SELECT DISTINCT step - weight_version FROM rollout_groups") == [(1,)]
@@ -106,7 +106,7 @@ def test_a_folder_that_holds_a_run_is_refused_and_left_alone(finished):
 def test_a_run_on_shared_services_and_postgresql_repeats_the_embedded_one_exactly(
     finished, tmp_path, reward_url, hints_url, postgres_url
 ):
-    project = Project(tmp_path, finished.model)
+    project = Project(tmp_path, finished.model, MANY)
     HintClient(hints_url).put(PROBLEMS[:8])
     write_jsonl(tmp_path / "problems.jsonl", [{"question": p["question"], "answer": p["answer"]} for p in PROBLEMS])
     urls = [
@@ -118,14 +118,14 @@ def test_a_run_on_shared_services_and_postgresql_repeats_the_embedded_one_exactl
 
     assert select(postgres_url, ROLLOUTS) == select(finished.output, ROLLOUTS)
     assert torch.equal(weights(project.output / "model"), weights(finished.output / "model"))
-    assert select(postgres_url, CHECKS) == [(2, 0, 0)]
+    assert select(postgres_url, CHECKS) == [(9, 0, 0)]
     stored = json.dumps(select(postgres_url, "SELECT config FROM runs")) + (project.output / "run.json").read_text()
     assert "sesame" not in stored + result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(("launcher", "stage"), [("torchrun", 2), ("deepspeed", 3)])
 def test_two_ranks_give_the_run_of_one(finished, tmp_path, reward_url, hints_url, launcher, stage):
-    project = Project(tmp_path, finished.model).use(reward_url=reward_url, hints_url=hints_url)
+    project = Project(tmp_path, finished.model, MANY).use(reward_url=reward_url, hints_url=hints_url)
     process = project.launch(launcher, f"learner.zero_stage={stage}")
     output = process.communicate()[0]
 
