@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
+import numpy as np
+
 from hintrl.rollout.group import Group
-from hintrl_services.inference.builtin.prefix_tree import PrefixTree
+from hintrl_services.inference.builtin.prefix_tree import Indices, common_prefix_length
 from hintrl_services.inference.sampler import Tokens
 
 
@@ -20,9 +22,9 @@ class Response:
     advantage: float
 
     @property
-    def inputs(self) -> Tokens:
+    def inputs(self) -> Indices:
         """The last token predicts nothing, so the model never sees it."""
-        return self.prompt + self.tokens[:-1]
+        return np.concatenate([self.prompt, self.tokens])[:-1]
 
 
 MicroBatch = list[Response]
@@ -78,14 +80,18 @@ def _size(group: Sequence[Response]) -> int:
 
 
 def _pack(responses: Sequence[Response], budget: int, shared: bool) -> list[MicroBatch]:
-    """Sorting puts common prefixes side by side. A response longer than the budget goes alone."""
+    """Fills micro-batches of at most `budget` tokens. A response longer than that goes alone.
+
+    Sorting puts common prefixes side by side, so a response shares the most with the one before it.
+    """
     batches: list[MicroBatch] = []
-    tree, used = PrefixTree(), 0
-    for response in sorted(responses, key=lambda response: response.inputs):
+    used, previous = 0, FILLER.inputs
+    for response in sorted(responses, key=lambda response: response.inputs.astype(">u4").tobytes()):
         inputs = response.inputs
-        if not batches or used + len(inputs) - len(tree.find(inputs)) > budget:
+        new = len(inputs) - (common_prefix_length(previous, inputs) if shared else 0)
+        if not batches or used + new > budget:
             batches.append([])
-            tree, used = PrefixTree(), 0
+            used, new = 0, len(inputs)
         batches[-1].append(response)
-        used += tree.add(inputs).new if shared else len(inputs)
+        used, previous = used + new, inputs
     return batches

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -13,6 +13,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from hintrl.learner.batches import Response
 from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.builtin.prefix_tree import Indices
 
 
 def _recomputed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -56,22 +57,27 @@ class Scorer(torch.nn.Module):
         """
         states, paths = self.model.states([response.inputs for response in responses])
         # The state before a token predicts it, so a response's first token comes from its prompt's last.
-        nodes = [n for response, path in zip(responses, paths, strict=True) for n in path[-len(response.tokens) :]]
-        targets = [token for response in responses for token in response.tokens]
+        nodes = np.concatenate([path[-len(r.tokens) :] for r, path in zip(responses, paths, strict=True)])
+        targets = np.concatenate([response.tokens for response in responses])
         # Responses that begin alike have nodes in common, and those get their logits once.
-        wanted = torch.tensor([nodes, targets], device=states.device)
-        distinct, owners = wanted[0].unique(return_inverse=True)
-        order, count = owners.argsort(stable=True), math.ceil(max(len(distinct), most_tokens) / self._chunk)
-        edges = [len(distinct) * part // count for part in range(count + 1)]
-        cuts = torch.searchsorted(owners[order], owners.new_tensor(edges[1:-1])).tolist()
+        order = nodes.argsort(kind="stable")
+        is_first = np.diff(nodes[order], prepend=-1) != 0
+        distinct, rows = nodes[order][is_first], is_first.cumsum() - 1
+        count = math.ceil(max(len(distinct), most_tokens) / self._chunk)
+        edges = np.arange(count + 1) * len(distinct) // count
+        sizes = np.diff(rows.searchsorted(edges))
+
+        def on_device(indices: Indices) -> Tensor:
+            return torch.as_tensor(indices, dtype=torch.long, device=states.device)
+
         chunks = zip(
-            states.index_select(0, distinct).split([end - start for start, end in pairwise(edges)]),
-            (rows - start for rows, start in zip(owners[order].tensor_split(cuts), edges, strict=False)),
-            wanted[1, order].tensor_split(cuts),
+            states.index_select(0, on_device(distinct)).split(np.diff(edges).tolist()),
+            on_device(rows - edges[:-1].repeat(sizes)).split(sizes.tolist()),
+            on_device(targets[order]).split(sizes.tolist()),
             strict=True,
         )
         logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
-        back = order.argsort()
+        back = on_device(order.argsort(kind="stable"))
         return Scores(torch.cat(logprobs)[back], torch.cat(entropies)[back] if self._entropy else None)
 
     def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> Scores:

@@ -8,13 +8,14 @@ knowledge as a function, `attend`.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from hintrl_services.inference.builtin.prefix_tree import Path
+from hintrl_services.inference.builtin.prefix_tree import Indices, Path
 
 IMPLEMENTATION = "hintrl_tree"
 
@@ -57,6 +58,26 @@ def _blocks(paths: Sequence[Path]) -> Iterator[list[Path]]:
         yield block
 
 
+def _mask(block: Sequence[Path], visible: Indices, device: torch.device) -> Tensor | None:
+    """Which of the `visible` nodes each new node of the block sees. None asks for `_causal`."""
+    if len(block) == 1:
+        (path,) = block
+        return None if 2 * path.new >= len(visible) else causal_lower_right(path.new, len(visible))
+    rows = [np.isin(visible, path.nodes) & (visible <= path.nodes[-path.new :, None]) for path in block]
+    return torch.from_numpy(np.concatenate(rows)).to(device)
+
+
+def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Attention for queries that are the last of the keys, with no mask in memory.
+
+    Zeros stand in for the queries of the prefix. That wastes little while the prefix is the shorter part, whereas a
+    CPU would build a lower-right mask in full, and keep it for the backward pass.
+    """
+    prefix = key.shape[2] - query.shape[2]
+    padded = pad(query, (0, 0, prefix, 0)) if prefix else query
+    return scaled_dot_product_attention(padded, key, value, is_causal=True, scale=scale)[:, :, prefix:]
+
+
 class TreeAttention:
     """Lets the nodes that `paths` added attend to their ancestors. Keys are given for the whole tree.
 
@@ -66,23 +87,15 @@ class TreeAttention:
     """
 
     def __init__(self, paths: Sequence[Path], device: torch.device) -> None:
-        keys: list[Tensor] = []
-        self._masks: list[Tensor] = []
-        self._query_counts: list[int] = []
-        for block in _blocks(paths):
-            nodes = [torch.tensor(path.nodes) for path in block]
-            keys.append(visible := torch.cat(nodes).unique())
-            self._query_counts.append(sum(path.new for path in block))
-            if len(block) == 1:
-                self._masks.append(causal_lower_right(block[0].new, len(visible)))
-                continue
-            rows = [
-                torch.isin(visible, own) & (visible <= own[-path.new :, None])
-                for path, own in zip(block, nodes, strict=True)
-            ]
-            self._masks.append(torch.cat(rows).to(device))
+        blocks = list(_blocks(paths))
+        keys = [
+            block[0].nodes if len(block) == 1 else np.unique(np.concatenate([path.nodes for path in block]))
+            for block in blocks
+        ]
+        self._masks = [_mask(block, visible, device) for block, visible in zip(blocks, keys, strict=True)]
+        self._query_counts = [sum(path.new for path in block) for block in blocks]
         self._key_counts = [len(visible) for visible in keys]
-        self._keys = torch.cat(keys).to(device)
+        self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         def gather(states: Tensor) -> Sequence[Tensor]:
@@ -93,7 +106,9 @@ class TreeAttention:
 
         blocks = zip(query.split(self._query_counts, 1), gather(key), gather(value), self._masks, strict=True)
         outputs = [
-            scaled_dot_product_attention(q[None], k[None], v[None], attn_mask=mask, scale=scale)[0]
+            _causal(q[None], k[None], v[None], scale)
+            if mask is None
+            else scaled_dot_product_attention(q[None], k[None], v[None], attn_mask=mask, scale=scale)
             for q, k, v, mask in blocks
         ]
-        return torch.cat(outputs, 1)
+        return torch.cat(outputs, 2)[0]

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from itertools import count
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hintrl_services.inference.builtin.attention import TreeAttention
 from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.builtin.prefix_tree import PrefixTree
+from hintrl_services.inference.builtin.prefix_tree import PrefixTree, added_nodes
 
 
 class Lanes:
@@ -71,13 +72,12 @@ class PrefixCache:
                 return pool
 
             self._model.packed_states(
-                self._tree.tokens[start:],
-                self._tree.positions[start:],
+                *added_nodes(paths),
                 lambda query, key, value, scale: attention(query, stored(key), stored(value), scale),
             )
         longest = max(map(len, prefixes))
-        padded = [path.nodes + [0] * (longest - len(path.nodes)) for path in paths]
-        nodes = torch.tensor(padded, dtype=torch.long, device=self._model.device)
+        padded = np.stack([np.pad(path.nodes, (0, longest - len(path.nodes))) for path in paths])
+        nodes = torch.from_numpy(padded).to(self._model.device)
         for index, pool in enumerate(self._pool.buffers):
             lanes = target.reserve(index, pool[0], first_lane + len(paths), longest)
             lanes[first_lane : first_lane + len(paths), :, :longest] = pool[0][:, nodes].transpose(0, 1)

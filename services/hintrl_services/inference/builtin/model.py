@@ -1,14 +1,16 @@
 """A transformers model, cut into the two halves that sampling and learning need: states, and logits."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from hintrl_services.inference.builtin.attention import IMPLEMENTATION, Attend, TreeAttention
-from hintrl_services.inference.builtin.prefix_tree import PrefixTree
+from hintrl_services.inference.builtin.prefix_tree import Indices, PrefixTree, TokenIds, added_nodes
 
 _PROBE = [[5, 9, 3, 7, 4, 8], [5, 9, 3, 6, 10], [11, 4, 7]]
 
@@ -44,22 +46,18 @@ class CausalModel(torch.nn.Module):
         device: torch.device = self.network.device
         return device
 
-    def states(self, sequences: Sequence[Sequence[int]]) -> tuple[Tensor, list[list[int]]]:
+    def states(self, sequences: Sequence[TokenIds]) -> tuple[Tensor, list[Indices]]:
         """The input of `logits` for every token, as [nodes, width], and each sequence's nodes."""
         if self.unpackable is None:
             tree = PrefixTree()
             paths = [tree.add(sequence) for sequence in sequences]
-            states = self.packed_states(tree.tokens, tree.positions, TreeAttention(paths, self.device))
+            states = self.packed_states(*added_nodes(paths), TreeAttention(paths, self.device))
             return states, [path.nodes for path in paths]
-        nodes: list[list[int]] = []
-        for sequence in sequences:
-            start = nodes[-1][-1] + 1 if nodes else 0
-            nodes.append(list(range(start, start + len(sequence))))
+        edges = accumulate(map(len, sequences), initial=0)
+        nodes = [np.arange(start, end) for start, end in pairwise(edges)]
         return torch.cat([self.plain_states(self._row(sequence))[0] for sequence in sequences]), nodes
 
-    def packed_states(
-        self, tokens: Sequence[int] | Tensor, positions: Sequence[int] | Tensor, attend: Attend
-    ) -> Tensor:
+    def packed_states(self, tokens: TokenIds | Tensor, positions: TokenIds | Tensor, attend: Attend) -> Tensor:
         output = self.network.base_model(
             input_ids=self._row(tokens), position_ids=self._row(positions), use_cache=False, attend=attend
         )
@@ -91,8 +89,8 @@ class CausalModel(torch.nn.Module):
             logits = logits * self._scale
         return self._softcap * torch.tanh(logits / self._softcap) if self._softcap else logits
 
-    def _row(self, tokens: Sequence[int] | Tensor) -> Tensor:
-        return torch.as_tensor(tokens, device=self.device)[None]
+    def _row(self, tokens: TokenIds | Tensor) -> Tensor:
+        return torch.as_tensor(tokens, dtype=torch.long, device=self.device)[None]
 
     def _close(self, logits: Tensor, expected: Tensor) -> bool:
         tolerance = 1e-3 if self.network.dtype.itemsize >= 4 else 0.1
@@ -110,7 +108,7 @@ class CausalModel(torch.nn.Module):
 
     def _agrees(self, expected: Tensor) -> bool:
         states, nodes = self.states(_PROBE)
-        return self._close(self.logits(states[[node for path in nodes for node in path]]), expected)
+        return self._close(self.logits(states[np.concatenate(nodes)]), expected)
 
     def _find_cache(self, expected: Tensor) -> str | None:
         row = self._row(_PROBE[0])

@@ -3,42 +3,58 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 
-@dataclass(frozen=True)
+Indices = NDArray[np.int64]
+TokenIds = Sequence[int] | NDArray[np.integer]
+
+
+def common_prefix_length(first: Indices, second: Indices) -> int:
+    length = min(len(first), len(second))
+    differs = first[:length] != second[:length]
+    return int(differs.argmax()) if differs.any() else length
+
+
+@dataclass(frozen=True, eq=False)
 class Path:
     """A sequence, as the tree's nodes. Their numbers rise along it."""
 
-    nodes: list[int]
+    nodes: Indices
+    tokens: Indices
     new: int
     """How many nodes, at its end, this sequence added to the tree."""
 
 
 class PrefixTree:
-    """Node n holds `tokens[n]` at `positions[n]`. Nodes are numbered in the order that they were added."""
+    """A radix tree with one node for each token. Nodes are numbered in the order that they were added."""
 
     def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
+        self._size = 0
+        self._branches: dict[tuple[int, int], tuple[int, Indices]] = {}
+        """The first node and the tokens that each sequence added, by their parent node and their first token."""
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return self._size
 
-    def find(self, sequence: Sequence[int]) -> list[int]:
-        """The nodes of the longest prefix that is in the tree."""
-        nodes, parent = [], -1
-        for token in sequence:
-            if (child := self._children.get((parent, token))) is None:
-                break
-            nodes.append(parent := child)
-        return nodes
+    def add(self, sequence: TokenIds) -> Path:
+        tokens = np.asarray(sequence, np.int64)
+        nodes = np.empty_like(tokens)
+        parent, known = -1, 0
+        while known < len(tokens) and (branch := self._branches.get((parent, int(tokens[known])))):
+            first, added = branch
+            length = common_prefix_length(added, tokens[known:])
+            nodes[known : known + length] = np.arange(first, first + length)
+            parent, known = first + length - 1, known + length
+        if new := len(tokens) - known:
+            self._branches[parent, int(tokens[known])] = (self._size, tokens[known:])
+            nodes[known:] = np.arange(self._size, self._size + new)
+            self._size += new
+        return Path(nodes, tokens, new)
 
-    def add(self, sequence: Sequence[int]) -> Path:
-        known = self.find(sequence)
-        rest = sequence[len(known) :]
-        added = range(len(self), len(self) + len(rest))
-        parents = [known[-1] if known else -1, *added]
-        self._children.update(zip(zip(parents, rest, strict=False), added, strict=True))
-        self.tokens.extend(rest)
-        self.positions.extend(range(len(known), len(sequence)))
-        return Path([*known, *added], len(rest))
+
+def added_nodes(paths: Sequence[Path]) -> tuple[Indices, Indices]:
+    """Returns the token and the position of each node that `paths` added, in the nodes' order."""
+    positions = [np.arange(len(path.tokens) - path.new, len(path.tokens)) for path in paths]
+    tokens = [path.tokens[len(path.tokens) - path.new :] for path in paths]
+    return np.concatenate(tokens), np.concatenate(positions)
