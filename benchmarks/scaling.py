@@ -15,8 +15,8 @@ import torch
 from common import machine
 from workloads import save_random
 
-from hintrl.learner.batches import Response
 from hintrl.learner.scorer import Scorer
+from hintrl.training_sample import Response
 from hintrl_services.inference.builtin.engine import Engine
 from hintrl_services.inference.builtin.loading import load_model, local_device
 from hintrl_services.inference.sampler import SampleRequest
@@ -54,7 +54,7 @@ def pack(folder: str, groups: int) -> tuple[float, float]:
     """In a process of its own: one micro-batch's forward and backward pass, and the memory that they add."""
     scorer, rng, seconds = Scorer(load_model(folder, local_device()), 1.0, 512), random.Random(0), []
     batch = [
-        Response(slot, n, tuple(range(slot, slot + 100)), tuple(rng.choices(range(4000), k=256)), 1.0)
+        Response(slot, n, tuple(range(slot, slot + 100)), tuple(rng.choices(range(4000), k=256)))
         for slot in range(groups)
         for n in range(GROUP)
     ]

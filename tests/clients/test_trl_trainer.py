@@ -11,7 +11,7 @@ from hintrl.learner.learner import Learner
 from hintrl_client import HintClient
 from tests.support import models, trl_case
 from tests.support.collecting import collect, make_collector
-from tests.support.groups import make_config
+from tests.support.groups import learn, make_config
 from tests.support.processes import free_port
 from tests.support.runs import write_jsonl
 
@@ -25,7 +25,7 @@ def ours(reward_url, hints_url, ranks):
     )
     learner = Learner(model, config, ranks)
     learner.zero.step = lambda lr: found.extend(p.grad.flatten() for p in model.network.parameters())
-    learner.step(1, groups)
+    learn(learner, 1, groups)
     return torch.cat(found)
 
 

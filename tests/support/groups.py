@@ -1,12 +1,15 @@
 """Configs and groups, written by hand."""
 
 import random
+from functools import partial
 
 import torch
 
 from hintrl.config_file import parse_config
 from hintrl.data.problem import Problem
+from hintrl.rollout.flatten import training_samples
 from hintrl.rollout.group import Group, Hint, Rollout
+from hintrl.update import update_policy
 from hintrl_client import Verdict
 from hintrl_services.inference.sampler import Sample
 from tests.support import models
@@ -19,6 +22,17 @@ def make_config(**settings):
         section, _, name = key.rpartition("__")
         (values.setdefault(section, {}) if section else values)[name] = value
     return parse_config(values, "test")
+
+
+def learn(learner, step, groups):
+    """A step on groups as the loop takes it, for a Learner or a Member. Every rank calls it."""
+    learner = getattr(learner, "learner", learner)
+    return update_policy(groups, learner._config, learner.score, partial(learner.step, step))
+
+
+def trained_samples(groups):
+    """The training samples that have an advantage."""
+    return [sample for group in groups for sample in training_samples(group, make_config()) if sample.advantage]
 
 
 def advantages(rewards):

@@ -12,7 +12,7 @@ from hintrl.methods import METHODS
 from hintrl.rollout.credit import credited
 from hintrl.rollout.group import DEMONSTRATION
 from tests.support import formulas, models
-from tests.support.groups import make_config, make_group
+from tests.support.groups import learn, make_config, make_group
 from tests.support.update_cases import BASE, MIXED, SMALL
 
 MAX_TOKENS = 15
@@ -103,7 +103,7 @@ def check(settings, ranks):
     steps, expected, model = [_groups(config, step) for step in range(2)], models.network(), models.model()
     history = _reference(expected, steps, config)
     member = Member(model, config, ranks)
-    reports = [member.step(step, credited(groups, config)) for step, groups in enumerate(steps, 1)]
+    reports = [learn(member, step, credited(groups, config)) for step, groups in enumerate(steps, 1)]
 
     assert [loss for report in reports for loss in report.losses] == pytest.approx(history, abs=1e-4, rel=1e-4)
     before, ours, theirs = (

@@ -12,7 +12,7 @@ from hintrl.learner.zero import MASTER, MOMENTS
 from hintrl_services.inference.builtin.loading import load_network
 from hintrl_services.inference.builtin.model import CausalModel
 from tests.support import method_cases, models, reference, update_cases
-from tests.support.groups import make_config, make_group
+from tests.support.groups import learn, make_config, make_group
 
 CASES = {
     f"zero {stage}, {precision}{', offload' * offload}{', lora' * bool(rank)}": (stage, precision, offload, rank)
@@ -49,14 +49,14 @@ def check(case, ranks, folder):
 
     unbroken = member()
     for step in (1, 2):
-        unbroken.step(step, STEPS[step - 1])
+        learn(unbroken, step, STEPS[step - 1])
     unbroken.save_optimizer(folder)
     ranks.gather(None)
     resumed = member()
     resumed.load_optimizer(folder, 2)
     assert torch.equal(state(resumed), state(unbroken))
     for each in (unbroken, resumed):
-        each.step(3, STEPS[2])
+        learn(each, 3, STEPS[2])
     assert torch.equal(state(resumed), state(unbroken))
 
     resumed.export(folder / "export")

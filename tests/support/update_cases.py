@@ -7,7 +7,7 @@ import torch
 
 from hintrl.learner.learner import Learner
 from tests.support import models, reference
-from tests.support.groups import make_config, make_group
+from tests.support.groups import learn, make_config, make_group
 
 MIXED = [[1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0], [1, 1, 1, 0], [1, 1, 1, 1], [0, 0, 0, 1]]
 LONELY = [[0, 0, 0, 0], [0, 1, 0, 1], [1, 1, 1, 1]]
@@ -80,7 +80,7 @@ def check(case, ranks):
     )
     history = reference.train(expected, steps, config)
     learner = make_learner(model, config, ranks)
-    reports = [learner.step(step, groups) for step, groups in enumerate(steps, 1)]
+    reports = [learn(learner, step, groups) for step, groups in enumerate(steps, 1)]
 
     losses, norms = zip(*history, strict=True)
     assert [loss for report in reports for loss in report.losses] == pytest.approx(losses, abs=1e-5)

@@ -1,5 +1,6 @@
 """Reinforcement learning with hints. docs/python.md describes these names, which are the public API."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,10 @@ __all__ = [
     "load_config",
     "train",
 ]
+
+# torch reads this at its first allocation. malloc maps every tensor over 32 MiB afresh, and without huge pages the
+# page faults take a third of a large pass on a CPU.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Imported on first use, so that the command starts fast and the base install needs no torch.
 _HOMES = {

@@ -26,6 +26,7 @@ from hintrl.rollout.group import Group
 from hintrl.sampling.policy import Policy
 from hintrl.stopping import Stop
 from hintrl.trackers import Trackers
+from hintrl.update import update_policy
 from hintrl.watch import Watch
 from hintrl_client import HintrlError
 from hintrl_services.inference.sampler import BrokenWeightsError
@@ -93,7 +94,12 @@ class Loop:
         self.policy.make_room()
         self.done = None
         try:
-            report = self.team.do(Member.step, step, groups)
+            report = update_policy(
+                groups,
+                plan.config,
+                score=lambda responses: self.team.do(Member.score, responses),
+                train=lambda mini_batches: self.team.do(Member.step, step, mini_batches),
+            )
         except DivergedError as error:
             self.done = step - 1 if error.harmless else None
             raise

@@ -1,16 +1,9 @@
-from hintrl.learner.batches import FILLER, Response, deal, split_updates
-from tests.support.groups import make_group
+from hintrl.learner.batches import FILLER, deal
+from hintrl.training_sample import Response
 
 
 def group(slot, length):
-    return [Response(slot, i, (1, 2, 3, 10 + slot), (20 + i,) * length, 1.0) for i in range(4)]
-
-
-def test_updates_are_runs_of_whole_groups_of_nearly_one_size():
-    groups = [make_group(slot, [0, 1]) for slot in range(7)]
-    assert split_updates(groups, 3) == [groups[:3], groups[3:5], groups[5:]]
-    assert split_updates(groups[:2], 4) == [groups[:1], groups[1:2]]
-    assert split_updates([], 4) == []
+    return [Response(slot, i, (1, 2, 3, 10 + slot), (20 + i,) * length) for i in range(4)]
 
 
 def test_every_response_is_dealt_once_and_ranks_get_equally_many_micro_batches():
@@ -19,7 +12,7 @@ def test_every_response_is_dealt_once_and_ranks_get_equally_many_micro_batches()
     assert [len(hand) for hand in hands] == [2] * 4
     assert hands[3] == [[FILLER]] * 2
     dealt = [response for hand in hands for batch in hand for response in batch if response != FILLER]
-    assert sorted(dealt, key=lambda response: (response.slot, response.sample)) == responses
+    assert sorted(dealt, key=lambda response: response.key) == responses
 
 
 def test_the_budget_counts_a_shared_prompt_once():

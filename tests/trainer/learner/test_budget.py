@@ -2,13 +2,13 @@ import pytest
 import torch
 
 from hintrl.learner import budget
-from hintrl.learner.batches import Response
 from hintrl.learner.learner import Learner
 from hintrl.learner.scorer import Scorer, checkpoint_layers
+from hintrl.training_sample import Response
 from hintrl_client import HintrlError
 from hintrl_services.inference.builtin.memory import activation_bytes
 from tests.support import models
-from tests.support.groups import make_config, make_group
+from tests.support.groups import learn, make_config, make_group
 
 
 def kept_for_backward(model, responses, length):
@@ -18,7 +18,7 @@ def kept_for_backward(model, responses, length):
         storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
-    batch = [Response(n, 0, (n,), (7,) * length, 1.0) for n in range(responses)]
+    batch = [Response(n, 0, (n,), (7,) * length) for n in range(responses)]
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         scores = Scorer(model, 1.0, 64)(batch)
     assert scores.logprobs.requires_grad
@@ -48,4 +48,4 @@ def test_running_out_of_memory_names_the_settings(ranks):
     learner = Learner(model := models.model(), make_config(), ranks)
     model.network.get_input_embeddings().register_forward_hook(lambda *_: torch.empty(2**55))
     with pytest.raises(HintrlError, match=r"out of memory in the update. Lower learner.micro_batch_tokens \(now"):
-        learner.step(1, [make_group(0, [0, 1])])
+        learn(learner, 1, [make_group(0, [0, 1])])

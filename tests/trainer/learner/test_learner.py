@@ -11,7 +11,7 @@ from hintrl.learner.zero import DivergedError
 from hintrl.metrics import step_metrics
 from hintrl_services.inference.builtin.model import CausalModel
 from tests.support import method_cases, models, state_cases
-from tests.support.groups import make_config, make_group
+from tests.support.groups import learn, make_config, make_group
 from tests.support.processes import free_port
 from tests.support.update_cases import CASES, check, make_learner
 
@@ -30,7 +30,7 @@ def test_each_methods_update_equals_its_formula_in_plain_pytorch(name, ranks):
 def test_the_kl_penalty_starts_at_zero_and_its_reference_stays_put(dtype, rank, ranks):
     config = make_config(objective__kl=0.1, lora__rank=rank, optimizer__lr=0.02)
     member = Member(CausalModel(models.network().to(dtype)), config, ranks)
-    first, second = (member.step(n, [make_group(0, rewards)]) for n, rewards in ((1, [1, 0]), (2, [0, 0])))
+    first, second = (learn(member, n, [make_group(0, rewards)]) for n, rewards in ((1, [1, 0]), (2, [0, 0])))
     assert max(first.kl) < 1e-6 < 1e-3 < max(second.kl)
     assert second.grad_norms[0] > 0  # from the penalty alone
 
@@ -54,7 +54,7 @@ def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_pa
     model = CausalModel(models.network().to(torch.bfloat16))
     base = [(parameter, parameter.clone()) for parameter in model.parameters()]
     member = Member(model, make_config(lora__rank=2), ranks)
-    member.step(1, [make_group(0, [1, 0])])
+    learn(member, 1, [make_group(0, [1, 0])])
     for _ in range(100):
         member.export(tmp_path)
     assert all(torch.equal(now, before) for now, before in base)
@@ -69,9 +69,9 @@ def tokens_through(model):
 def test_a_step_without_advantage_runs_no_forward_pass_and_no_update(ranks):
     model = models.model()
     learner = make_learner(model, make_config(optimizer__lr=0.1, optimizer__weight_decay=0.5), ranks)
-    learner.step(1, [make_group(0, [1, 0])])  # gives Adam momentum, which an empty update would spend
+    learn(learner, 1, [make_group(0, [1, 0])])  # gives Adam momentum, which an empty update would spend
     before, counts = [p.clone() for p in model.parameters()], tokens_through(model)
-    report = learner.step(2, [make_group(0, [0, 0]), make_group(1, [1, 1])])
+    report = learn(learner, 2, [make_group(0, [0, 0]), make_group(1, [1, 1])])
     assert (counts, report.losses) == ([], [])
     assert all(map(torch.equal, before, model.parameters()))
 
@@ -82,7 +82,7 @@ def test_each_distinct_prefix_goes_through_the_model_once(ranks):
         [make_group(0, [1, 0, 0, 0]), make_group(1, [0] * 4), make_group(2, [1, 1, 0, 1])],
     )
     learner, counts = make_learner(model, make_config(), ranks), tokens_through(model)
-    learner.step(1, groups)
+    learn(learner, 1, groups)
     rows = [(*group.plain_prompt, *r.sample.tokens[:-1]) for group in (groups[0], groups[2]) for r in group.rollouts]
     assert counts == [len({row[:end] for row in rows for end in range(1, len(row) + 1)})]
 
@@ -90,7 +90,7 @@ def test_each_distinct_prefix_goes_through_the_model_once(ranks):
 def test_a_masked_response_counts_in_neither_the_loss_nor_its_denominator(ranks):
     group, extra = make_group(0, [1, 0, 0]), make_group(1, [0, 0], used=False).rollouts
     norms = [
-        make_learner(models.model(), make_config(), ranks).step(1, [each]).grad_norms
+        learn(make_learner(models.model(), make_config(), ranks), 1, [each]).grad_norms
         for each in (group, replace(group, rollouts=group.rollouts + extra))
     ]
     assert norms[0] == norms[1]
@@ -101,7 +101,7 @@ def test_a_masked_response_counts_in_neither_the_loss_nor_its_denominator(ranks)
 def test_affinity_compares_the_starting_policy_without_the_hint_to_the_sampler(ratio, updates, ranks):
     groups = [make_group(0, [1, 0, 0, 0], ratio=ratio), make_group(1, [0, 1, 0, 1], hinted=True, ratio=ratio)]
     config = make_config(ratio=ratio, optimizer__updates=updates, optimizer__lr=0.01)
-    report = make_learner(models.model(), config, ranks).step(1, groups)
+    report = learn(make_learner(models.model(), config, ranks), 1, groups)
 
     hinted, network, tokens, right = groups[1], models.network(), [], []
     for rollout in hinted.rollouts:
@@ -128,10 +128,10 @@ def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks)
 
     config = make_config(learner__zero_stage=stage, learner__offload=offload, learner__micro_batch_tokens=40)
     groups = [make_group(0, [1, 0, 0, 0]), make_group(1, [0, 1, 1, 0])]
-    exact = make_learner(models.model(), config, ranks).step(1, groups)
+    exact = learn(make_learner(models.model(), config, ranks), 1, groups)
     model = CausalModel(models.network().to(torch.bfloat16))
     learner, weight = make_learner(model, config, ranks), model.network.model.norm.weight
-    report = learner.step(1, groups)
+    report = learn(learner, 1, groups)
 
     assert model.unpackable is None
     assert report.grad_norms == pytest.approx(exact.grad_norms, rel=0.05)
@@ -145,6 +145,6 @@ def test_a_gradient_that_is_not_finite_is_never_applied(stage, ranks):
     model, group = models.model(), make_group(0, [1, 0])
     learner = make_learner(model, make_config(learner__zero_stage=stage), ranks)
     with pytest.raises(DivergedError, match="not finite") as caught:
-        learner.step(1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
+        learn(learner, 1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
     assert caught.value.harmless
     assert all(map(torch.equal, map(learner.zero.whole, model.parameters()), models.network().parameters()))

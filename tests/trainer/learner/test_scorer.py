@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hintrl.learner.batches import Response
 from hintrl.learner.scorer import Scorer, checkpoint_layers
+from hintrl.training_sample import Response
 from tests.support import models
 
 
@@ -18,7 +18,7 @@ def responses(lengths=(1, 1, 7, 7, 30, 300, 90, 90, 90)):
 
     prefix = tokens(20)
     prompts = [prefix + tokens(5), prefix + tokens(9), prefix, tokens(1)]
-    made = [Response(0, i, prompts[i % 4], tokens(length), 1.0) for i, length in enumerate(lengths)]
+    made = [Response(0, i, prompts[i % 4], tokens(length)) for i, length in enumerate(lengths)]
     return [*made, made[2]]
 
 

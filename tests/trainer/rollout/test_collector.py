@@ -3,13 +3,13 @@ import uuid
 import pytest
 
 from hintrl.data.problem import Problem
-from hintrl.learner.batches import responses_of
 from hintrl.learner.report import Report
 from hintrl.metrics import step_metrics
 from hintrl_client import HintClient, HintrlError, ServiceError
 from tests.support import collecting, models
 from tests.support.collecting import ALL_WRONG, RIGHT, WRONG
 from tests.support.faults import scripted_server
+from tests.support.groups import trained_samples
 from tests.support.processes import dead_url
 
 PROBLEMS = [
@@ -62,7 +62,7 @@ def test_the_sampler_sees_the_hint_and_the_learner_only_if_conditioned(collector
     plain, hinted = (request.prompt for request in made.attempts.sampler.requests)
     assert "CLUE" in made.attempts.prompts.decode(hinted)
     assert "CLUE" not in made.attempts.prompts.decode(plain)
-    assert {response.prompt for response in responses_of([retry])} == {hinted if learner_sees_hint else plain}
+    assert {response.prompt for response in trained_samples([retry])} == {hinted if learner_sees_hint else plain}
 
 
 def test_only_used_groups_have_advantages(collector):
@@ -95,7 +95,7 @@ def test_a_non_canonical_token_sequence_reaches_the_learner_unchanged(collector)
     made = collector(lambda *_: [spelt] + [WRONG] * 7)
     (group,) = collect(made, PROBLEMS[:1])
     assert len(made.attempts.prompts.tokenizer.encode(group.rollouts[0].completion, add_special_tokens=False)) == 2
-    assert responses_of([group])[0].tokens == (*spelt, models.EOS)
+    assert trained_samples([group])[0].tokens.tolist() == [*spelt, models.EOS]
 
 
 def test_seeds_differ_by_run_step_slot_stage_and_sample_and_repeat_across_reruns(collector):
@@ -126,7 +126,7 @@ def test_a_cut_off_answer_is_wrong_masked_or_graded(collector, cut_off, rewards,
 def test_a_group_that_is_wholly_masked_teaches_nothing(collector):
     groups = collect(collector(lambda *_: ["hm..."] * 8, rollout__cut_off="mask"), PROBLEMS[:1])
     assert [group.stage for group in groups] == [1, 2]
-    assert responses_of(groups) == []
+    assert trained_samples(groups) == []
 
 
 def test_a_box_inside_thinking_that_the_template_opened_is_no_answer(collector):

@@ -7,14 +7,15 @@ from dataclasses import replace
 import pytest
 
 from hintrl.data.problem import Problem
-from hintrl.learner.batches import responses_of, split_updates
 from hintrl.learner.report import Report
 from hintrl.metrics import step_metrics
+from hintrl.rollout.flatten import split_updates
 from hintrl.rollout.grading import FunctionJudge, ServiceJudge
 from hintrl.rollout.solutions import worth_imitating
 from hintrl_client import AsyncRewardClient, InputError
 from tests.support import models
 from tests.support.collecting import ALL_RIGHT, ALL_WRONG, ONE_RIGHT, RIGHT, WRONG, collect
+from tests.support.groups import trained_samples
 
 SOLUTION = "abcdefghijklmnopqrstuvwxyzABCDE\\boxed{1}"  # 40 characters
 PROBLEM = Problem("Q", "1", hint="Vague", solution=SOLUTION, further_hints=("Clearer", "Plain"))
@@ -34,7 +35,7 @@ def run(collector):
         made.attempts.sampler.requests.clear()
         go.groups, decode = collect(made, problems, step), made.attempts.prompts.decode
         sampled = [added(decode(request.prompt)) for request in made.attempts.sampler.requests]
-        return sampled, [(added(decode(r.prompt)), decode(r.tokens)) for r in responses_of(go.groups)]
+        return sampled, [(added(decode(r.prompt)), decode(r.tokens)) for r in trained_samples(go.groups)]
 
     go.again = again
     return go

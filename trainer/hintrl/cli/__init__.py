@@ -1,6 +1,5 @@
 """The `hintrl` command. Each command imports what it needs when it runs, so that the light ones start fast."""
 
-import os
 import signal
 import sys
 from types import FrameType
@@ -60,8 +59,6 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 def main() -> None:
     log_to_stderr()
-    # torch reads this once. Without huge pages, page faults take a tenth of a step on a CPU.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, _interrupt)
     try:

@@ -15,9 +15,9 @@ from hintrl.learner.learner import Learner
 from hintrl.learner.lora import add_adapter
 from hintrl.learner.optimizer_files import read_optimizer, write_optimizer
 from hintrl.learner.ranks import Ranks
-from hintrl.learner.report import Report
+from hintrl.learner.result import StepResult
 from hintrl.objectives.losses import Loss
-from hintrl.rollout.group import Group
+from hintrl.training_sample import Logprobs, Response, TrainingSample
 from hintrl_services.inference.builtin.model import CausalModel
 
 
@@ -44,8 +44,11 @@ class Member:
         except ValueError:  # transformers loads contradictory sampling defaults, but refuses to save them
             model.network.generation_config = GenerationConfig.from_model_config(model.network.config)
 
-    def step(self, step: int, groups: Sequence[Group]) -> Report:
-        return self.learner.step(step, groups, self.on_progress)
+    def step(self, step: int, mini_batches: Sequence[Sequence[TrainingSample]]) -> StepResult:
+        return self.learner.step(step, mini_batches, self.on_progress)
+
+    def score(self, responses: Sequence[Response]) -> Logprobs:
+        return self.learner.score(responses)
 
     def refresh_sampled(self) -> None:
         copies = dict(self.sampled.network.named_parameters())

@@ -1,4 +1,4 @@
-"""What the learner measured in a step."""
+"""What a step's update measured, for the metrics and the audit."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -38,6 +38,11 @@ class Gap:
     total: float
     largest: float
 
+    @classmethod
+    def between(cls, learner: NDArray[np.float32], sampler: NDArray[np.float32]) -> "Gap":
+        distances = np.abs(learner - sampler)
+        return cls(len(distances), float(distances.sum()), float(distances.max()))
+
 
 @dataclass
 class Report:
@@ -52,16 +57,3 @@ class Report:
     gaps: list[Gap] = field(default_factory=list)
     kl: list[float] = field(default_factory=list)
     """Each scored response's mean estimate of the KL to the reference model."""
-
-    def merge(self, other: "Report") -> "Report":
-        """Join two ranks' reports. Their groups are disjoint, and their losses are shares."""
-        losses = [ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=True)]
-        return Report(
-            self.groups | other.groups,
-            self.update_sums | other.update_sums,
-            losses,
-            self.grad_norms,
-            self.lr,
-            self.gaps + other.gaps,
-            self.kl + other.kl,
-        )

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from hintrl.learner.batches import Response
+from hintrl.learner.batches import deal
+from hintrl.training_sample import Logprobs, Response
 from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.builtin.prefix_tree import Indices
+from hintrl_services.inference.builtin.prefix_tree import TokenIds
 
 
 def _recomputed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -39,6 +40,13 @@ class Scores(NamedTuple):
     def nothing(self) -> Tensor:
         """A loss of 0. Under ZeRO-3 each output's backward pass is a collective, so it must depend on both."""
         return torch.cat([output for output in self if output is not None]).sum() * 0
+
+
+def by_key(responses: Sequence[Response], logprobs: Tensor) -> Logprobs:
+    """Splits log-probs that lie end to end into an array on the CPU for each response."""
+    ends = np.cumsum([len(response.tokens) for response in responses])
+    parts = np.split(logprobs.detach().float().cpu().numpy(), ends[:-1])
+    return {response.key: part for response, part in zip(responses, parts, strict=True)}
 
 
 class Scorer(torch.nn.Module):
@@ -67,7 +75,7 @@ class Scorer(torch.nn.Module):
         edges = np.arange(count + 1) * len(distinct) // count
         sizes = np.diff(rows.searchsorted(edges))
 
-        def on_device(indices: Indices) -> Tensor:
+        def on_device(indices: TokenIds) -> Tensor:
             return torch.as_tensor(indices, dtype=torch.long, device=states.device)
 
         chunks = zip(
@@ -79,6 +87,12 @@ class Scorer(torch.nn.Module):
         logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
         back = on_device(order.argsort(kind="stable"))
         return Scores(torch.cat(logprobs)[back], torch.cat(entropies)[back] if self._entropy else None)
+
+    @torch.no_grad()
+    def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:
+        """Scores any number of responses in this one process, in micro-batches of `budget` tokens."""
+        (batches,) = deal(responses, 1, budget, shared=self.model.unpackable is None)
+        return {key: own for batch in batches for key, own in by_key(batch, self(batch).logprobs).items()}
 
     def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> Scores:
         logprobs = (self.model.logits(states) / self._temperature).log_softmax(-1)

@@ -27,8 +27,9 @@ class AffinitySums:
         ratios = np.asarray(log_ratios, np.float64)
         weights = np.broadcast_to(np.abs(np.asarray(advantages, np.float64)), ratios.shape)
         inside = np.abs(ratios) <= DELTA
-        moments = (float((weights[inside] * ratios[inside] ** power).sum()) for power in range(3))
-        return cls(float(weights.sum()), *moments)
+        kept, ratios = weights * inside, np.where(inside, ratios, 0)
+        weighted = kept * ratios
+        return cls(float(weights.sum()), float(kept.sum()), float(weighted.sum()), float((weighted * ratios).sum()))
 
     def __add__(self, other: "AffinitySums") -> "AffinitySums":
         return AffinitySums(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch import Tensor
 from hintrl.method_config import ImitationConfig, ObjectiveConfig
 from hintrl.objectives import losses, rpg
 from hintrl.objectives.losses import Loss, Scored
+from hintrl.training_sample import Role
 from hintrl_client import HintrlError
 
 LOSSES: dict[str, Loss] = {
@@ -20,14 +20,6 @@ LOSSES: dict[str, Loss] = {
     "rpg": rpg.differentiable,
     "rpg-reinforce": rpg.reinforce,
 }
-
-
-class Role(IntEnum):
-    SAMPLED = 0
-    TEACHER = 1
-    """A reference solution in a group."""
-    DEMONSTRATION = 2
-    """One outside any group."""
 
 
 @dataclass(frozen=True)

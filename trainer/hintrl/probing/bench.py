@@ -24,6 +24,7 @@ from hintrl.progress import Progress
 from hintrl.rollout.attempts import Attempts
 from hintrl.rollout.group import Group
 from hintrl.rollout.slot import Slot
+from hintrl.training_sample import Response
 from hintrl_services.common.database import Database
 
 if TYPE_CHECKING:
@@ -66,11 +67,18 @@ class Bench:
 
     def score(self, groups: Sequence[Group]) -> Reports:
         """Affinity and the hint gap, of the groups that have a right answer."""
-        from hintrl.learner.measures import under_plain_prompt
-
         valid = [with_advantages(group) for group in groups if group.valid]
-        scores = under_plain_prompt(self.scorer, valid, self.plan.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
-        return {(g.slot, g.stage): GroupReport.of(g, own) for g, own in zip(valid, scores, strict=True)}
+        # Groups may be stages of one slot, so they are numbered anew.
+        responses = [
+            Response(number, index, group.plain_prompt, rollout.sample.tokens)
+            for number, group in enumerate(valid)
+            for index, rollout in enumerate(group.rollouts)
+        ]
+        logprobs = self.scorer.score_all(responses, self.plan.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
+        return {
+            (g.slot, g.stage): GroupReport.of(g, {index: logprobs[number, index] for index in range(len(g.rollouts))})
+            for number, g in enumerate(valid)
+        }
 
     def record(self, step: int, groups: Sequence[Group], reports: Reports, metrics: dict[str, float]) -> None:
         tokens = self.plan.config.audit.tokens

@@ -76,6 +76,11 @@ class Group:
         return self.rollout_prompt != self.plain_prompt
 
     @property
+    def same_prompt(self) -> bool:
+        """The learner sees the prompt that the sampler saw, so their log-probs should agree."""
+        return self.rollout_prompt == self.policy_prompt
+
+    @property
     def retry(self) -> bool:
         """A remembered rung counts too: it follows tries that failed on earlier visits."""
         return self.stage > 1 or self.guidance == "hint"
