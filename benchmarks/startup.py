@@ -1,5 +1,7 @@
-"""How long the command takes to answer and the demo to begin, and what the audit costs in the demo's steps."""
+"""How long the command takes to answer, a dry run to check real data, and the demo to begin."""
 
+import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -7,6 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import hinted_dapo
 from common import machine
 from workloads import QUICKSTART
 
@@ -21,10 +24,36 @@ def help_seconds() -> float:
     return time.perf_counter() - started
 
 
-def main() -> None:
-    print(f"{machine()}\n`hintrl --help`: {median(help_seconds() for _ in range(9)):.2f} s, the median of 9")
+def train_seconds(*arguments: str) -> float:
+    """Of `hintrl train` on the demo's config, with services and a hint store of its own."""
     with tempfile.TemporaryDirectory() as folder:
-        output, started = sys.argv[1] if sys.argv[1:] else f"{folder}/run", time.perf_counter()
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("HINTRL_")}
+        variables["HINTRL_DATABASE_URL"] = f"sqlite:///{folder}/hints.db"
+        started = time.perf_counter()
+        done = subprocess.run([HINTRL, "train", QUICKSTART, *arguments], env=variables, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        return time.perf_counter() - started
+
+
+def dry_runs(copies: int, rounds: int) -> None:
+    """The demo's problems against DAPO's, in turns. The resume is of a run of one small step."""
+    with tempfile.TemporaryDirectory() as folder:
+        count = hinted_dapo.write(data := Path(folder) / "dapo.jsonl", copies)
+        demo = [f"--set=output={folder}/run"]
+        dapo = [*demo, f"--set=data.train={data}", "--set=steps=1", "--set=rollout.prompts=1"]
+        turns = [[train_seconds("--dry-run", *settings) for settings in (demo, dapo)] for _ in range(rounds)]
+        small, first = map(median, zip(*turns, strict=True))
+        print(f"a dry run, the median of {rounds}: {small:.1f} s on the demo's problems")
+        print(f"on {count:,} of DAPO's with hints: {first:.1f} s, or {first / small:.1f} times that", flush=True)
+        train_seconds(*dapo)
+        resumed = train_seconds("--dry-run", "--resume", *dapo)
+        print(f"with --resume, once: {resumed:.1f} s, or {resumed / small:.1f} times")
+
+
+def demo_run(output: str | None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        output, started = output or f"{folder}/run", time.perf_counter()
         command = [HINTRL, "train", QUICKSTART, f"--set=output={output}"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as demo:
             (first,) = [time.perf_counter() - started for line in demo.stderr or () if line.startswith("step 1/")]
@@ -35,6 +64,20 @@ def main() -> None:
     shares = [value / times["time_step", step] for (name, step), value in times.items() if name == "time_audit"]
     print(f"the demo: its first step begins at {began:.0f} s and ends at {first:.0f} s; all takes {whole:.0f} s")
     print(f"writing the audit: at most {max(shares):.2%} of one of its steps")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", nargs="?", help="the demo's folder, to keep it")
+    parser.add_argument("--only", choices=["demo", "dry-run"])
+    parser.add_argument("--copies", type=int, default=1, help="of DAPO's problems, each with hints of its own")
+    parser.add_argument("--rounds", type=int, default=3, help="of dry runs")
+    options = parser.parse_args()
+    print(f"{machine()}\n`hintrl --help`: {median(help_seconds() for _ in range(9)):.2f} s, the median of 9")
+    if options.only != "dry-run":
+        demo_run(options.output)
+    if options.only != "demo":
+        dry_runs(options.copies, options.rounds)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from hintrl_client.wire import (
     LookupRequest,
     Results,
     Screening,
+    Screenings,
 )
 
 Queries = Iterable[HintQuery | Mapping[str, Any]]
@@ -84,6 +85,10 @@ class AsyncHintClient(AsyncClient):
 
     async def screen(self, items: Items) -> list[str | None]:
         return [result.reason for call in _screenings(items) for result in (await self.send(call)).results]
+
+    async def screen_version(self) -> str | None:
+        """Changes whenever `screen` might give other results. None if the service does not say."""
+        return (await self.send(Call("POST", "/v1/hints/screen", Screenings, Batch[HintItem](items=[])))).version
 
     async def page(self, after: int = 0, *, all_versions: bool = False) -> HintPage:
         return await self.send(_page(after, all_versions))

@@ -142,3 +142,8 @@ class HintResult(Body):
 class Screening(Body):
     reason: str | None = Field(examples=["it states the answer, as 66"])
     """Why the hint would not be served, or null."""
+
+
+class Screenings(Results[Screening]):
+    version: str | None = None
+    """Changes with the screen's rules and limits. While it stays, so do these results."""

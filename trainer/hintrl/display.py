@@ -21,12 +21,17 @@ _SHOWN = (
     ("grad", "grad_norm", ".3g"),
 )
 _QUIET_SECONDS = 30
+_VERBOSE_QUIET_SECONDS = 3
 
 
 class Lines(Progress):
-    """A line for each step, and one for an activity that has gone on for long without any."""
+    """A line for each step, and one for an activity that has gone on for long without any.
 
-    def __init__(self) -> None:
+    With `verbose`, each activity is named as it begins, and its share is given every few seconds.
+    """
+
+    def __init__(self, *, verbose: bool = False) -> None:
+        self._verbose = verbose
         self._last_line = time.monotonic()
         self._activity = ""
         self._total: float | None = None
@@ -34,12 +39,13 @@ class Lines(Progress):
 
     def begin(self, activity: str, total: float | None = None) -> None:
         self._activity, self._total, self._done = printable(activity), total, 0
-        if total is None:
+        if total is None or self._verbose:
             self._say(self._activity)
 
     def advance(self, amount: float = 1) -> None:
         self._done += amount
-        if self._total and self._done < self._total and time.monotonic() - self._last_line > _QUIET_SECONDS:
+        quiet = _VERBOSE_QUIET_SECONDS if self._verbose else _QUIET_SECONDS
+        if self._total and self._done < self._total and time.monotonic() - self._last_line > quiet:
             self._say(f"{self._activity} {self._done / self._total:.0%}")
 
     def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
@@ -76,9 +82,9 @@ class Bars(Lines):
 
 
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(*, verbose: bool = False) -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield Lines()
+        yield Lines(verbose=verbose)
         return
     with rich.progress.Progress(
         rich.progress.SpinnerColumn(),

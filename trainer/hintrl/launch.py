@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +35,9 @@ def launch(
         from hintrl.learner.ranks import join_ranks
 
         join_ranks()
-    with prepare(config, start, custom) as plan:
+    with ExitStack() as stack:
+        with show_progress(verbose=True) as progress:
+            plan = stack.enter_context(prepare(config, start, custom, progress))
         ending = None
         if not dry_run:
             with show_progress() as progress:

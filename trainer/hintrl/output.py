@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class Record:
     inputs: dict[str, str]
     """Hashes of the model and the data, by the words that name them in a message."""
     finished_steps: int | None = None
+    checks: dict[str, Any] = field(default_factory=dict)
+    """The slow checks that the run has passed, each with a hash of what it saw, so that a resume can skip them."""
 
 
 def find_model(name: str) -> tuple[str, Path | None]:

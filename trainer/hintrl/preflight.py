@@ -1,25 +1,27 @@
 """Checks everything that can be checked before any weights load. This is all that `--dry-run` does."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hintrl import resuming
 from hintrl.background import Background
 from hintrl.config import Config
 from hintrl.custom import INPUT, Custom
-from hintrl.data.check import gradable, leaks
+from hintrl.data.check import gradable
 from hintrl.data.order import DataOrder
 from hintrl.data.problem import Problem
 from hintrl.data.selection import select
 from hintrl.evaluation.exam import Exam, set_exams
 from hintrl.methods import GUIDANCES
 from hintrl.output import Output, Record
+from hintrl.progress import Progress
 from hintrl.rollout import prefixes
 from hintrl.rollout.grading import FunctionJudge, Judge, Reward, ServiceJudge
 from hintrl.rollout.group import Hint
@@ -27,6 +29,7 @@ from hintrl.rollout.guidance import Guidance
 from hintrl.rollout.hint_book import HintBook
 from hintrl.rollout.memory import Memory
 from hintrl.rollout.solutions import require_solutions, worth_imitating
+from hintrl.screening import HintScreening
 from hintrl.stack import connect
 from hintrl.trackers import check_installed
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, InputError
@@ -34,6 +37,7 @@ from hintrl_client.wire import Extraction
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 
 if TYPE_CHECKING:
+    from hintrl.rollout.model_text import PromptLimit
     from hintrl.rollout.prompts import Prompts
 
 log = logging.getLogger(__name__)
@@ -67,15 +71,21 @@ class Plan:
     prompt_limit: int
     order: DataOrder
     exams: list[Exam]
+    checks: dict[str, Any]
+    """For the run's record."""
     memory: Memory = field(default_factory=Memory)
 
 
 @contextmanager
-def prepare(config: Config, start: Start = Start.FRESH, custom: Custom | None = None) -> Iterator[Plan]:
+def prepare(
+    config: Config, start: Start = Start.FRESH, custom: Custom | None = None, progress: Progress | None = None
+) -> Iterator[Plan]:
     """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
     output, services, custom = Output(Path(config.output).expanduser()), config.services, custom or Custom()
     previous = None if start is Start.NEVER else _previous(output, config, start)
+    passed, progress = previous.checks if previous else {}, progress or Progress()
     check_installed(config.tracking)
+    progress.begin("reading the problems")
     problems, benchmarks = select(config.data, evaluating=config.eval.every != 0 and start is not Start.NEVER)
     guidance = custom.guidance or GUIDANCES[config.guidance.name].guidance
     imitates = guidance.needs == "solutions" or config.imitation.share > 0
@@ -94,33 +104,44 @@ def prepare(config: Config, start: Start = Start.FRESH, custom: Custom | None = 
             reward_service()
         inference = reach(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
         hint_service = reach(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
+        screening = hint_service and stack.enter_context(
+            closing(HintScreening(problems, hint_service, background, passed.get("hints")))
+        )
+        progress.begin("loading the tokenizer")
 
-        from hintrl.rollout.model_text import PromptLimit, check_exams, check_solutions, load_prompts
+        from hintrl.rollout.model_text import PromptLimit, check_exams, load_prompts
 
         prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
         context = _check_sampler(config, inference, prompts, background) or context
+        progress.begin("checking the answers")
         rewards = reward_service() if reward_service else None
         judge = partial(_judge, rewards, custom.reward)
         if rewards:
             problems = background.run(gradable(problems, rewards.grade))
         if imitates:
             problems = background.run(worth_imitating(problems, judge("boxed")))
-            check_solutions(problems, prompts, context)
         exams = background.run(set_exams(benchmarks, config, rewards.grade if rewards else None))
         inputs = resuming.data_inputs(problems, exams) | {INPUT: repr(custom.names())}
         resuming.check_inputs(previous.inputs if previous else {}, inputs)
-        hints = background.run(_gather_hints(problems, hint_service())) if hint_service else None
+        hints = HintBook(hint_service()) if hint_service else None
+        if hints:
+            background.run(hints.prefetch(problems))
 
         limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
-        limit.check(prompts, [(problem, _additions(problem, config, guidance, hints)) for problem in problems])
+        cases = [(problem, _additions(problem, config, guidance, hints)) for problem in problems]
+        checks: dict[str, Any] = {
+            "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress)
+        }
         check_exams(exams, prompts, config.prompt.max_tokens, context)
+        if screening:
+            checks["hints"] = screening.finish(problems, progress)
         order = DataOrder(
             problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
         )
         _describe(config, problems, hints, order)
         yield Plan(
             config, custom, guidance, output, previous, inputs, database, background, judge, inference, hints, prompts,
-            limit.tokens, order, exams,
+            limit.tokens, order, exams, checks,
         )  # fmt: skip
 
 
@@ -166,16 +187,26 @@ def _check_sampler(
     return background.run(served_context(inference, config.model.name, prompts)) if inference else None
 
 
-async def _gather_hints(problems: Sequence[Problem], client: AsyncHintClient) -> HintBook:
-    if found := await leaks(problems, client.screen):
-        log.warning(
-            "%d of the data's own hints fail the screen, such as that of %s: %s. They are used all the same; "
-            "`hintrl data convert --drop leaks` removes them.",
-            *(len(found), found[0].problems[0].source, found[0].detail),
-        )
-    hints = HintBook(client)
-    await hints.prefetch(problems)
-    return hints
+def _check_lengths(
+    cases: Sequence[tuple[Problem, Sequence[Hint]]],
+    prompts: "Prompts",
+    limit: "PromptLimit",
+    solution_limit: int | None,
+    passed: Mapping[str, Any],
+    progress: Progress,
+) -> str:
+    """Measures the prompts and solutions, unless the same ones have `passed`. Returns a hash of all that matters."""
+    from hintrl.rollout.model_text import check_solutions
+
+    texts = ((p.question, p.kind, p.solution, [(h.text, h.is_prefix) for h in hints]) for p, hints in cases)
+    key = resuming.digest(chain([limit.tokens, solution_limit], prompts.definition(), texts))
+    if passed.get("lengths") != key:
+        if solution_limit is not None:
+            progress.begin(f"measuring the solutions of {len(cases):,} problems", len(cases))
+            check_solutions([problem for problem, _ in cases], prompts, solution_limit, progress)
+        progress.begin(f"measuring the prompts of {len(cases):,} problems", len(cases))
+        limit.check(prompts, cases, progress)
+    return key
 
 
 def _describe(config: Config, problems: Sequence[Problem], hints: HintBook | None, order: DataOrder) -> None:

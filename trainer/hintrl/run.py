@@ -53,7 +53,8 @@ def _record(plan: Plan) -> Record:
         "the model's tokenizer": model_files.vocabulary_hash(plan.prompts.tokenizer),
     }
     resuming.check_inputs(plan.previous.inputs if plan.previous else {}, inputs)
-    return Record(plan.previous.key if plan.previous else uuid.uuid4().hex, plan.config.public(), inputs)
+    key = plan.previous.key if plan.previous else uuid.uuid4().hex
+    return Record(key, plan.config.public(), inputs, checks=plan.checks)
 
 
 def train(plan: Plan, progress: Progress) -> Ending:

@@ -17,8 +17,10 @@ from hintrl_client.wire import (
     LookupRequest,
     Results,
     Screening,
+    Screenings,
 )
 from hintrl_services.common.app import create_base_app
+from hintrl_services.hints.screen import screen_version
 from hintrl_services.hints.service import HintService
 from hintrl_services.hints.settings import HintSettings
 
@@ -29,6 +31,7 @@ def create_app(settings: HintSettings) -> FastAPI:
     registry = CollectorRegistry()
     service = HintService(settings, settings.http_teacher(), registry)
     app = create_base_app("hint", settings, registry, resources=aclosing(service), check=service.check)
+    version = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}"
 
     @app.post("/v1/hints/lookup", tags=["hints"])
     async def lookup(request: LookupRequest) -> Results[HintResult]:
@@ -41,9 +44,10 @@ def create_app(settings: HintSettings) -> FastAPI:
         return Results[HintResult](results=await service.put(request.items, origin=request.origin))
 
     @app.post("/v1/hints/screen", tags=["hints"])
-    async def screen(request: Batch[HintItem]) -> Results[Screening]:
+    async def screen(request: Batch[HintItem]) -> Screenings:
         """Say which hints would be rejected, and store none."""
-        return Results[Screening](results=[Screening(reason=reason) for reason in await service.screen(request.items)])
+        results = [Screening(reason=reason) for reason in await service.screen(request.items)]
+        return Screenings(results=results, version=version)
 
     @app.get("/v1/hints", tags=["hints"])
     async def export(after: Annotated[int, Query(ge=0, lt=2**62)] = 0, all_versions: bool = False) -> HintPage:

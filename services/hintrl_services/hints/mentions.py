@@ -10,6 +10,7 @@ _PROSE = re.compile(
     r"(?<![\\a-zA-Z{}])(?:[^\W\d_]{2,}|[aAI](?= [a-z]{2}| \d))(?![a-zA-Z}(^])"
     r"|\$|\\[()\[\]]|[;?\"]|[.:](?!\d)|\\boxed|(?<=\d)-(?=[a-z]{3})"
 )
+_WORD = re.compile(r"\w")
 _EQUALITY = re.compile(r"=|\\(?:approx|equiv)\b")
 _STANDALONE = re.compile(r"(?<![\w.^{/])(?<!\\times )-?\d+(?:,\d{3})*(?:\.\d+)?(?![\d^}/]|\.\d)")
 _UNIT = re.compile(r"(?<=[\d}]) (?:[A-Za-zΩ]|\\text\{[^{}]*\})(?:[/^][\w{}^-]*)?$")
@@ -43,7 +44,7 @@ def mentions(text: str, *, quoting: frozenset[str] = frozenset()) -> list[Mentio
     text = in_digits(text, claimed_at)
     found = []
     for start, run in _between(_PROSE, text, 0):
-        if "=" in run and spelling(run.strip(" ,")) in quoting:
+        if not _WORD.search(run) or ("=" in run and spelling(run.strip(" ,")) in quoting):
             continue
         parts = [(start, run), *_between(_EQUALITY, run, start)]
         parts = [(at + len(part) - len(part.lstrip(" ,")), part.strip(" ,")) for at, part in parts]
@@ -51,7 +52,8 @@ def mentions(text: str, *, quoting: frozenset[str] = frozenset()) -> list[Mentio
         # Inside a formula small numbers are coefficients or bounds, as in 2n + 1 and x > 0.
         listed = re.fullmatch(r"[-\d\s.,()!%*_'`]+", run) and not re.search(r"\d ?[-*] ?\d", run)
         found += [(start + m.start(), m[0]) for m in _STANDALONE.finditer(run) if listed or len(m[0].lstrip("-")) > 1]
-    return list(dict.fromkeys(Mention(value, claimed_at(text, at)) for at, value in found if re.search(r"\w", value)))
+    distinct = [(at, value) for at, value in dict.fromkeys(found) if _WORD.search(value)]
+    return list(dict.fromkeys(Mention(value, claimed_at(text, at)) for at, value in distinct))
 
 
 def _between(separator: re.Pattern[str], text: str, offset: int) -> Iterator[tuple[int, str]]:

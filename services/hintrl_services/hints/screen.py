@@ -1,23 +1,38 @@
 """Decides whether a hint may be served. Equivalence is the reward service's, so the two cannot disagree."""
 
 import asyncio
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import islice
+from pathlib import Path
 
 from hintrl_client import HintItem, HintrlError, RewardItem
+from hintrl_services.hints.formulas import surely_differs
 from hintrl_services.hints.mentions import claimed_at, mentions, spelling
-from hintrl_services.reward.grader import Grader, usable_gold
-from hintrl_services.reward.numbers import exact_value
+from hintrl_services.reward.extract import final_answer
+from hintrl_services.reward.grader import Grader, grader_version, usable_gold
+from hintrl_services.reward.numbers import exact_value, quickly_equal
+from hintrl_services.reward.readings import readings
 from hintrl_services.reward.spelling import normalise
 
 MAX_CHARACTERS = 4000
 MAX_GENERATED_WORDS = 30
+GRADER_FAILED = "the grader failed while screening the hint"
 
 _QUESTION_CHARACTERS = 20_000
+_SHORT_CHARACTERS = 300
 _SENTENCE_BREAK = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\b[A-Z])[.!?][\"')]? +[A-Z]|\n|[。！？].")
+_INTEGER = re.compile("-?[0-9]{1,40}")
 _LEAK = "it states the answer"
+
+
+def screen_version() -> str:
+    """Changes with any rule of the screen or the grader, so that no verdict of another screen is reused."""
+    sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(repr([sources, version("text2num"), grader_version()]).encode()).hexdigest()[:12]
 
 
 def shape_objection(hint: str) -> str | None:
@@ -45,7 +60,7 @@ class Screen:
         """For each hint: why it must not be served, the failure that kept it from being screened, or None."""
         found = await asyncio.to_thread(lambda: [_read(item) for item in items])
         pairs = [
-            RewardItem(completion=f"\\boxed{{{value}}}", answer=each.answer)
+            RewardItem(completion=_boxed(value), answer=each.answer)
             for each in found
             if isinstance(each, _Suspects)
             for value in each.values
@@ -59,11 +74,15 @@ class Screen:
         return [str(objection) if objection else None for objection in await self.objections(items)]
 
 
+def _boxed(value: str) -> str:
+    return f"\\boxed{{{value}}}"
+
+
 def _judge(suspects: _Suspects, statuses: Sequence[str]) -> str | HintrlError | None:
     if "correct" in statuses:
         return f"{_LEAK}, as {suspects.values[statuses.index('correct')]}"
     if "error" in statuses:
-        return HintrlError("the grader failed while screening the hint")
+        return HintrlError(GRADER_FAILED)
     return "it could not be screened in time" if {"timeout", "bad_gold"} & set(statuses) else None
 
 
@@ -89,17 +108,44 @@ def _read(item: HintItem) -> str | _Suspects:
     elif re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and _says_word(item, answer):
         return f"{_LEAK}, as {answer}"
 
+    # Most hints mention nothing that could be the answer. Then the question, which is far longer, need not be read.
+    mentioned = list(dict.fromkeys(mention.value for mention in mentions(item.hint)))
+    possible = {value for value in mentioned if _may_equal(gold, value)}
+    if not possible and not _restatement(mentioned, answer):
+        return _Suspects(gold, [])
+
     # What stands in the question is no secret, unless the hint calls it the result.
     given = frozenset(spelling(mention.value) for mention in mentions(question))
     suspects = [m for m in mentions(item.hint, quoting=given) if m.claimed or spelling(m.value) not in given]
     values = [mention.value for mention in suspects]
+    if restated := _restatement(values, answer):
+        return f"{_LEAK}, as {restated}"
+    return _Suspects(gold, [value for value in dict.fromkeys(values) if value in possible])
+
+
+def _may_equal(gold: str, value: str) -> bool:
+    """False only if the grader would find `value` wrong."""
+    if (answer := final_answer(_boxed(value))) is None:
+        return False
+    if max(len(gold), len(answer)) > _SHORT_CHARACTERS:
+        return True
+    if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):
+        return int(gold) == int(answer)
+    pairs = readings(gold, answer)
+    if isinstance(pairs, bool):
+        return pairs
+    return not all(quickly_equal(*pair) is False or surely_differs(*pair) for pair in pairs)
+
+
+def _restatement(values: Sequence[str], answer: str) -> str | None:
+    """The answer as `values` give it, if they do so rounded or part by part, which the grader would not accept."""
     if rounded := next((value for value in values if _rounds_to(value, answer) or _rounds_to(answer, value)), None):
-        return f"{_LEAK}, as {rounded}"
+        return rounded
     # "x = 7, and then y = 3" states (7, 3), and "2 and 5" states a list of roots.
     parts = re.split(r",(?!\d{3}) ?", re.sub(r"^(?:\(|\\\{)|(?:\)|\\\})$", "", answer))
     if len(parts) > 1 and set(map(spelling, parts)) <= set(map(spelling, values)):
-        return f"{_LEAK}, as {', '.join(parts)}"
-    return _Suspects(gold, list(dict.fromkeys(values)))
+        return ", ".join(parts)
+    return None
 
 
 def _rounds_to(precise: str, decimal: str) -> bool:

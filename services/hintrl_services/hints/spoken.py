@@ -18,20 +18,37 @@ _PART = rf"({'|'.join(_PARTS)})s?"
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
 _UNITS = "one|two|three|four|five|six|seven|eight|nine"
 _NUMBER = r"\d+(?:\.\d+)?"
+# Each with the words of which a text needs one to match, since looking for those is far quicker.
 _OPERATIONS = [
-    (r"\b(?:negative|minus) (?=\d)", "-"),
-    (rf"\b(?:the )?(?:square )?root (?:of )?({_NUMBER})|(?<![\\a-z])sqrt ?\(?({_NUMBER})\)?", r"\\sqrt{\1\2}"),
-    (r"(?<![\\a-z])pi\b", r"\\pi"),
-    (r"(?<=[\d}i]) (?:over|divided by|out of|in) (?=\d)", "/"),
-    (r"(?<=\d) (?:times|x) (?=[\d\\])", r" \\times "),
-    (r"(?<=\w) plus (?=\d)", " + "),
-    (r"(?<=\w) squared\b", "^2"),
-    (r"(?<=\w) cubed\b", "^3"),
-    (r"(?<=\d) to the (?:power (?:of )?)?(-?\d+)(?:st|nd|rd|th)?", r"^{\1}"),
-    (r"(?<=\d) factorial\b", "!"),
-    (r"(?<=\d) ?(?:percent|per cent)\b", "%"),
-    (r"(?<=\d)(?:st|nd|rd|th)\b", ""),
+    (words.split(","), re.compile(pattern, re.IGNORECASE), replacement)
+    for words, pattern, replacement in (
+        ("negative,minus", r"\b(?:negative|minus) (?=\d)", "-"),
+        (
+            "root,sqrt",
+            rf"\b(?:the )?(?:square )?root (?:of )?({_NUMBER})|(?<![\\a-z])sqrt ?\(?({_NUMBER})\)?",
+            r"\\sqrt{\1\2}",
+        ),
+        ("pi", r"(?<![\\a-z])pi\b", r"\\pi"),
+        ("over,divided,out of, in ", r"(?<=[\d}i]) (?:over|divided by|out of|in) (?=\d)", "/"),
+        ("times, x ", r"(?<=\d) (?:times|x) (?=[\d\\])", r" \\times "),
+        ("plus", r"(?<=\w) plus (?=\d)", " + "),
+        ("squared", r"(?<=\w) squared\b", "^2"),
+        ("cubed", r"(?<=\w) cubed\b", "^3"),
+        ("to the", r"(?<=\d) to the (?:power (?:of )?)?(-?\d+)(?:st|nd|rd|th)?", r"^{\1}"),
+        ("factorial", r"(?<=\d) factorial\b", "!"),
+        ("cent", r"(?<=\d) ?(?:percent|per cent)\b", "%"),
+        ("st,nd,rd,th", r"(?<=\d)(?:st|nd|rd|th)\b", ""),
+    )
 ]
+_COMPOUND_PART = re.compile(
+    rf"(?i)(?<=\w) ((?:{_TENS})-[a-z]+(?:st|nd|rd|th))s\b|(?<=one) ((?:{_TENS})-[a-z]+(?:st|nd|rd|th))\b"
+)
+_SIMPLE_PART = re.compile(rf"(?i)[ -]?(?<!y-)(?<!the )\b{_PART}\b")
+# As in "ten-sided".
+_HYPHEN_OF_ADJECTIVE = re.compile(rf"(?i)(?<=[a-z]{{2}})-(?!(?:{_UNITS})\b|[a-z]*(?:st|nd|rd|th)\b)(?=[a-z]{{2}})")
+_WORDS = re.compile(r"(?i)(?<![\d.,])\b([a-z]+(?:[ -][a-z]+)*)")
+_MIXED_NUMBER = re.compile(r"(\d+) and (a|\d+) \0(\d+)\0")
+_FRACTION = re.compile(r"(?:\b(\d+)|\ban?)? ?\0(\d+)\0")
 # Small numbers are as often grammar as values: "each one", "one side", "the two amounts", "the first step".
 _GRAMMAR = re.compile(
     rf"""\b(?:
@@ -51,23 +68,24 @@ def in_digits(text: str, is_claim: Callable[[str, int], bool]) -> str:
     text = " ".join(text.split())
     text = _GRAMMAR.sub(lambda m: m[0] if is_claim(m.string, m.start()) else "some", text)
     text = re.sub(r"(?i)\bhalf a dozen\b", "6", re.sub(r"(?i)\ban? (?=hundred|thousand|million|dozen)", "one ", text))
-    # Denominators are set aside, or they would be read as ordinals.
-    text = re.sub(
-        rf"(?i)(?<=\w) ((?:{_TENS})-[a-z]+(?:st|nd|rd|th))s\b|(?<=one) ((?:{_TENS})-[a-z]+(?:st|nd|rd|th))\b",
-        _compound,
-        text,
-    )
-    text = re.sub(rf"(?i)[ -]?(?<!y-)(?<!the )\b{_PART}\b", lambda m: f" \0{_PARTS[m[1].lower()]}\0", text)
-    text = re.sub(
-        rf"(?i)(?<=[a-z]{{2}})-(?!(?:{_UNITS})\b|[a-z]*(?:st|nd|rd|th)\b)(?=[a-z]{{2}})", " ", text
-    )  # "ten-sided"
-    text = re.sub(r"(?i)(?<![\d.,])\b([a-z]+(?:[ -][a-z]+)*)", lambda m: alpha2digit(m[1], "en", threshold=0), text)
-    text = re.sub(r"(\d+) and (a|\d+) \0(\d+)\0", lambda m: f"{m[1]}\\frac{{{m[2].replace('a', '1')}}}{{{m[3]}}}", text)
-    text = re.sub(r"(?:\b(\d+)|\ban?)? ?\0(\d+)\0", lambda m: f"{'' if m[1] else ' '}{m[1] or 1}/{m[2]}", text)
+    # Denominators are set aside between NULs, or they would be read as ordinals.
+    if "-" in text:
+        text = _COMPOUND_PART.sub(_compound, text)
+    if any(map(text.lower().__contains__, _PARTS)):
+        text = _SIMPLE_PART.sub(lambda m: f" \0{_PARTS[m[1].lower()]}\0", text)
+    if "-" in text:
+        text = _HYPHEN_OF_ADJECTIVE.sub(" ", text)
+    text = _WORDS.sub(lambda m: alpha2digit(m[1], "en", threshold=0), text)
+    if "\0" in text:
+        text = _MIXED_NUMBER.sub(lambda m: f"{m[1]}\\frac{{{m[2].replace('a', '1')}}}{{{m[3]}}}", text)
+        text = _FRACTION.sub(lambda m: f"{'' if m[1] else ' '}{m[1] or 1}/{m[2]}", text)
     text = re.sub(r"\b(\d{1,9}) dozen\b", lambda m: str(12 * int(m[1])), text)
     text = digit_groups(unicode_symbols(text).replace("\\,", " "))
-    for pattern, replacement in _OPERATIONS:
-        text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
+    lowered = text.lower()
+    for words, pattern, replacement in _OPERATIONS:
+        if any(map(lowered.__contains__, words)):
+            text = pattern.sub(replacement, text)
+            lowered = text.lower()
     return text
 
 

@@ -146,6 +146,8 @@ RULES: tuple[Callable[[str], str], ...] = (
 
 
 def normalise(text: str) -> str:
+    if text.isascii() and text.isdigit():  # as most golds are
+        return text
     for rule in RULES:
         text = rule(text)
     return text

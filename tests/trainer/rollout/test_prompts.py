@@ -1,4 +1,5 @@
 import pytest
+from tokenizers import normalizers
 
 from hintrl.config import Example, PromptConfig
 from hintrl.data.problem import Problem
@@ -80,3 +81,18 @@ def test_the_limit_leaves_room_for_the_response_and_counts_the_hint():
         limit.check(made, [(problem, [Hint("H")])])
     with pytest.raises(InputError, match="leaves no room"):
         PromptLimit.of(2048, 1024, 1024, "rollout.max_tokens")
+
+
+@pytest.mark.parametrize("chat", [True, False])
+@pytest.mark.parametrize("normalizer", [None, normalizers.NFKC(), normalizers.Replace("a", "aaaa")])
+def test_lengths_are_exact_above_the_threshold_and_never_too_low_below_it(chat, normalizer):
+    made = prompts(chat, examples=EXAMPLES)
+    made.tokenizer.backend_tokenizer.normalizer = normalizer
+    texts = ["Q", "a" * 90, "12" * 40, "What is <|end|>?", "\ufdfa" * 9, "求 x", "\ufdd0"]
+    hints = [None, Hint("See </s>."), Hint("a" * 30, is_prefix=True)]
+    cases = [(Problem(text, "A", kind), hint) for text in texts for kind in ("math", "choice") for hint in hints]
+    true = [len(made.of(*case)) for case in cases]
+    assert made.lengths(cases) == true
+    for threshold in range(50, 300, 25):
+        for found, length in zip(made.lengths(cases, exact_above=threshold), true, strict=True):
+            assert found == length or length <= found <= threshold

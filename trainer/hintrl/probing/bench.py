@@ -89,7 +89,7 @@ class Bench:
 def open_bench(config: Config, purpose: str, db: str | None, progress: Progress) -> Iterator[Bench]:
     """The audit is `db`, or the run's `audit.url`, or else in a folder beside the run's, which stays free."""
     with ExitStack() as stack:
-        plan = stack.enter_context(prepare(config, Start.NEVER, Custom(GUIDANCES["hint"].guidance)))
+        plan = stack.enter_context(prepare(config, Start.NEVER, Custom(GUIDANCES["hint"].guidance), progress))
         beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
         database = stack.enter_context(closing(Database(create_location(db or config.audit.url or beside))))
         progress.begin("loading the model")

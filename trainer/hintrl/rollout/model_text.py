@@ -1,16 +1,24 @@
 """What a model's files say about its text: how prompts are written, where responses end, how much fits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TypeVar
 
 from hintrl.config import PromptConfig
 from hintrl.data.problem import Problem
 from hintrl.evaluation.exam import Exam
+from hintrl.progress import Progress
 from hintrl.rollout.group import Hint
 from hintrl.rollout.prompts import Prompts
 from hintrl_client import InputError
 from hintrl_services.inference.builtin.loading import load_causal_config
 from hintrl_services.inference.model_files import declared_eos, load_tokenizer
+
+T = TypeVar("T")
+
+_BATCH = 512
+_SILENT = Progress()
 
 
 def load_prompts(model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()) -> tuple[Prompts, int | None]:
@@ -33,13 +41,17 @@ class PromptLimit:
             raise InputError(f"{response_setting} ({response}) leaves no room in the model's context of {context}")
         return cls(context - response, f"The model's context is {context} tokens: lower {response_setting}")
 
-    def check(self, prompts: Prompts, problems: Iterable[tuple[Problem, Sequence[Hint]]]) -> None:
-        """Each problem comes with the hints that its prompt may get."""
+    def check(
+        self, prompts: Prompts, problems: Sequence[tuple[Problem, Sequence[Hint]]], progress: Progress = _SILENT
+    ) -> None:
+        """Raises if a prompt is too long. Each problem comes with the hints that its prompt may get."""
         over = []
-        for problem, hints in problems:
-            length = max(len(prompts.of(problem, each)) for each in (None, *hints))
-            if length > self.tokens:
-                over.append((length, problem.source))
+        for batch in _batches(problems, progress):
+            cases = [(problem, hint) for problem, hints in batch for hint in (None, *hints)]
+            lengths = iter(prompts.lengths(cases, exact_above=self.tokens))
+            for problem, hints in batch:
+                if (length := max(islice(lengths, 1 + len(hints)))) > self.tokens:
+                    over.append((length, problem.source))
         if over:
             length, source = max(over)
             raise InputError(
@@ -48,10 +60,17 @@ class PromptLimit:
             )
 
 
-def check_solutions(problems: Iterable[Problem], prompts: Prompts, context: int | None) -> None:
-    for problem in problems:
+def _batches(items: Sequence[T], progress: Progress) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), _BATCH):
+        yield (batch := items[start : start + _BATCH])
+        progress.advance(len(batch))
+
+
+def check_solutions(problems: Sequence[Problem], prompts: Prompts, context: int, progress: Progress) -> None:
+    """Raises if a prompt and its reference solution do not fit the model's context together."""
+    for problem in chain.from_iterable(_batches(problems, progress)):
         length = len(prompt := prompts.of(problem)) + len(prompts.response(problem.solution or "", prompt))
-        if context is not None and length > context:
+        if length > context:
             raise InputError(
                 f"with its solution, {problem.source} has {length} tokens, and the model's context is {context}. "
                 "None is ever cut: remove the problem, or give it a shorter solution."

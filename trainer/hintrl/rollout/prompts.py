@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
@@ -29,6 +31,7 @@ class Prompts:
     ) -> None:
         self._config = config
         self.tokenizer = tokenizer
+        self._backend = getattr(tokenizer, "backend_tokenizer", None)
         self._chat = config.chat and bool(tokenizer.chat_template)
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))) or "(?!)")
@@ -41,12 +44,44 @@ class Prompts:
         self._pieces: dict[int, str] = {}
 
     def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
-        question = problem.question + (self._config.choice if problem.kind == "choice" else "")
-        return self.encode(question, hint.text if hint else None, is_prefix=bool(hint and hint.is_prefix))
+        return self.encode(self._question(problem), hint and hint.text, is_prefix=bool(hint and hint.is_prefix))
 
     def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
-        turn = self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint), is_prefix)
-        return (*self._start(), *self._tokens(self._render(turn)))
+        (text,) = self._render([self._marked_turn(question, hint, is_prefix)])
+        return (*self._start(), *self._tokens(text))
+
+    def lengths(self, cases: Sequence[tuple[Problem, Hint | None]], *, exact_above: int = 0) -> list[int]:
+        """The length of `of(problem, hint)` for each case, many times quicker.
+
+        A result of at most `exact_above` may be an upper bound, which takes no tokenizing.
+        """
+        texts = self._render(
+            [self._marked_turn(self._question(p), h and h.text, bool(h and h.is_prefix)) for p, h in cases]
+        )
+        start = len(self._start())
+        lengths = {text: self._most_tokens(text) for text in texts}
+        unsure = [text for text, most in lengths.items() if most is None or start + most > exact_above]
+        exact = {text: len(self._tokens(text)) for text in unsure if _MARK in text}
+        if plain := [text for text in unsure if _MARK not in text]:
+            encoded = self.tokenizer(
+                plain, add_special_tokens=False, split_special_tokens=False, return_attention_mask=False
+            )
+            exact |= zip(plain, map(len, encoded["input_ids"]), strict=True)
+        return [start + exact.get(text, lengths[text] or 0) for text in texts]
+
+    def definition(self) -> list[object]:
+        """All that decides which tokens a text becomes, to be hashed."""
+        tokenizer = self.tokenizer
+        return [
+            Path(__file__).read_bytes(),
+            [version(name) for name in ("transformers", "tokenizers")],
+            self._config.model_dump_json(),
+            tokenizer.chat_template,
+            tokenizer.special_tokens_map,
+            self._backend.to_str() if self._backend else (type(tokenizer), sorted(tokenizer.get_vocab().items())),
+            self.encode("?"),  # a template may write the date
+            self._end,
+        ]
 
     def response(self, solution: str, prompt: Tokens) -> Tokens:
         """A reference solution as the model would have written it after `prompt`, with the token that ends it."""
@@ -60,12 +95,19 @@ class Prompts:
         return (*self._tokens("".join(p if i % 2 else self._set_aside(p) for i, p in enumerate(parts))), self._end)
 
     def _tokens(self, marked: str) -> list[int]:
-        """The only place where text becomes tokens."""
+        """Encodes text in which `_set_aside` has marked the special tokens that are meant as text."""
         tokens = []
         for index, piece in enumerate(marked.split(_MARK)):
             text = bytes.fromhex(piece).decode() if index % 2 else piece
             tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=bool(index % 2))
         return tokens
+
+    def _most_tokens(self, marked: str) -> int | None:
+        """An upper bound, where the tokenizer has one: a token for each byte of the normalized text, and a space."""
+        if self._backend is None or _MARK in marked:
+            return None
+        normalizer = self._backend.normalizer
+        return len((normalizer.normalize_str(marked) if normalizer else marked).encode()) + 1
 
     def decode(self, tokens: Sequence[int]) -> str:
         """With special tokens, since some tokenizers count `</think>` among them."""
@@ -88,28 +130,36 @@ class Prompts:
         """A special token that a question spells out must not end the turn. Mark it to be encoded as text."""
         return self._special.sub(lambda m: _MARK + m[0].encode().hex() + _MARK, text.replace(_MARK, "\ufffd"))
 
+    def _question(self, problem: Problem) -> str:
+        return problem.question + (self._config.choice if problem.kind == "choice" else "")
+
+    def _marked_turn(self, question: str, hint: str | None, is_prefix: bool) -> str:
+        return self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint), is_prefix)
+
     def _user_turn(self, question: str, hint: str | None, is_prefix: bool = False) -> str:
         # Not str.format, which would trip over the braces of LaTeX.
         template = self._config.plain if hint is None else self._config.prefixed if is_prefix else self._config.hinted
         return re.sub(r"\{(question|hint|prefix)\}", lambda m: question if m[1] == "question" else hint or "", template)
 
-    def _render(self, user_turn: str) -> str:
+    def _render(self, user_turns: Sequence[str]) -> list[str]:
+        """The whole prompt around each turn."""
         system = self._config.system
         examples = [(self._user_turn(e.question, e.hint), e.response) for e in self._config.examples]
         if not self._chat:
             # Each worked answer ends as the model's own should.
             end = self.tokenizer.eos_token or ""
             shown = [f"Problem: {question}\nSolution: {response}{end}" for question, response in examples]
-            return "\n\n".join([*([system] if system else []), *shown, f"Problem: {user_turn}\nSolution:"])
+            opening = [system, *shown] if system else shown
+            return ["\n\n".join([*opening, f"Problem: {turn}\nSolution:"]) for turn in user_turns]
         messages = [("system", system)] if system else []
         for question, response in examples:
             messages += [("user", question), ("assistant", response)]
-        return self._apply_template([*messages, ("user", user_turn)], add_generation_prompt=True)
+        return self._apply_template([[*messages, ("user", turn)] for turn in user_turns], add_generation_prompt=True)
 
-    def _apply_template(self, messages: Sequence[tuple[str, str]], *, add_generation_prompt: bool) -> str:
+    def _apply_template(self, chats: Sequence[Sequence[tuple[str, str]]], *, add_generation_prompt: bool) -> list[str]:
         try:
-            text = self.tokenizer.apply_chat_template(
-                [{"role": role, "content": content} for role, content in messages],
+            texts = self.tokenizer.apply_chat_template(
+                [[{"role": role, "content": content} for role, content in chat] for chat in chats],
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
                 **self._config.template_args,
@@ -119,7 +169,7 @@ class Prompts:
                 f"the model's chat template refuses the prompt: {error}. "
                 "If it takes no system message, set prompt.system = '' and put the instruction in prompt.plain."
             ) from error
-        return str(text)
+        return [str(text) for text in texts]
 
     def _start(self) -> list[int]:
         """BOS, if the tokenizer wants one and no chat template is there to write it."""
@@ -130,7 +180,7 @@ class Prompts:
         """The token with which the template closes a reply. A base model's EOS is often another one."""
         if not self._chat:
             return None
-        text = self._apply_template([("user", "?"), ("assistant", _MARK)], add_generation_prompt=False)
+        (text,) = self._apply_template([[("user", "?"), ("assistant", _MARK)]], add_generation_prompt=False)
         closing = self._special.match(text.partition(_MARK)[2].lstrip())
         return self._single_token(closing[0]) if closing else None
 
