@@ -49,7 +49,7 @@ def test_only_a_sound_hint_run_learns_the_hard_kinds(config, tmp_path, method, p
     succeeded(start_hintrl("train", config, *(f"--set={each}" for each in settings), prelude=prelude).result())
     before, after = (task.needed_logprobs(folder / "model") for folder in (config.parent, tmp_path / "run"))
     least_gain = min(after[kind] - before[kind] for kind in task.HARD)
-    assert (least_gain > 0.5) == learns, least_gain  # about 2 nats for a sound run, and -2 for a control
+    assert (least_gain > 0) == learns, least_gain  # 1 to 2.5 nats for a sound run, and -2 or less for a control
     assert hintrl("runs", "verify", "--db", tmp_path / "run").returncode == bool(prelude)
 
 
