@@ -24,7 +24,7 @@ from hintrl_services.common.settings import usable_cores
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.teacher import HttpTeacher
 
-OK, ABSENT, FAILED = "ok", "absent", "FAILED"
+OK, ABSENT, SKIPPED, FAILED = "ok", "absent", "skipped", "FAILED"
 
 _EXTRAS = {
     "torch": "train",
@@ -44,7 +44,8 @@ class Check:
     detail: str
 
 
-def _tried(name: str, attempt: Callable[[], str]) -> Check:
+def tried(name: str, attempt: Callable[[], str]) -> Check:
+    """Runs a check, which returns its detail or raises."""
     try:
         return Check(name, OK, attempt())
     except (HintrlError, OSError, ImportError, RuntimeError, ValueError, redis.RedisError) as error:
@@ -60,7 +61,7 @@ def _software() -> Iterator[Check]:
             yield Check(name, ABSENT, f"the `{extra}` extra installs it")
             continue
         if name == "torch":
-            yield _tried("device", _device)
+            yield tried("device", _device)
     for program, use in (("c++", "vLLM's kernels may need one"), ("nvcc", "the trainer compiles nothing")):
         yield Check(program, OK, path) if (path := shutil.which(program)) else Check(program, ABSENT, use)
 
@@ -104,40 +105,47 @@ def _redis(url: str) -> str:
     return without_secrets(url)
 
 
+def model_is_here(name: str) -> bool:
+    """Whether it is a folder, or in the hub's cache."""
+    try:
+        return Path(name).expanduser().is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+    except ValueError:  # it is no hub id either
+        return False
+
+
 def _of_run(config: Config) -> Iterator[Check]:
     name = config.model.name
-    try:
-        here = Path(name).expanduser().is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
-    except ValueError:  # it is no hub id either
-        here = False
+    here = model_is_here(name)
     yield Check("model", OK, name) if here else Check("model", ABSENT, f"{name} is in no folder or cache here")
-    yield _tried("output", partial(_folder, Path(config.output).expanduser()))
+    yield tried("output", partial(_folder, Path(config.output).expanduser()))
     for service, kind in (
         ("reward", AsyncRewardClient),
         ("hints", AsyncHintClient),
         ("inference", AsyncInferenceClient),
     ):
         if url := getattr(config.services, f"{service}_url"):
-            yield _tried(service, partial(_answers, kind(url, timeout=_SECONDS, retry_for=0), url))
+            yield tried(service, partial(_answers, kind(url, timeout=_SECONDS, retry_for=0), url))
         else:
             yield Check(service, OK, "the run starts its own")
+    if config.services.weights_dir:
+        yield tried("weights folder", partial(_folder, Path(config.services.weights_dir).expanduser()))
     if config.audit.url:
-        yield _tried("audit", partial(_database, config.audit.url))
+        yield tried("audit", partial(_database, config.audit.url))
 
 
 def diagnose(config: Config | None) -> Iterator[Check]:
     settings = HintSettings.from_environment(teacher_retry_for=0)
     yield from _software()
-    yield _tried("hintrl's cache", partial(_folder, platformdirs.user_cache_path("hintrl")))
-    yield _tried("model cache", partial(_folder, Path(constants.HF_HUB_CACHE)))
+    yield tried("hintrl's cache", partial(_folder, platformdirs.user_cache_path("hintrl")))
+    yield tried("model cache", partial(_folder, Path(constants.HF_HUB_CACHE)))
     if url := settings.redis_url:
-        yield _tried("Redis", partial(_redis, url))
+        yield tried("Redis", partial(_redis, url))
     else:
         yield Check("Redis", ABSENT, "without HINTRL_REDIS_URL, caches are in memory")
     if url := settings.database_url:
-        yield _tried("hint store", partial(_database, url))
+        yield tried("hint store", partial(_database, url))
     if teacher := settings.http_teacher():
-        yield _tried("teacher", partial(_answers, teacher, str(settings.teacher_url)))
+        yield tried("teacher", partial(_answers, teacher, str(settings.teacher_url)))
     else:
         yield Check("teacher", ABSENT, "without HINTRL_TEACHER_URL, no hints are generated")
     if config:

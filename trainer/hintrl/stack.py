@@ -55,6 +55,7 @@ def connect(
     """Start the service if it has no URL. The result waits until it is ready, so other work can come between."""
     name, timeout = _SERVICES[kind]
     address = stack.enter_context(service(name, url, variables or {}))
+    url = None if url in _children else url  # one that this process has started may still be starting
     # Nothing restarts an embedded service, but the inference service restarts its replicas.
     patience = retry_for if url or name == "inference" else min(retry_for, 10)
     client = kind(address.url, api_key=address.api_key, timeout=timeout, retry_for=patience)

@@ -15,6 +15,9 @@ def doctor(
         Path | None, typer.Argument(metavar="[CONFIG.toml]", help="Also check what it names.")
     ] = None,
     overrides: Overrides = None,
+    train: Annotated[
+        bool, typer.Option("--train", help="Also run a tiny model through sampling, an update, a sync and a resume.")
+    ] = False,
     form: Annotated[Format, typer.Option("--format")] = Format.TABLE,
 ) -> None:
     """Check the device, the toolchain, the services and the caches. Exits with 1 if any has failed."""
@@ -23,6 +26,11 @@ def doctor(
 
     if overrides and not config_file:
         raise typer.BadParameter("--set needs a config")
-    checks = list(diagnose(load_config(config_file, overrides or ()) if config_file else None))
+    config = load_config(config_file, overrides or ()) if config_file else None
+    checks = list(diagnose(config))
+    if train:
+        from hintrl.trial.run import trial
+
+        checks += trial(config)
     print_rows(["check", "state", "detail"], map(astuple, checks), form)
     raise typer.Exit(any(check.state == FAILED for check in checks))

@@ -1,0 +1,60 @@
+"""A tiny model with random weights, and problems that it gets right about one time in five."""
+
+import json
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models
+
+BOXES = [f"\\boxed{{{digit}}}" for digit in range(4)]
+_END = "</s>"
+_LETTERS = "abcdefgh ?="
+_QUESTIONS = ("abc?", "bad cafe?", "head?", "a faded badge?", "egg?", "each face?", "beach?")
+
+PROMPT = {"system": "", "hinted": "{question} {hint}", "max_tokens": 64}
+"""The prompt's settings, under which it stays within the model's few letters."""
+
+
+def write_model(folder: Path, shards: int) -> None:
+    """Of its 16 tokens, four are boxed digits and one ends a response.
+
+    Its heads have a size that vLLM takes, and can be split over `shards` GPUs.
+    """
+    vocabulary = [_END, *BOXES, *_LETTERS]
+    core = Tokenizer(models.BPE({token: index for index, token in enumerate(vocabulary)}, []))
+    core.decoder = decoders.Fuse()
+    core.add_special_tokens([_END])
+    core.add_tokens(BOXES)
+    template = "{{ messages[-1].content }}{% if add_generation_prompt %}={% endif %}"
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=_END, chat_template=template)
+    config = transformers.AutoConfig.for_model(
+        "llama",
+        vocab_size=len(vocabulary),
+        hidden_size=64 * shards,
+        intermediate_size=128 * shards,
+        num_hidden_layers=2,
+        num_attention_heads=2 * shards,
+        num_key_value_heads=shards,
+        head_dim=64,
+        max_position_embeddings=2**17,  # room for any --max-model-len among the user's flags for vLLM
+        initializer_range=0.05 / shards**0.5,
+        bos_token_id=None,
+        eos_token_id=0,
+    )
+    torch.manual_seed(0)
+    transformers.logging.disable_progress_bar()
+    # In bfloat16, like most published models, so that either precision starts from the very same weights.
+    transformers.AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def write_problems(path: Path) -> int:
+    """Returns their number. The model cannot write the last one's answer, so every step has a hinted retry."""
+    answers = [*(str(index % len(BOXES)) for index in range(len(_QUESTIONS))), "77"]
+    rows = [
+        {"question": question, "answer": answer, "hint": "add"}
+        for question, answer in zip((*_QUESTIONS, "hedge?"), answers, strict=True)
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return len(rows)
