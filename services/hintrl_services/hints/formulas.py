@@ -238,7 +238,7 @@ class _Evaluation:
         if self._point is None:
             raise _UnsureError
         self._variables_read += 1
-        return 3 + zlib.crc32(name.encode()) // 17**self._point % 17
+        return 3 + zlib.crc32(f"{self._point}{name}".encode()) % 17
 
     def _subscript(self) -> str:
         """It is part of a variable's name, and is not computed."""

@@ -44,20 +44,17 @@ class Prompts:
         self._pieces: dict[int, str] = {}
 
     def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
-        return self.encode(self._question(problem), hint and hint.text, is_prefix=bool(hint and hint.is_prefix))
+        return self._encode_turn(self._turn_of(problem, hint))
 
     def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
-        (text,) = self._render([self._marked_turn(question, hint, is_prefix)])
-        return (*self._start(), *self._tokens(text))
+        return self._encode_turn(self._marked_turn(question, hint, is_prefix))
 
     def lengths(self, cases: Sequence[tuple[Problem, Hint | None]], *, exact_above: int = 0) -> list[int]:
         """The length of `of(problem, hint)` for each case, many times quicker.
 
         A result of at most `exact_above` may be an upper bound, which takes no tokenizing.
         """
-        texts = self._render(
-            [self._marked_turn(self._question(p), h and h.text, bool(h and h.is_prefix)) for p, h in cases]
-        )
+        texts = self._render([self._turn_of(problem, hint) for problem, hint in cases])
         start = len(self._start())
         lengths = {text: self._most_tokens(text) for text in texts}
         unsure = [text for text, most in lengths.items() if most is None or start + most > exact_above]
@@ -130,8 +127,13 @@ class Prompts:
         """A special token that a question spells out must not end the turn. Mark it to be encoded as text."""
         return self._special.sub(lambda m: _MARK + m[0].encode().hex() + _MARK, text.replace(_MARK, "\ufffd"))
 
-    def _question(self, problem: Problem) -> str:
-        return problem.question + (self._config.choice if problem.kind == "choice" else "")
+    def _encode_turn(self, turn: str) -> Tokens:
+        (text,) = self._render([turn])
+        return (*self._start(), *self._tokens(text))
+
+    def _turn_of(self, problem: Problem, hint: Hint | None) -> str:
+        question = problem.question + (self._config.choice if problem.kind == "choice" else "")
+        return self._marked_turn(question, hint.text if hint else None, bool(hint and hint.is_prefix))
 
     def _marked_turn(self, question: str, hint: str | None, is_prefix: bool) -> str:
         return self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint), is_prefix)
