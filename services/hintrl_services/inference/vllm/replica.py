@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 import numpy as np
-from pydantic import ValidationError
+from msgspec import DecodeError
 
 from hintrl_client import HintrlError
 from hintrl_client.text import without_secrets
@@ -144,9 +144,8 @@ class Replica:
         reply = await self._complete(weights, fields)
         try:
             choices = parse_choices(reply.content)
-        except ValidationError as error:
-            cause = error.errors(include_input=False)[0]
-            raise ReplicaDownError(f"{self.name} sent an unreadable reply: {cause['msg']} {cause['loc']}") from error
+        except DecodeError as error:
+            raise ReplicaDownError(f"{self.name} sent an unreadable reply: {error}") from error
         return [self._checked(choice, request, weights) for choice in choices]
 
     def _checked(self, choice: Choice, request: SampleRequest, weights: Weights) -> Sample:
