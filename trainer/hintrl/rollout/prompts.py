@@ -10,6 +10,7 @@ import jinja2
 
 from hintrl.config import PromptConfig
 from hintrl.data.problem import Problem
+from hintrl.rollout.detokenizer import Detokenizer
 from hintrl.rollout.group import Hint
 from hintrl_client import InputError
 from hintrl_services.inference.sampler import Sample, Tokens
@@ -41,6 +42,7 @@ class Prompts:
         self.stop = frozenset(ends)
         """The tokens that end a response."""
         self._end = next(iter(ends), None)
+        self._detokenize = Detokenizer(tokenizer)
         self._pieces: dict[int, str] = {}
 
     def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
@@ -117,7 +119,7 @@ class Prompts:
         return self._pieces[token]
 
     def completion(self, sample: Sample) -> str:
-        return self.decode((sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens).tolist())
+        return self._detokenize(sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens)
 
     def opens_thinking(self, prompt: Tokens) -> bool:
         """Some templates write `<think>` themselves, so that the response begins inside it."""
