@@ -19,6 +19,9 @@ FinishReason = Literal["stop", "length"]
 BROKEN_WEIGHTS = "broken_weights"
 """The error code for weights that load, and then give no usable distribution."""
 
+NEEDS_WHOLE_WEIGHTS = "needs_whole_weights"
+"""The error code for a patch that does not follow the weights being served."""
+
 COMPACT = "application/vnd.hintrl.compact+json"
 """The media type with which a caller of /v1/generate asks for CompactSamples."""
 
@@ -26,6 +29,11 @@ COMPACT = "application/vnd.hintrl.compact+json"
 def checksum(digests: Mapping[str, str]) -> str:
     """Of a set of weights, from the SHA-256 of each of its files."""
     return hashlib.sha256(" ".join(sorted(digests.values())).encode()).hexdigest()
+
+
+def patched_checksum(patch_of: str, digest: str) -> str:
+    """Of the weights that a patch gives, from the checksum of those before it and the SHA-256 of its file."""
+    return hashlib.sha256(f"{patch_of}+{digest}".encode()).hexdigest()
 
 
 class GenerateRequest(Request):
@@ -119,6 +127,14 @@ class WeightUpdate(Request):
     """Where the files are, relative to the service's shared folder. Unset, they have been uploaded."""
     adapter: Adapter | None = None
     """Set if the files are a LoRA adapter in peft's format."""
+    patch_of: Annotated[str, Field(pattern=DIGEST)] | None = Field(default=None, examples=[None])
+    """Set if the one file is a patch: the checksum of the weights that it applies to."""
+
+    @model_validator(mode="after")
+    def _a_patch_is_one_file(self) -> Self:
+        if self.patch_of and (len(self.files) != 1 or self.adapter):
+            raise ValueError("a patch is one file, and no adapter")
+        return self
 
 
 class WeightState(Body):

@@ -51,6 +51,7 @@ class ScriptedVllm:
         return 200, {
             "/v1/models": lambda: {"data": [{"id": "m", "root": str(self.model), "max_model_len": 512}]},
             "/weight_info": lambda: {"weight_version": self.label},
+            "/weight_checker": lambda: {"checksums": {"all": self.token}},
             "/tokenize": lambda: {"tokens": self.tokenizer.encode(body["prompt"], add_special_tokens=False).ids},
             "/detokenize": lambda: {"prompt": self.tokenizer.decode(body["tokens"], skip_special_tokens=False)},
         }.get(path, dict)()

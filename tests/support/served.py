@@ -9,6 +9,7 @@ import httpx
 import torch
 from safetensors.torch import load_file, save_file
 
+from hintrl_services.inference import patches
 from tests.support import models
 
 PROMPT = [1, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50] * 12  # longer than a block of vLLM's prefix cache
@@ -17,6 +18,26 @@ _folders = itertools.count()
 
 def sha256(file):
     return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def bits(tensor):
+    return tensor.reshape(-1).view(torch.uint8).numpy().view(f"u{tensor.element_size()}")
+
+
+def nudged(tensors, seed, share=0.01):
+    """Copies in which that share of the elements is half as large again."""
+    generator = torch.Generator().manual_seed(seed)
+    return {n: torch.where(torch.rand(t.shape, generator=generator) < share, t * 1.5, t) for n, t in tensors.items()}
+
+
+def write_patch(path, before, after):
+    pairs = {name: (bits(before[name].clone()), bits(tensor)) for name, tensor in after.items()}
+    changes = {
+        name: [patches.take_changes(old[each], new[each]) for each in patches.segments(len(old))]
+        for name, (old, new) in pairs.items()
+    }
+    patches.write_patch(path, changes)
+    return path
 
 
 @dataclass
@@ -59,6 +80,10 @@ class Driven:
         elif file:
             body["folder"] = file.parent.name
         return self.http.post("/v1/weights", json=body | fields)
+
+    def patch(self, before, after, version=1, **fields):
+        file = write_patch(self.write({}, "patch.safetensors"), before, after)
+        return self.update(file, version, **{"patch_of": self.http.get("/v1/weights").json()["checksum"]} | fields)
 
     def error(self, network, temperature=0.7, **fields):
         """The largest distance between the service's log-probs and those of `network`."""

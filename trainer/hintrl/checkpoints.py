@@ -12,18 +12,26 @@ import torch
 from hintrl import atomic
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import Audit, recorded_steps
-from hintrl.learner.member import Member, writing_tensors
+from hintrl.learner.export import Exporter
+from hintrl.learner.member import Member
 from hintrl.learner.team import Team
-from hintrl.output import Record
+from hintrl.output import Output, Record
 from hintrl.preflight import Plan
 from hintrl_client import InputError
 from hintrl_services.inference.builtin.loading import load_adapted
+from hintrl_services.inference.model_files import ADAPTER_CONFIG, adapter_settings
 
 log = logging.getLogger(__name__)
 
 _STATE = "training"
 _PROGRESS = "progress.json"
 _SCORE = "score.json"
+
+
+def adapts_experts(output: Output) -> bool:
+    """Whether the run's checkpoints have adapters on a mixture's experts, as the default targets once included."""
+    saved = output.checkpoints.glob(f"step-*/{ADAPTER_CONFIG}")
+    return any(adapter_settings(str(file.parent)).get("target_parameters") for file in saved)
 
 
 class Checkpoints:
@@ -140,8 +148,7 @@ class Checkpoints:
             merged = load_adapted(str(output.adapter), torch.float32).merge_and_unload()
             merged.generation_config = network.generation_config
             with atomic.new_folder(output.model) as folder:
-                with writing_tensors():
-                    merged.save_pretrained(folder)
+                Exporter(merged).save(folder)
                 self._write_tokenizer(folder)
 
     def _write_model(self, folder: Path) -> None:

@@ -107,6 +107,7 @@ class Loop:
         now = time.perf_counter()
         times = {"sync": syncing, "sample": sampled - started - syncing, "update": now - sampled, "step": now - started}
         metrics = step_metrics(groups, report) | {f"time_{n}": s for n, s in (times | {"grade": grading}).items()}
+        metrics |= self.policy.take_metrics()
         self._record(step, groups, report, metrics)
         if plan.config.objective.filter == "refill" and not any(g.used and not g.demonstration for g in groups):
             raise HintrlError(_STARVED.format(step, plan.config.objective.draws, metrics.get("reward", 0)))

@@ -174,12 +174,14 @@ def _check_sampler(
     config: Config, inference: AsyncInferenceClient | None, prompts: "Prompts", background: Background
 ) -> int | None:
     """Returns the inference service's context, which may be shorter than the model's."""
+    from hintrl.learner.model_check import check_model
     from hintrl.sampling.service import served_context, sleeps
     from hintrl_services.inference.model_files import adapter_base
     from hintrl_services.inference.vllm.launcher import find_command
 
     if adapter_base(config.model.name):
         raise InputError(f"{config.model.name} is an adapter. To train on from it, give its run's merged model/.")
+    check_model(config)
     if config.vllm.replicas:
         find_command(config.vllm.command)
     if config.rollout.staleness and sleeps(config):

@@ -5,18 +5,19 @@ import signal
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NoReturn
 
 from hintrl import resuming
 from hintrl.audit.writer import Run, record_run
-from hintrl.checkpoints import Checkpoints
+from hintrl.checkpoints import Checkpoints, adapts_experts
 from hintrl.config import Config
 from hintrl.custom import Custom
 from hintrl.learner.member import Member
 from hintrl.learner.ranks import Ranks, join_ranks
 from hintrl.learner.team import follow, lead
 from hintrl.loop import Loop
-from hintrl.output import Record
+from hintrl.output import Output, Record
 from hintrl.preflight import Plan
 from hintrl.progress import Progress
 from hintrl.sampling.policy import open_policy
@@ -30,6 +31,8 @@ from hintrl_services.inference.builtin.memory import naming
 
 log = logging.getLogger(__name__)
 
+_BASE_CHECKSUM = "the model's weights"
+
 
 @dataclass(frozen=True)
 class Ending:
@@ -42,14 +45,15 @@ def _join(config: Config, custom: Custom, ranks: Ranks) -> Member:
     settings = config.model
     with naming("while loading the model. Set lora.rank or learner.offload, or use more ranks."):
         model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
-        return Member(model, config, ranks, custom.loss)
+        output = Output(Path(config.output).expanduser())
+        return Member(model, config, ranks, custom.loss, adapt_experts=adapts_experts(output))
 
 
 def _record(plan: Plan) -> Record:
     architecture = model_files.architecture(model_files.load_config(plan.config.model.name))
     inputs = plan.inputs | {
         "the model's config.json": resuming.digest(sorted(architecture.items())),
-        "the model's weights": checksum(model_files.digests(model_files.weight_files(plan.config.model.name))),
+        _BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(plan.config.model.name))),
         "the model's tokenizer": model_files.vocabulary_hash(plan.prompts.tokenizer),
     }
     resuming.check_inputs(plan.previous.inputs if plan.previous else {}, inputs)
@@ -82,7 +86,7 @@ def train(plan: Plan, progress: Progress) -> Ending:
                 checkpoints.check_resumable(plan.previous)
             if config.vllm.replicas:
                 progress.begin(f"starting vLLM, whose logs go to {output.path}")
-            policy = open_policy(stack, plan, team, record.key)
+            policy = open_policy(stack, plan, team, record.key, record.inputs[_BASE_CHECKSUM])
             output.write_record(record)
         with record_run(plan.database, run, config.services.retry_for) as audit:
             if not finished:

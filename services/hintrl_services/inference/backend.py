@@ -3,7 +3,7 @@
 from typing import Literal, Protocol
 
 from hintrl_services.inference.sampler import Sample, SampleRequest
-from hintrl_services.inference.weight_store import Weights
+from hintrl_services.inference.weights import Weights
 
 
 class Backend(Protocol):
@@ -11,7 +11,10 @@ class Backend(Protocol):
     context: int | None
 
     async def load(self, weights: Weights) -> None:
-        """All or nothing: after a failure the earlier weights are served. Nothing samples meanwhile."""
+        """All or nothing: after a failure the earlier weights are served. Nothing samples meanwhile.
+
+        A back end that holds the weights before the last patch may apply just that.
+        """
         ...
 
     async def sample(self, request: SampleRequest) -> list[Sample]: ...

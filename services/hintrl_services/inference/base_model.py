@@ -1,48 +1,22 @@
 """What the service knows of the model that all its weights are versions of."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from hintrl_client import InputError
 from hintrl_client.inference_wire import checksum
 from hintrl_services.common.errors import invalid
 from hintrl_services.inference import model_files
+from hintrl_services.inference.model_files import plain_name
+from hintrl_services.inference.tensor_files import Stored, read_headers
 
 _BUFFER = re.compile(r"rotary_emb\.inv_freq$|\.(?:attn|attention)\.(?:masked_)?bias$")
 _LORA = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 _FLOATS = ("F32", "BF16", "F16")
-
-
-@dataclass(frozen=True)
-class Stored:
-    file: str
-    shape: tuple[int, ...]
-    dtype: str
-
-
-def read_headers(files: Sequence[Path]) -> dict[str, Stored]:
-    tensors: dict[str, Stored] = {}
-    for path in files:
-        try:
-            with safe_open(path, "numpy") as file:
-                parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 - it is no mapping
-                found = {n: Stored(path.name, tuple(part.get_shape()), part.get_dtype()) for n, part in parts.items()}
-        except SafetensorError as error:
-            raise invalid(f"{path.name} is not a whole safetensors file: {error}") from error
-        if twice := found.keys() & tensors.keys():
-            raise invalid(f"the tensor {min(twice)} is in two files")
-        tensors |= found
-    return tensors
-
-
-def _plain(name: str) -> str:
-    """Old checkpoints leave the body's prefix out."""
-    return name.removeprefix("transformer.").removeprefix("model.")
 
 
 @dataclass(frozen=True)
@@ -54,6 +28,7 @@ class BaseModel:
     tokenizer: PreTrainedTokenizerBase
     stop: frozenset[int]
     tensors: Mapping[str, Stored]
+    """By their plain names."""
 
     @classmethod
     def load(cls, name: str) -> "BaseModel":
@@ -62,7 +37,7 @@ class BaseModel:
             raise InputError(f"the service's model must be a whole one in safetensors files, and {name!r} is not")
         tokenizer = model_files.load_tokenizer(name)
         stop = frozenset({*model_files.declared_eos(name, config), tokenizer.eos_token_id} - {None})
-        tensors = {_plain(tensor): stored for tensor, stored in read_headers(files).items()}
+        tensors = {plain_name(tensor): stored for tensor, stored in read_headers(files).items()}
         return cls(
             name, files[0].parent.absolute(), checksum(model_files.digests(files)), config, tokenizer, stop, tensors
         )
@@ -73,7 +48,7 @@ class BaseModel:
 
     def check_full(self, tensors: Mapping[str, Stored]) -> None:
         """vLLM would only warn of a missing tensor, and serve a mixture."""
-        given = {_plain(name): stored for name, stored in tensors.items()}
+        given = {plain_name(name): stored for name, stored in tensors.items()}
         tied = {"lm_head.weight"} if getattr(self.config, "tie_word_embeddings", False) else set()
         for what, names in (
             ("lack", self.tensors.keys() - given.keys()),
@@ -86,18 +61,29 @@ class BaseModel:
             if ours.shape != theirs.shape or (theirs.dtype != ours.dtype and theirs.dtype not in _FLOATS):
                 raise invalid(f"the tensor {name} is {theirs.dtype} {theirs.shape}, and {self.name} has {ours.shape}")
 
+    def adapter_name(self, name: str) -> str:
+        """Returns the name under which vLLM finds an adapter's tensor. It would pass over another in silence.
+
+        transformers loads some multimodal models as text alone, and then peft leaves `language_model` out.
+        """
+        layer, half = next(_LORA.finditer(name)).groups()
+        stored = self.tensors[f"{plain_name(layer)}.weight"].name
+        if "language_model" in layer or "language_model" not in stored:
+            return name
+        return f"base_model.model.{stored.removesuffix('.weight')}.lora_{half}.weight"
+
     def check_adapter(self, tensors: Mapping[str, Stored]) -> tuple[int, list[str]]:
         """The adapter's rank, and the layers that it adapts."""
         layers: dict[str, dict[str, tuple[int, ...]]] = {}
         for name, stored in tensors.items():
             match = _LORA.fullmatch(name)
-            if not match or f"{_plain(match[1])}.weight" not in self.tensors or stored.dtype not in _FLOATS:
+            if not match or f"{plain_name(match[1])}.weight" not in self.tensors or stored.dtype not in _FLOATS:
                 raise invalid(f"the tensor {name} adapts no layer of {self.name}")
             layers.setdefault(match[1], {})[match[2]] = stored.shape
         ranks = set()
         for layer, halves in layers.items():
             a, b = halves.get("A", ()), halves.get("B", ())
-            shape = self.tensors[f"{_plain(layer)}.weight"].shape
+            shape = self.tensors[f"{plain_name(layer)}.weight"].shape
             if len(a) != 2 or len(b) != 2 or a[0] != b[1] or shape not in ((b[0], a[1]), (a[1], b[0])):
                 raise invalid(f"the adapter's halves {a} and {b} do not fit {layer}, which is {shape}")
             ranks.add(a[0])

@@ -19,6 +19,15 @@ from hintrl_client import InputError
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
+BODY_PREFIX = r"(?:(?:transformer|model|language_model)\.)*"
+"""Matches what stands before a layer's name, which old and multimodal checkpoints spell in several ways."""
+
+_PROCESSOR_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+)
 _INCIDENTAL = re.compile(
     r"^(_|use_cache|return_|output_|max_|initializer|architectures|transformers|auto_map)|dtype|label|drop|token_id"
 )
@@ -35,6 +44,11 @@ def explained(name: str) -> Iterator[None]:
         if not Path(name).is_dir():
             cause = f"it is not a folder here, and the Hugging Face hub did not supply it ({cause})"
         raise InputError(f"cannot load the model {name!r}: {cause}") from error
+
+
+def plain_name(name: str) -> str:
+    """Returns a tensor's or a layer's name without its BODY_PREFIX."""
+    return re.sub(f"^{BODY_PREFIX}", "", name)
 
 
 def adapter_settings(name: str) -> dict[str, Any]:
@@ -96,6 +110,18 @@ def weight_files(name: str) -> list[Path]:
                 shards = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values()))
                 return [Path(str(cached_file(name, shard))) for shard in shards]
         raise OSError("it has no model.safetensors")
+
+
+def processor_files(name: str) -> dict[str, bytes]:
+    """Returns the files that a multimodal model's processor needs besides the tokenizer's, by name."""
+    with explained(name):
+        found = {
+            file: cached_file(
+                name, file, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+            )
+            for file in _PROCESSOR_FILES
+        }
+        return {file: Path(path).read_bytes() for file, path in found.items() if path}
 
 
 def digests(files: Sequence[Path]) -> dict[str, str]:

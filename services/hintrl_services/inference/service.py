@@ -101,13 +101,13 @@ class InferenceService:
                 if self.store.identify(update) == self._weights.checksum:
                     weights = replace(self._weights, run=update.run, version=update.version)
                 else:
-                    weights = await asyncio.to_thread(self.store.assemble, update)
+                    weights = await asyncio.to_thread(self.store.assemble, update, self._weights)
                 async with self._turns.alone():
                     self.lease.take(update.run)
                     if weights.checksum != self._weights.checksum:
                         await self.backend.load(weights)
-                    self._weights = weights
-                self.store.record(weights)
+                    self._weights = weights.shortest()
+                self.store.record(self._weights)
             except HTTPException:
                 self.store.clear_uploads()
                 raise

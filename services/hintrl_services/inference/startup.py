@@ -51,7 +51,7 @@ async def _start(settings: InferenceSettings, stack: AsyncExitStack) -> tuple[Ba
     ]
     replicas += [await stack.enter_async_context(aclosing(Replica(each.url, settings))) for each in launched]
     await _await_replicas(replicas, launched, settings.vllm_start_seconds)
-    fleet = Fleet(replicas, base, store.original)
+    fleet = Fleet(replicas, base, store, settings.update_seconds)
     await fleet.start(store.recall())
     for work in (fleet.watch(), *(each.keep_alive() for each in launched)):
         _in_background(work, stack)

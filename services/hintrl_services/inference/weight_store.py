@@ -6,41 +6,28 @@ Every path here is made of checksums and checked file names, so a caller cannot 
 import asyncio
 import hashlib
 import json
-import math
 import os
+import re
 import shutil
 import uuid
-from collections.abc import AsyncIterable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import AsyncIterable
+from dataclasses import asdict
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
 
 from hintrl_client import InputError
-from hintrl_client.inference_wire import WeightUpdate, checksum
-from hintrl_services.common.errors import invalid
-from hintrl_services.inference.base_model import BaseModel, read_headers
-from hintrl_services.inference.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from hintrl_client.inference_wire import NEEDS_WHOLE_WEIGHTS, WeightUpdate, checksum, patched_checksum
+from hintrl_services.common.errors import NamedRefusal, invalid
+from hintrl_services.inference.base_model import BaseModel
+from hintrl_services.inference.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BODY_PREFIX, plain_name
+from hintrl_services.inference.tensor_files import read_headers, rename_tensors
+from hintrl_services.inference.weights import Weights, describe_model, explain_disk_errors
 
 _CHUNK_BYTES = 2**22
-
-
-@dataclass(frozen=True)
-class Weights:
-    checksum: str
-    folder: str
-    adapter: bool = False
-    run: str | None = None
-    version: int = 0
-
-
-@contextmanager
-def _disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise HTTPException(507, f"the service cannot store the weights: {error.strerror or error}") from error
+# Past either limit the patches are flattened into a new folder, so that restoring a replica stays quick.
+_MOST_PATCHES = 100
+_MOST_PATCH_SHARE = 0.3
 
 
 class WeightStore:
@@ -49,28 +36,42 @@ class WeightStore:
         self.original = Weights(base.checksum, str(base.folder))
         root = root.absolute() / base.checksum[:16]
         self._uploads, self._versions, self._record = root / "uploads", root / "versions", root / "current.json"
+        self.scratch = root / "scratch"
+        """For files that a back end needs only while this process lives."""
+        self._recalled: str | None = None
         # Room for the base model in float32, twice over.
-        self._upload_limit = 2**20 + 8 * sum(math.prod(stored.shape) for stored in base.tensors.values())
+        self._upload_limit = 2**20 + 8 * sum(stored.size for stored in base.tensors.values())
         try:
-            for folder in (self._uploads, self._versions):
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in (self._uploads, self._versions, self.scratch):
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot keep weights in {root}: {error.strerror}. Set HINTRL_WEIGHTS_DIR.") from error
 
     def recall(self) -> Weights:
         """What was being served when the service last stopped."""
-        weights = Weights(**json.loads(self._record.read_bytes())) if self._record.is_file() else self.original
-        return weights if Path(weights.folder).is_dir() else self.original
+        if not self._record.is_file():
+            return self.original
+        recorded = json.loads(self._record.read_bytes())
+        weights = Weights(**recorded | {"patches": tuple(recorded.get("patches", ()))}).shortest()
+        if not all(map(os.path.exists, (weights.folder, *weights.patches))):
+            return self.original
+        self._recalled = None if weights.checksum == self._base.checksum else weights.checksum
+        return weights
 
     def record(self, weights: Weights) -> None:
-        with _disk():
+        with explain_disk_errors():
             self._record.with_suffix(".new").write_text(json.dumps(asdict(weights)))
             self._record.with_suffix(".new").replace(self._record)
 
     def keep_only(self, weights: Weights) -> None:
-        for folder in self._versions.iterdir():
-            if str(folder) != weights.folder:
-                shutil.rmtree(folder, ignore_errors=True)
+        for path in self._versions.iterdir():
+            if weights.needs(path):
+                continue
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
 
     def clear_uploads(self) -> None:
         for file in self._uploads.iterdir():
@@ -79,7 +80,7 @@ class WeightStore:
     async def receive(self, digest: str, chunks: AsyncIterable[bytes]) -> None:
         partial, hashed = self._uploads / f"{uuid.uuid4().hex}.partial", hashlib.sha256()
         try:
-            with _disk(), partial.open("wb") as file:
+            with explain_disk_errors(), partial.open("wb") as file:
                 room = self._upload_limit - sum(f.stat().st_size for f in self._uploads.iterdir() if f.name != digest)
                 async for chunk in chunks:
                     if (room := room - len(chunk)) < 0:
@@ -90,7 +91,7 @@ class WeightStore:
                     await asyncio.to_thread(file.write, chunk)
             if hashed.hexdigest() != digest:
                 raise invalid(f"the upload's SHA-256 is {hashed.hexdigest()}, and not the one in its URL")
-            with _disk():
+            with explain_disk_errors():
                 partial.replace(self._uploads / digest)
         finally:
             partial.unlink(missing_ok=True)
@@ -99,31 +100,59 @@ class WeightStore:
         """The checksum that the update's weights will have. An adapter's covers its scale and its base."""
         if not update.files:
             return self._base.checksum
+        if update.patch_of:
+            return patched_checksum(update.patch_of, *update.files.values())
         return checksum(
             update.files | ({"": f"{update.adapter.alpha}:{self._base.checksum}"} if update.adapter else {})
         )
 
-    def assemble(self, update: WeightUpdate) -> Weights:
-        """Check the update's files, and make of them a folder that vLLM and transformers load."""
+    def assemble(self, update: WeightUpdate, current: Weights) -> Weights:
+        """Check the update's files, and make of them a folder that vLLM and transformers load, or one more patch."""
         identity = self.identify(update)
+        if update.patch_of:
+            return self._add_patch(update, current)
         if identity == self._base.checksum:
             return Weights(identity, self.original.folder, False, update.run, update.version)
         if update.adapter and update.adapter.base_checksum not in (None, self._base.checksum):
             raise invalid(f"the adapter was trained on other weights than this service's {self._base.name}")
         if update.adapter and list(update.files) != [ADAPTER_WEIGHTS]:
             raise invalid(f"an adapter is one file, {ADAPTER_WEIGHTS}")
-        folder = self._versions / f"{identity[:16]}-{uuid.uuid4().hex[:8]}"
-        with _disk():
+        folder = self._new_path(identity)
+        with explain_disk_errors():
             folder.mkdir()
-            for name, digest in update.files.items():
-                if update.folder is not None:
-                    self._copy(self._shared_file(update.folder, name), folder / name, digest)
-                elif (self._uploads / digest).is_file():
-                    os.link(self._uploads / digest, folder / name)
-                else:
-                    raise HTTPException(404, f"{name} has not been uploaded to /v1/weights/files/{digest}")
+            for name in update.files:
+                self._fetch(update, name, folder / name)
             self._describe(folder, update)
         return Weights(identity, str(folder), update.adapter is not None, update.run, update.version)
+
+    def _add_patch(self, update: WeightUpdate, current: Weights) -> Weights:
+        if update.patch_of != current.checksum or current.adapter:
+            raise NamedRefusal(NEEDS_WHOLE_WEIGHTS, "the patch is for other weights than those being served")
+        if current.checksum == self._recalled:  # a crash may have torn its files, and patches would carry that on
+            raise NamedRefusal(NEEDS_WHOLE_WEIGHTS, "the service has restarted since it was sent these weights")
+        identity, before = self.identify(update), current.shortest()
+        path = self._new_path(identity).with_suffix(".patch")
+        with explain_disk_errors():
+            self._fetch(update, next(iter(update.files)), path)
+            room = _MOST_PATCH_SHARE * sum(stored.nbytes for stored in self._base.tensors.values())
+            if len(before.patches) >= _MOST_PATCHES or sum(map(os.path.getsize, before.patches)) > room:
+                before = before.flatten()
+        patches = (*before.patches, str(path))
+        weights = Weights(identity, before.folder, False, update.run, update.version, patches, update.patch_of)
+        weights.last_patch()  # which refuses one that does not fit
+        return weights
+
+    def _new_path(self, identity: str) -> Path:
+        return self._versions / f"{identity[:16]}-{uuid.uuid4().hex[:8]}"
+
+    def _fetch(self, update: WeightUpdate, name: str, target: Path) -> None:
+        digest = update.files[name]
+        if update.folder is not None:
+            self._copy(self._shared_file(update.folder, name), target, digest)
+        elif (self._uploads / digest).is_file():
+            os.link(self._uploads / digest, target)
+        else:
+            raise HTTPException(404, f"{name} has not been uploaded to /v1/weights/files/{digest}")
 
     def _shared_file(self, folder: str, name: str) -> Path:
         if self._shared is None:
@@ -148,10 +177,10 @@ class WeightStore:
         tensors = read_headers([folder / name for name in update.files])
         if update.adapter:
             rank, layers = self._base.check_adapter(tensors)
-            config = {"peft_type": "LORA", "r": rank, "lora_alpha": update.adapter.alpha, "target_modules": layers}
+            rename_tensors(folder / ADAPTER_WEIGHTS, {name: self._base.adapter_name(name) for name in tensors})
+            targets = f"{BODY_PREFIX}(?:{'|'.join(re.escape(plain_name(layer)) for layer in layers)})"
+            config = {"peft_type": "LORA", "r": rank, "lora_alpha": update.adapter.alpha, "target_modules": targets}
             (folder / ADAPTER_CONFIG).write_text(json.dumps(config | {"base_model_name_or_path": self.original.folder}))
             return
         self._base.check_full(tensors)
-        shutil.copyfile(self._base.folder / "config.json", folder / "config.json")
-        index = {"metadata": {}, "weight_map": {name: stored.file for name, stored in tensors.items()}}
-        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+        describe_model(folder, tensors, self._base.folder)

@@ -14,7 +14,7 @@ from hintrl_client.inference_wire import CompactGeneration
 from hintrl_services.inference.encoding import samples_of
 from tests.support import models, vllm
 from tests.support.processes import metric, serve
-from tests.support.served import PROMPT, Driven, sha256
+from tests.support.served import PROMPT, Driven, nudged, sha256
 from tests.support.servers import RedisServer
 
 CLOSE = 1e-3
@@ -117,6 +117,40 @@ def test_after_an_update_a_repeated_prompt_scores_as_on_a_fresh_model(service, u
     assert service.http.get("/v1/weights").json() == state
     assert len(list(service.store.rglob("*.safetensors"))) == 1
     assert not list(service.store.glob("*/uploads/*"))
+
+
+@pytest.mark.parametrize("upload", [False, True])
+def test_patches_before_and_after_whole_weights_serve_what_whole_weights_would(service, upload):
+    tensors, patched = service.tensors(), []
+    for version in range(1, 6):
+        before, tensors = tensors, nudged(tensors, version)
+        if version == 3:
+            service.update(service.write(tensors), version).raise_for_status()
+        else:
+            service.patch(before, tensors, version, upload=upload).raise_for_status()
+            patched.append((tensors, service.samples(weight_version=version)[0]["logprobs"]))
+    assert len({tuple(logprobs) for _, logprobs in patched}) == 4
+    for tensors, logprobs in patched:
+        service.update(service.write(tensors)).raise_for_status()
+        assert service.samples()[0]["logprobs"] == pytest.approx(logprobs, abs=1e-5)
+
+
+def test_a_bad_patch_leaves_the_old_version_serving(service):
+    good, norm = nudged(service.tensors(), 1), "model.norm.weight"
+    state = service.patch(service.tensors(), good).json()
+    samples, extra = service.samples(), {"extra": torch.ones(1)}
+    for reply, cause in [
+        (service.patch(good, nudged(good, 2), patch_of="0" * 64), "needs_whole_weights"),
+        (service.patch(good, good | {norm: good[norm] * math.nan}), "broken_weights"),
+        (service.patch(good | extra, good | extra), "segments"),
+        (service.update(service.write(good), patch_of=state["checksum"]), "patch"),
+        (service.update(None, patch_of=state["checksum"]), "a patch is one file"),
+    ]:
+        assert (reply.status_code, cause in reply.text) == (422, True), reply.text
+    assert service.http.get("/v1/weights").json() == state
+    assert service.samples()[0]["logprobs"] == pytest.approx(samples[0]["logprobs"], abs=1e-5)
+    service.patch(good, better := nudged(good, 3), 2).raise_for_status()
+    assert service.error(network(service, better)) < CLOSE
 
 
 def test_an_adapter_is_served_replaced_and_dropped(service):

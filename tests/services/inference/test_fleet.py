@@ -12,13 +12,13 @@ import pytest
 from hintrl_client import HintrlError
 from hintrl_services.inference.sampler import ONE_TOKEN
 from hintrl_services.inference.settings import InferenceSettings
-from hintrl_services.inference.vllm.replica import Replica
-from hintrl_services.inference.weight_store import Weights
+from hintrl_services.inference.vllm.replica import Replica, label_of
+from hintrl_services.inference.weights import Weights
 from tests.support import models, scripted_vllm
 from tests.support.forks import start_hintrl
 from tests.support.processes import alive, refusal, serve
 from tests.support.scripted_vllm import ScriptedVllm, token_of
-from tests.support.served import Driven
+from tests.support.served import Driven, nudged
 from tests.support.waiting import wait_for
 
 COMMAND = f"{sys.executable} {scripted_vllm.__file__}"
@@ -72,7 +72,7 @@ def test_a_faulty_sample_is_a_named_error(guesser, fields, cause):
     async def sample(vllm):
         async with aclosing(Replica(vllm.url, InferenceSettings(vllm_urls=vllm.url))) as replica:
             await replica.meet()
-            await replica.load(weights := Weights("0" * 64, str(guesser)), weights)
+            await replica.set_label(label_of(weights := Weights("0" * 64, str(guesser))), 0)
             await replica.sample(ONE_TOKEN, weights)
 
     with Faulty(guesser).serving() as vllm, pytest.raises(HintrlError, match=re.escape(cause)):
@@ -122,6 +122,66 @@ def test_a_replica_that_restarts_never_serves_its_first_weights(pair, moment):
     wait_for(lambda: one.token == two.token)
 
 
+@pytest.mark.parametrize("faults", [[None], [None] * 2, [500], [200]], ids=["dropped", "twice", "500", "other shape"])
+def test_polls_that_fail_abort_no_sample_and_the_watcher_lives(pair, faults):
+    service, one, two = pair
+    new = service.write(service.tensors(2))
+    service.update(new).raise_for_status()
+    one.calls.clear()
+    one.faults["/weight_info"] = list(faults)
+    wait_for(lambda: one.calls.count("/weight_info") >= len(faults) + 2)
+    assert "/pause" not in one.calls
+    assert tokens(service) == {token_of(new.parent)}
+    one.restart()
+    wait_for(lambda: one.token == two.token)
+
+
+def test_a_failed_poll_does_not_wake_a_replica_whose_gpu_the_trainer_is_using(pair):
+    service, one, _ = pair
+    service.http.post("/v1/sleep", json={"run": "ours"}).raise_for_status()
+    one.calls.clear()
+    one.faults["/weight_info"] = [500]
+    wait_for(lambda: len(one.calls) >= 3)
+    assert set(one.calls) == {"/weight_info"}
+
+
+def test_a_replica_that_comes_back_set_up_wrongly_stays_out_though_it_has_the_weights(pair):
+    service, one, _ = pair
+    one.mode = "raw_logprobs"
+    one.calls.clear()
+    one.restart()
+    wait_for(lambda: one.calls.count("/tokenize") >= 2)
+    one.token = -2
+    assert tokens(service) == {token_of(service.model)}
+
+
+@pytest.mark.parametrize(
+    "faults", [{}, {"/init_weight_transfer_engine": [500]}, {"/update_weights": [500]}], ids=["wrong", "no", "fails"]
+)
+def test_a_replica_that_does_not_take_patches_rightly_reloads_them(pair, faults):
+    """The scripted one accepts a patch and ignores it, which its checksums then show."""
+    service, one, two = pair
+    one.faults |= faults
+    tensors = service.tensors()
+    for version in (1, 2, 3):
+        before, tensors = tensors, nudged(tensors, version)
+        service.patch(before, tensors, version).raise_for_status()
+        assert {one.token, two.token} == tokens(service) == {token_of(service.write(tensors).parent)}
+    assert one.calls.count("/init_weight_transfer_engine") == 1
+
+
+def test_if_one_replica_refuses_a_patch_all_go_back_and_the_patch_can_come_again(pair):
+    service, one, two = pair
+    first = nudged(service.tensors(), 1)
+    second = nudged(first, 2)
+    service.patch(service.tensors(), first, 1).raise_for_status()
+    two.faults["/collective_rpc"] = [500]
+    assert "earlier weights still serve" in service.patch(first, second, 2).text
+    assert {one.token, two.token} == {token_of(service.write(first).parent)}
+    service.patch(first, second, 2).raise_for_status()
+    assert tokens(service) == {token_of(service.write(second).parent)}
+
+
 def test_an_upload_outlasts_an_outage_of_every_replica(pair):
     service, *replicas = pair
     for replica in replicas:
@@ -141,6 +201,7 @@ def test_a_service_that_restarts_keeps_the_weights_and_the_lease(pair):
     with service.start_another() as restarted:
         assert restarted.http.get("/v1/weights").json() == state
         assert tokens(restarted) == {token_of(new.parent)}
+        assert "has restarted" in restarted.patch(service.tensors(2), nudged(service.tensors(2), 1), 6).text
 
 
 def test_a_vllm_that_is_set_up_wrongly_is_refused_with_the_flag_to_give(guesser, tmp_path):

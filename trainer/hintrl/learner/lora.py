@@ -1,28 +1,54 @@
-"""Puts a LoRA adapter on a model. The base is frozen, and is never merged with it while training."""
+"""Puts a LoRA adapter on a model, and saves it. The base is frozen, and is never merged with it while training."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
 from hintrl.config import Config
+from hintrl.learner.shards import writing_tensors
 from hintrl_client import InputError
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.builtin.layout import text_modules
 
 
-def add_adapter(model: CausalModel, config: Config) -> Any:
-    """Changes `model` in place, and returns peft's view of it, which can save the adapter."""
+def linear_layers(network: Any) -> list[str]:
+    """Names the text model's linear layers but the head. A mixture's experts are stacked tensors, so not these."""
+    head = network.get_output_embeddings()
+    modules = text_modules(network).items()
+    return [name for name, module in modules if isinstance(module, torch.nn.Linear | Conv1D) and module is not head]
+
+
+def add_adapter(network: Any, config: Config, *, with_experts: bool = False) -> Any:
+    """Changes `network` in place, and returns peft's view of it. `with_experts` widens the default targets."""
     import peft
 
     lora, name = config.lora, config.model.name
+    text = text_modules(network)
+    beside_text = [name for name, module in network.named_modules() if name not in text and hasattr(module, "weight")]
     settings = peft.LoraConfig(
-        r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.targets or "all-linear", task_type="CAUSAL_LM"
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        target_modules=lora.targets or ("all-linear" if with_experts else linear_layers(network)),
+        exclude_modules=beside_text if lora.targets and beside_text else None,
+        task_type="CAUSAL_LM",
     )
     torch.manual_seed(config.seed)
     try:
-        adapted = peft.get_peft_model(model.network, settings, autocast_adapter_dtype=False)
+        adapted = peft.get_peft_model(network, settings, autocast_adapter_dtype=False)
     except ValueError as error:
         raise InputError(f"lora.targets does not fit the model: {str(error).splitlines()[0]}") from error
     settings.base_model_name_or_path = str(Path(name).absolute()) if Path(name).is_dir() else name
-    model.eval()
+    network.eval()
     return adapted
+
+
+def save_adapter(adapted: Any, folder: Path | None, whole: Callable[[Tensor], Tensor]) -> None:
+    """Writes the adapter in peft's format. Every rank takes part, and the one that is given a folder writes."""
+    state = {name: whole(tensor).cpu() for name, tensor in adapted.named_parameters() if tensor.requires_grad}
+    if folder is None:
+        return
+    with writing_tensors():
+        adapted.save_pretrained(folder, state_dict=state, save_embedding_layers=False)

@@ -1,40 +1,25 @@
 """The optimizer's state on disk: whole float32 tensors by name, which fit any ZeRO stage and number of ranks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
+from hintrl.learner.shards import write_shards
 from hintrl.learner.zero import MASTER, MOMENTS, ZeroEngine
 from hintrl_client import InputError
-
-_SHARD_BYTES = 2**30
-
-
-def _shards(zero: ZeroEngine, parameters: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
-    shard: dict[str, Tensor] = {}
-    for name, parameter in parameters.items():
-        shard |= {f"{part}:{name}": zero.read_state(parameter, part).cpu().contiguous() for part in (MASTER, *MOMENTS)}
-        if sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
-            yield shard
-            shard = {}
-    yield shard
 
 
 def write_optimizer(zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: Path | None) -> None:
     """Every rank takes part, and the one that is given a folder writes."""
-    shards = _shards(zero, parameters)
-    try:
-        for number, shard in enumerate(shards):
-            if folder is not None:
-                save_file(shard, folder / f"optimizer-{number:05}.safetensors")
-    except (OSError, SafetensorError):
-        for _ in shards:  # the other ranks go on gathering, and would wait for this one
-            pass
-        raise
+    states = (
+        {f"{part}:{name}": zero.read_state(parameter, part).cpu()}
+        for name, parameter in parameters.items()
+        for part in (MASTER, *MOMENTS)
+    )
+    write_shards(states, folder, "optimizer")
 
 
 def read_optimizer(

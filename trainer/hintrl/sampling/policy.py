@@ -4,15 +4,18 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from hintrl import atomic
 from hintrl.learner.member import Member
 from hintrl.learner.team import Team
 from hintrl.preflight import Plan
+from hintrl.sampling.mirror import WeightMirror
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.service import leased_sampler, served_context, sleeps, start_service
 from hintrl.sampling.standalone import builtin_engine
+from hintrl.sampling.weight_sources import SavedWeights, WeightSource
 from hintrl_services.inference.builtin.engine import Engine
 
 
@@ -21,8 +24,8 @@ class Policy:
     plan: Plan
     team: Team
     sampler: Engine | RemoteSampler
-    folder: Path | None = None
-    """Where weights are put for a remote sampler."""
+    export: Callable[[], None]
+    """Puts the learner's weights where the sampler takes them from."""
     _version: int | None = None
     _exported: int | None = None
 
@@ -31,15 +34,15 @@ class Policy:
         if version == self._version:
             return
         if self._exported != (updates := self.team.member.learner.zero.updates):
-            if self.folder is None:
-                self.team.do(Member.refresh_sampled)
-            else:
-                with atomic.new_folder(self.folder, durable=False) as folder:
-                    self.team.do(Member.export, folder)
+            self.export()
         if sleeps(self.plan.config):
             self.team.do(Member.free_memory)
         self.plan.background.start(self.sampler.sync(version)).result(check)
         self._version, self._exported = version, updates
+
+    def take_metrics(self) -> dict[str, float]:
+        """Returns the bytes of weights sent since the last call, if the sampler is one that they are sent to."""
+        return {"sync_bytes": self.sampler.take_bytes_sent()} if isinstance(self.sampler, RemoteSampler) else {}
 
     def make_room(self) -> None:
         """For an update on the sampler's GPU."""
@@ -47,10 +50,10 @@ class Policy:
             self.plan.background.run(self.sampler.sleep())
 
 
-def open_policy(stack: ExitStack, plan: Plan, team: Team, key: str) -> Policy:
+def open_policy(stack: ExitStack, plan: Plan, team: Team, key: str, base_checksum: str) -> Policy:
     config = plan.config
     if not config.samples_remotely:
-        return Policy(plan, team, builtin_engine(team.member.sampled, config))
+        return Policy(plan, team, builtin_engine(team.member.sampled, config), partial(team.do, Member.refresh_sampled))
     scratch, client = plan.output.path.absolute() / ".hintrl-sampler", plan.inference
     shared = Path(config.services.weights_dir).expanduser() if config.services.weights_dir else None
     shutil.rmtree(scratch, ignore_errors=True)
@@ -70,7 +73,21 @@ def open_policy(stack: ExitStack, plan: Plan, team: Team, key: str) -> Policy:
         plan.background.run(served_context(client, config.model.name, plan.prompts))
     folder = (shared or scratch) / key
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
-    sampler = leased_sampler(
-        stack, plan.background, client, f"{config.run_name[:100]} ({key[:8]})", str(folder), key if shared else None
+    source: WeightSource
+    if config.lora.rank:
+        source, export = SavedWeights(str(folder)), partial(_export_adapter, team, folder)
+    else:
+        source, export = (
+            WeightMirror(team.member.exporter, folder, base_checksum),
+            partial(team.do, Member.stream_weights),
+        )
+        team.member.on_weights = source.update
+    run = f"{config.run_name[:100]} ({key[:8]})"
+    return Policy(
+        plan, team, leased_sampler(stack, plan.background, client, run, source, key if shared else None), export
     )
-    return Policy(plan, team, sampler, folder)
+
+
+def _export_adapter(team: Team, folder: Path) -> None:
+    with atomic.new_folder(folder, durable=False) as partial_folder:
+        team.do(Member.export, partial_folder)

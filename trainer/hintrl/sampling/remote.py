@@ -3,24 +3,28 @@
 import asyncio
 import logging
 
-from hintrl_client import AsyncInferenceClient, GenerateRequest, InputError, ServiceError, WeightUpdate
-from hintrl_client.inference_wire import BROKEN_WEIGHTS, Adapter, WeightState, checksum
-from hintrl_services.inference import model_files
+from hintrl.sampling.weight_sources import Offer, WeightSource
+from hintrl_client import AsyncInferenceClient, GenerateRequest, ServiceError, WeightUpdate
+from hintrl_client.inference_wire import BROKEN_WEIGHTS, WeightState
 from hintrl_services.inference.encoding import samples_of
 from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
 
 log = logging.getLogger(__name__)
 
-_TRIES = 3
+_UPLOADS = 2
 
 
 class RemoteSampler:
-    def __init__(self, client: AsyncInferenceClient, run: str, model: str, shared_as: str | None = None) -> None:
-        """`sync` sends the weights that are then in `model`: from the shared folder `shared_as`, or by upload."""
-        self._client, self._run, self._model, self._shared_as = client, run, model, shared_as
+    def __init__(
+        self, client: AsyncInferenceClient, run: str, source: WeightSource, shared_as: str | None = None
+    ) -> None:
+        """`sync` sends the weights that `source` then has: from the shared folder `shared_as`, or by upload."""
+        self._client, self._run, self._source, self._shared_as = client, run, source, shared_as
         self._sending = asyncio.Lock()
         self._state: WeightState | None = None
-        self._base_checksum: str | None = None
+        self._version = self._bytes_sent = 0
+        self._shared: Offer | None = None
+        """The last offer that the service took from the shared folder."""
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
         try:
@@ -36,8 +40,13 @@ class RemoteSampler:
 
     async def sync(self, version: int) -> None:
         async with self._sending:
-            self._update = await asyncio.to_thread(self._describe, version)
+            self._version = version
             await self._send()
+
+    def take_bytes_sent(self) -> int:
+        """Returns the size of the files that were uploaded or shared since the last call."""
+        count, self._bytes_sent = self._bytes_sent, 0
+        return count
 
     async def hold_lease(self, seconds: float) -> None:
         """Renew it for ever, so that it lasts through a long update. What fails here fails the next sync too."""
@@ -67,28 +76,45 @@ class RemoteSampler:
         (generation,) = await self._client.generate_compact(body)
         return samples_of(generation)
 
-    def _describe(self, version: int) -> WeightUpdate:
-        self._files = {file.name: file for file in model_files.weight_files(self._model)}
-        if any(file.suffix != ".safetensors" for file in self._files.values()):
-            raise InputError(f"the inference service takes only safetensors files, and {self._model} has none")
-        adapter = None
-        if base := model_files.adapter_base(self._model):
-            self._base_checksum = self._base_checksum or checksum(model_files.digests(model_files.weight_files(base)))
-            alpha = model_files.adapter_settings(self._model)["lora_alpha"]
-            adapter = Adapter(alpha=alpha, base_checksum=self._base_checksum)
-        files = model_files.digests(list(self._files.values()))
-        return WeightUpdate(run=self._run, version=version, files=files, folder=self._shared_as, adapter=adapter)
-
     async def _send(self) -> None:
-        """Asking first spares the upload of weights that the service has. A restart may lose an upload."""
-        for tries_left in reversed(range(_TRIES)):
+        """Makes the source's offers in turn, until the service takes one."""
+        offers, refusal = self._source.offers(), None
+        while offer := await asyncio.to_thread(next, offers, None):
+            if refusal:
+                log.info("the weights are sent whole, as %s", refusal)
             try:
-                self._state = (await self._client.update(self._update)).model_copy(update={"lease": None})
-                return
+                self._state = (await self._put(offer)).model_copy(update={"lease": None})
             except ServiceError as error:
                 if error.code == BROKEN_WEIGHTS:
                     raise BrokenWeightsError(str(error)) from error
-                if error.status != 404 or not tries_left:
+                if not offer.patch_of or error.status not in (404, 422):
                     raise
-            for name, digest in self._update.files.items():
-                await self._client.upload(self._run, self._files[name], digest)
+                refusal = error
+                continue
+            if offer.only_if in (None, self._state.checksum):
+                return
+
+    async def _put(self, offer: Offer) -> WeightState:
+        """Asking first spares the upload of weights that the service has or refuses. A restart may lose an upload."""
+        update = WeightUpdate(
+            run=self._run,
+            version=self._version,
+            files=await asyncio.to_thread(lambda: offer.digests),
+            folder=self._shared_as,
+            adapter=offer.adapter,
+            patch_of=offer.patch_of,
+        )
+        for _ in range(_UPLOADS):
+            try:
+                state = await self._client.update(update)
+            except ServiceError as error:
+                if error.status != 404:
+                    raise
+            else:
+                if self._shared_as and offer is not self._shared:
+                    self._shared, self._bytes_sent = offer, self._bytes_sent + offer.nbytes
+                return state
+            for path in offer.paths:
+                await self._client.upload(self._run, path, offer.digests[path.name])
+            self._bytes_sent += offer.nbytes
+        return await self._client.update(update)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from hintrl.background import Background
 from hintrl.config import Setup
 from hintrl.sampling.remote import RemoteSampler
+from hintrl.sampling.weight_sources import WeightSource
 from hintrl.stack import connect
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
 from hintrl_services.inference.model_files import adapter_base, architecture, load_config, vocabulary_hash
@@ -84,10 +85,15 @@ async def served_context(client: AsyncInferenceClient, model: str, prompts: "Pro
 
 
 def leased_sampler(
-    stack: ExitStack, background: Background, client: AsyncInferenceClient, run: str, model: str, shared_as: str | None
+    stack: ExitStack,
+    background: Background,
+    client: AsyncInferenceClient,
+    run: str,
+    source: WeightSource,
+    shared_as: str | None,
 ) -> RemoteSampler:
     """The service is this run's until `stack` closes."""
-    sampler = RemoteSampler(client, run, model, shared_as)
+    sampler = RemoteSampler(client, run, source, shared_as)
     lease = background.run(client.lease(run))
 
     def release() -> None:

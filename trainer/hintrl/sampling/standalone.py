@@ -11,6 +11,7 @@ from hintrl.background import Background
 from hintrl.config import Setup
 from hintrl.rollout.prompts import Prompts
 from hintrl.sampling.service import leased_sampler, served_context, start_service
+from hintrl.sampling.weight_sources import SavedWeights
 from hintrl.stack import connect
 from hintrl_client import AsyncInferenceClient
 from hintrl_services.inference import model_files
@@ -48,6 +49,7 @@ def open_sampler(
         rank = model_files.adapter_settings(name).get("r", 0)
         client = start_service(stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False)
     context = background.run(served_context(client, name, prompts))
-    sampler = leased_sampler(stack, background, client, f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})", name, None)
+    run = f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})"
+    sampler = leased_sampler(stack, background, client, run, SavedWeights(name), None)
     background.run(sampler.sync(0))
     return sampler, context

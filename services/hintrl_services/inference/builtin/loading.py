@@ -6,8 +6,9 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 from hintrl_client import InputError
+from hintrl_services.inference.builtin.layout import text_modules
 from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.model_files import adapter_base, explained, load_config
+from hintrl_services.inference.model_files import BODY_PREFIX, adapter_base, explained, load_config, plain_name
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -33,8 +34,16 @@ def load_adapted(name: str, dtype: torch.dtype) -> Any:
     from peft import PeftModel
 
     base = load_network(str(adapter_base(name)), dtype)
+    # An adapter may name a multimodal model's layers, which peft would pass over in the text model with a warning.
+    spellings = {
+        rf"^{BODY_PREFIX}(?={plain_name(layer).partition('.')[0]}\.)": layer.removesuffix(plain_name(layer))
+        for layer, module in text_modules(base).items()
+        if isinstance(module, torch.nn.Linear)
+    }
     with explained(name):
-        return PeftModel.from_pretrained(base, name, torch_device="cpu", autocast_adapter_dtype=False)
+        return PeftModel.from_pretrained(
+            base, name, torch_device="cpu", autocast_adapter_dtype=False, key_mapping=spellings
+        )
 
 
 def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:

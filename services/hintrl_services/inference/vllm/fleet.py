@@ -3,16 +3,21 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
+
+from starlette.exceptions import HTTPException
 
 from hintrl_client import HintrlError, InputError
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
 from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
 from hintrl_services.inference.sampler import ONE_TOKEN, Sample, SampleRequest
+from hintrl_services.inference.vllm.loader import WeightLoader
 from hintrl_services.inference.vllm.proofs import prove_control, prove_logprobs
 from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError
-from hintrl_services.inference.weight_store import Weights
+from hintrl_services.inference.weight_store import WeightStore
+from hintrl_services.inference.weights import Weights
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +27,13 @@ _WATCH_SECONDS = 1.0
 class Fleet:
     kind: Literal["vllm", "builtin"] = "vllm"
 
-    def __init__(self, replicas: Sequence[Replica], base: BaseModel, original: Weights) -> None:
+    def __init__(self, replicas: Sequence[Replica], base: BaseModel, store: WeightStore, update_seconds: float) -> None:
         """The replicas have been met."""
         self._replicas = replicas
         self._base = base
-        self._original = self._weights = original
+        self._weights = store.original
+        self._loaders = {each: WeightLoader(each, store.original, store.scratch, update_seconds) for each in replicas}
+        self._proven: set[Replica] = set()
         self._changing = asyncio.Lock()
         """Held through an update, and while a replica that was out is given the weights."""
         self._waking = asyncio.Lock()
@@ -50,13 +57,17 @@ class Fleet:
                 await asyncio.sleep(_WATCH_SECONDS)
                 try:
                     if replica.fault is not None:
-                        await self._admit(replica)
+                        await self._readmit(replica)
                         log.info("%s is back, with version %d", replica.name, self._weights.version)
                     elif not await replica.has(self._weights):
                         async with self._changing:  # it may have answered in the middle of an update
                             await self._confirm(replica)
                 except HintrlError as error:
                     self._take_out(replica, error)
+                except Exception as error:  # such as a reply of another shape; nobody else would bring a replica back
+                    if replica.fault != (fault := f"{replica.name} could not be checked: {error!r}"):
+                        log.exception(fault)
+                    replica.fault = fault
 
         await asyncio.gather(*map(tend, self._replicas))
 
@@ -125,17 +136,30 @@ class Fleet:
         if not await replica.has(self._weights):
             raise ReplicaDownError(f"{replica.name} has lost its weights, and has probably restarted")
 
+    async def _readmit(self, replica: Replica) -> None:
+        """One that still has the weights is neither paused nor woken, so that its samples in progress go on."""
+        async with self._changing:
+            if replica in self._proven and await replica.has(self._weights):
+                with suppress(ReplicaRefusedError):
+                    if not replica.asleep:
+                        await replica.sample(ONE_TOKEN, self._weights)
+                    replica.fault = None
+                    return
+        await self._admit(replica)
+
     async def _admit(self, replica: Replica) -> None:
         """It may be a new process, so its set-up is proved anew."""
+        self._proven.discard(replica)
         await replica.meet()
         async with self._changing:
             await prove_control(replica, self._base)
             await self._give(replica, self._weights)  # first, since a paused replica cannot sample
             await prove_logprobs(replica, self._base)
+            self._proven.add(replica)
             replica.fault = None
 
     async def _give(self, replica: Replica, weights: Weights) -> None:
-        await replica.load(weights, self._original)
+        await self._loaders[replica].load(weights)
         await replica.sample(ONE_TOKEN, weights)
 
     async def _try_loading(self, replica: Replica, weights: Weights) -> HintrlError | None:
@@ -144,6 +168,9 @@ class Fleet:
         except (ReplicaDownError, ReplicaRefusedError) as error:
             self._take_out(replica, error)
             return error
+        except HTTPException as error:  # the service's own disk is full, and the replica is left paused
+            self._take_out(replica, failure := HintrlError(error.detail))
+            return failure
         replica.fault = None
         return None
 

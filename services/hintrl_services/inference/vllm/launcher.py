@@ -13,10 +13,11 @@ from pathlib import Path
 
 from hintrl_client import HintrlError, InputError
 from hintrl_services.inference.settings import InferenceSettings
+from hintrl_services.inference.vllm import sparse_disk
 
 log = logging.getLogger(__name__)
 
-FLAGS = ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
+FLAGS = ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm", *sparse_disk.FLAGS]
 VARIABLES = {
     "VLLM_SERVER_DEV_MODE": "1",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",

@@ -1,7 +1,8 @@
 """One vLLM server.
 
 Its weight label is set to the checksum of what it has loaded, and comes back with every sample. A server that has
-restarted, or that someone else has reloaded, gives itself away by that label.
+restarted, or that someone else has reloaded, gives itself away by that label. The label also carries the number of
+the process's last patch, which vLLM does not tell and which must outlive a restart of this service.
 """
 
 import asyncio
@@ -18,14 +19,14 @@ from hintrl_client.text import without_secrets
 from hintrl_services.inference.sampler import Sample, SampleRequest
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.completions import Choice, parse_choices
-from hintrl_services.inference.weight_store import Weights
+from hintrl_services.inference.weights import Weights
 
 COMPLETIONS = "/v1/completions"
+ADAPTED = "hintrl:adapter:"
 
 _QUICK_SECONDS = 30
 _MINUS_INFINITY = -9999  # as vLLM writes it
-_UNSURE = "hintrl:loading"
-_ADAPTED = "hintrl:adapter:"
+_NUMBER = "#"
 _FULL = "hintrl:full:"
 # vLLM fills what a request omits from the model's generation_config.json.
 _WHOLE_SOFTMAX = {
@@ -88,28 +89,20 @@ class Replica:
         self.model = next(model for model in models if not model.get("parent"))
         return [model["id"] for model in models if model.get("parent")]
 
-    async def has(self, weights: Weights) -> bool:
-        return bool((await self.call("/weight_info"))["weight_version"] == _label(weights))
+    async def label(self) -> tuple[str, int]:
+        """Returns the label of its weights, and the number of its last patch."""
+        try:
+            reply = await self.call("/weight_info")
+        except ReplicaDownError:  # one dropped connection is no outage
+            reply = await self.call("/weight_info")
+        label, _, number = str(reply["weight_version"]).partition(_NUMBER)
+        return label, int(number) if number.isdecimal() else 0
 
-    async def load(self, weights: Weights, original: Weights) -> None:
-        """It stays paused unless this succeeds, because a failed reload leaves mixed weights."""
-        seconds, adapters = self._settings.update_seconds, await self.meet()
-        label = str((await self.call("/weight_info"))["weight_version"])
-        await self.wake()
-        await self.call("/pause?mode=abort", {}, seconds)  # which also clears the prefix cache
-        await self.call("/update_weight_version", {"new_version": _UNSURE})
-        beneath = original if weights.adapter else weights
-        if _label(beneath) != (_label(original) if label.startswith(_ADAPTED) else label):
-            reload = {"method": "reload_weights", "kwargs": {"weights_path": beneath.folder}}
-            await self.call("/collective_rpc", reload, seconds)
-        await self.call("/resume", {}, seconds)
-        for name in adapters:
-            await self.call("/v1/unload_lora_adapter", {"lora_name": name}, seconds)
-        if weights.adapter:
-            await self.call(
-                "/v1/load_lora_adapter", {"lora_name": _label(weights), "lora_path": weights.folder}, seconds
-            )
-        await self.call("/update_weight_version", {"new_version": _label(weights)})
+    async def set_label(self, label: str, number: int) -> None:
+        await self.call("/update_weight_version", {"new_version": f"{label}{_NUMBER}{number}"})
+
+    async def has(self, weights: Weights) -> bool:
+        return (await self.label())[0] == label_of(weights)
 
     async def sleep(self) -> None:
         if not self.asleep:
@@ -127,7 +120,7 @@ class Replica:
         return sorted(reply.json()["choices"], key=lambda choice: choice["index"])
 
     async def _complete(self, weights: Weights | None, fields: dict[str, Any]) -> httpx.Response:
-        model = _label(weights) if weights and weights.adapter else self.model["id"]
+        model = label_of(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
         return await self._request(COMPLETIONS, body, self._settings.generate_seconds)
 
@@ -149,7 +142,7 @@ class Replica:
         return [self._checked(choice, request, weights) for choice in choices]
 
     def _checked(self, choice: Choice, request: SampleRequest, weights: Weights) -> Sample:
-        if {span.version for span in choice.weight_versions or ()} != {_label(weights)}:
+        if {span.version.partition(_NUMBER)[0] for span in choice.weight_versions or ()} != {label_of(weights)}:
             raise ReplicaDownError(f"{self.name} sampled with other weights than it was given")
         tokens = choice.token_ids or []
         stopped = bool(tokens) and tokens[-1] in request.stop
@@ -164,8 +157,8 @@ class Replica:
         await self._http.aclose()
 
 
-def _label(weights: Weights) -> str:
-    return (_ADAPTED if weights.adapter else _FULL) + weights.checksum
+def label_of(weights: Weights) -> str:
+    return (ADAPTED if weights.adapter else _FULL) + weights.checksum
 
 
 def _runs(seeds: Sequence[int]) -> list[tuple[int, int]]:

@@ -1,0 +1,117 @@
+"""A patch: the elements in which one version of the weights differs from the one before, with their new bits.
+
+The tensors are taken in the order of their names, each flat and cut into segments of SEGMENT elements. A patch is a
+safetensors file of three vectors, and holds no names, so that even a tiny model's is small:
+
+- `gaps` (U8) says where the changes are. A byte below 255 skips that many elements and marks the next one, and 255
+  only skips. Each segment starts afresh.
+- `lengths` (U32) has each segment's number of bytes in `gaps`.
+- `values` (U8) has the bytes of the marked elements, in their tensor's dtype.
+
+At one change in a hundred, a bfloat16 change costs 3.1 bytes.
+"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from hintrl_services.common.errors import invalid
+from hintrl_services.inference.tensor_files import Bits, Stored, write_vectors
+
+SEGMENT = 2**20
+_SKIP = 255
+
+
+class SegmentChanges(NamedTuple):
+    gaps: NDArray[np.uint8]
+    values: NDArray[np.uint8]
+
+
+NO_CHANGES = SegmentChanges(np.empty(0, np.uint8), np.empty(0, np.uint8))
+
+
+class TensorChanges(NamedTuple):
+    name: str
+    indices: NDArray[np.int64]
+    """Into the flat tensor, rising."""
+    values: Bits
+
+
+def segments(size: int) -> list[slice]:
+    return [slice(start, min(size, start + SEGMENT)) for start in range(0, size, SEGMENT)]
+
+
+def take_changes(old: Bits, new: Bits) -> SegmentChanges:
+    """Makes the segment `old` equal to `new`, and returns what that changed."""
+    indices = np.flatnonzero(old != new)
+    old[indices] = values = new[indices]
+    skips, rest = np.divmod((np.diff(indices, prepend=-1) - 1).astype(np.uint32), _SKIP)
+    gaps = np.full(len(indices) + skips.sum(dtype=np.int64), _SKIP, np.uint8)
+    gaps[np.cumsum(skips + 1) - 1] = rest
+    return SegmentChanges(gaps, values.view(np.uint8))
+
+
+def write_patch(path: Path, changes: Mapping[str, list[SegmentChanges]]) -> None:
+    """`changes` has every segment of every tensor, changed or not."""
+    ordered = [segment for name in sorted(changes) for segment in changes[name]]
+    vectors = {
+        "lengths": ("U32", [np.array([len(segment.gaps) for segment in ordered], "<u4")]),
+        "gaps": ("U8", [segment.gaps for segment in ordered]),
+        "values": ("U8", [segment.values for segment in ordered]),
+    }
+    write_vectors(path, vectors, {})
+
+
+class Patch:
+    """A patch file, checked against the tensors that it is for. Iterating decodes it one tensor at a time."""
+
+    def __init__(self, path: Path, tensors: Mapping[str, Stored]) -> None:
+        self.tensors = tensors
+        try:
+            vectors = load_file(path)
+        except (SafetensorError, TypeError) as error:
+            raise invalid(f"the patch is not a whole safetensors file of integers: {error}") from error
+        kinds = {name: (vector.dtype.str, vector.ndim) for name, vector in vectors.items()}
+        if kinds != {"lengths": ("<u4", 1), "gaps": ("|u1", 1), "values": ("|u1", 1)}:
+            raise invalid("a patch must have three vectors: lengths as U32, and gaps and values as U8")
+        places = [(name, segment) for name in sorted(tensors) for segment in segments(tensors[name].size)]
+        lengths = vectors["lengths"]
+        if len(lengths) != len(places) or lengths.sum(dtype=np.int64) != len(vectors["gaps"]):
+            raise invalid(
+                f"the patch's {len(lengths)} lengths do not fit its gaps and the weights' {len(places)} segments"
+            )
+
+        self._changed: dict[str, list[tuple[int, SegmentChanges]]] = {}
+        used = 0
+        for (name, segment), gaps in zip(places, np.split(vectors["gaps"], np.cumsum(lengths)[:-1]), strict=True):
+            marks = np.count_nonzero(gaps != _SKIP)
+            if gaps.sum(dtype=np.int64) + marks > segment.stop - segment.start:
+                raise invalid(f"the patch reaches past the end of {name}")
+            start, used = used, used + int(marks) * tensors[name].bits_type.itemsize
+            if marks:
+                changes = SegmentChanges(gaps, vectors["values"][start:used])
+                self._changed.setdefault(name, []).append((segment.start, changes))
+        if used != len(vectors["values"]):
+            raise invalid(f"the patch has {len(vectors['values'])} bytes of values, and its gaps call for {used}")
+
+    @property
+    def names(self) -> list[str]:
+        """The tensors that it changes."""
+        return list(self._changed)
+
+    def __iter__(self) -> Iterator[TensorChanges]:
+        for name, parts in self._changed.items():
+            indices = np.concatenate([_marked(changes.gaps) + start for start, changes in parts])
+            values = np.concatenate([changes.values for _, changes in parts])
+            yield TensorChanges(name, indices, values.view(self.tensors[name].bits_type))
+
+
+def _marked(gaps: NDArray[np.uint8]) -> NDArray[np.int64]:
+    marks = gaps != _SKIP
+    ends: NDArray[np.int64] = np.cumsum(gaps + marks, dtype=np.int64)[marks]
+    return ends - 1

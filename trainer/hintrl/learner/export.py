@@ -1,0 +1,102 @@
+"""Saves a trained network in the layout of the checkpoint that it was loaded from."""
+
+import copy
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_utils import load_state_dict
+
+from hintrl.learner.shards import write_shards
+from hintrl_services.inference import model_files
+from hintrl_services.inference.builtin.layout import as_stored, by_layer, text_parameters
+
+
+class Exporter:
+    """What the base's checkpoint has besides the text model, such as a vision tower, is carried over unchanged.
+
+    A network that does not map onto its base, such as one that was dequantised, gets transformers' own layout.
+    """
+
+    def __init__(self, network: Any) -> None:
+        """`network` must not have been split by ZeRO-3 yet."""
+        self._network, self._base = network, network.name_or_path
+        self._held = text_parameters(network)
+        stored = set(self.base_tensors()) if self._base else set()
+        names = self._stored_names(stored)
+        quantised = bool(self._base) and hasattr(model_files.load_config(self._base), "quantization_config")
+        self.in_base_layout = not quantised and all(any(each <= stored for each in own) for own in names.values())
+        if self.in_base_layout:
+            self._config, self._stored = model_files.load_config(self._base), stored
+            self._carried = stored.difference(*(each for own in names.values() for each in own))
+        else:
+            first_names = {
+                id(tensor): (name, tensor) for name, tensor in reversed(network.state_dict(keep_vars=True).items())
+            }
+            self._held = dict(reversed(first_names.values()))
+            self._config, self._stored, self._carried = copy.deepcopy(network.config), set(), set()
+            self._config.architectures = [type(network).__name__]
+        for config in (self._config, self._config.get_text_config()):
+            config.dtype = network.dtype
+        self._processor = model_files.processor_files(self._base) if self._carried else {}
+
+    def _stored_names(self, stored: set[str]) -> dict[int, list[set[str]]]:
+        """For each parameter, the tensors that it becomes under each of its names. A tied one has several names."""
+        names: dict[int, list[set[str]]] = {}
+        for part in by_layer(self._held):
+            shapes = {name: torch.empty_like(parameter, device="meta") for name, parameter in part.items()}
+            converted = set(as_stored(self._network, shapes, stored))
+            for parameter in part.values():
+                names.setdefault(id(parameter), []).append(converted)
+        return names
+
+    def base_tensors(self) -> dict[str, Tensor]:
+        """Returns the base's tensors, mapped from their files and not yet read."""
+        files = model_files.weight_files(self._base)
+        return {name: tensor for file in files for name, tensor in load_state_dict(str(file)).items()}
+
+    def carried(self) -> dict[str, Tensor]:
+        return {name: t for name, t in self.base_tensors().items() if name in self._carried} if self._carried else {}
+
+    def trained(self, whole: Callable[[Tensor], Tensor], *, wanted: bool = True) -> Iterator[dict[str, Tensor]]:
+        """Yields the network's tensors as they are stored, in host memory, a layer at a time.
+
+        `whole` gathers a parameter. A rank whose tensors are not `wanted` only takes part in that.
+        """
+        for part in by_layer(self._held):
+            gathered = {name: whole(tensor) for name, tensor in part.items()}
+            if wanted:
+                converted = as_stored(self._network, {name: t.cpu() for name, t in gathered.items()}, self._stored)
+                yield {name: t for name, t in converted.items() if name in self._stored or not self.in_base_layout}
+
+    def save(self, folder: Path | None, whole: Callable[[Tensor], Tensor] = Tensor.detach) -> None:
+        """Writes all but the tokenizer. Every rank takes part, and the one that is given a folder writes."""
+
+        def parts() -> Iterator[Mapping[str, Tensor]]:
+            yield from self.trained(whole, wanted=folder is not None)
+            yield self.carried() if folder else {}
+
+        shards = write_shards(parts(), folder, "model")
+        if folder is not None:
+            _name_shards(folder, shards)
+            self._config.save_pretrained(folder)
+            self._network.generation_config.save_pretrained(folder)
+            for name, content in self._processor.items():
+                (folder / name).write_bytes(content)
+
+
+def _name_shards(folder: Path, shards: Mapping[Path, list[str]]) -> None:
+    """Gives the files transformers' names, and an index if there are several."""
+    if len(shards) == 1:
+        next(iter(shards)).rename(folder / "model.safetensors")
+        return
+    weight_map: dict[str, str] = {}
+    for number, (path, names) in enumerate(shards.items(), 1):
+        path.rename(folder / (file := f"model-{number:05}-of-{len(shards):05}.safetensors"))
+        weight_map |= dict.fromkeys(names, file)
+    total = sum((folder / file).stat().st_size for file in set(weight_map.values()))
+    index = {"metadata": {"total_size": total}, "weight_map": weight_map}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
