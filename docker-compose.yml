@@ -103,7 +103,10 @@ services:
     entrypoint: [sh, -c, 'exec vllm serve "$$@" $$VLLM_MORE_ARGS', vllm]
     command: [*model, --port, "8000", --logprobs-mode, processed_logprobs, --generation-config, vllm]
     environment:
-      VLLM_MORE_ARGS: ${HINTRL_VLLM_ARGS:---gpu-memory-utilization 0.4}
+      # Uncapped, vLLM takes the whole card. Of two flags with one name, the later one counts.
+      VLLM_MORE_ARGS: >-
+        --gpu-memory-utilization ${HINTRL_VLLM_SHARE:-0.4} --max-model-len ${HINTRL_VLLM_CONTEXT:-auto}
+        ${HINTRL_VLLM_ARGS:-}
       VLLM_SERVER_DEV_MODE: "1"
       VLLM_ALLOW_RUNTIME_LORA_UPDATING: "1"
       VLLM_RELOAD_MODE: direct

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,35 @@ def test_the_stack_is_pinned_ordered_and_private(cpu):
     assert ("deploy" in services["vllm"]) != cpu
     assert services["vllm"]["command"][-len(FLAGS) :] == FLAGS
     assert VARIABLES.items() <= services["vllm"]["environment"].items()
+
+
+@pytest.mark.parametrize(
+    ("files", "variables", "expected"),
+    [
+        ([], {}, "--gpu-memory-utilization 0.4 --max-model-len auto"),
+        ([], {"HINTRL_VLLM_ARGS": "--enable-lora"}, "--gpu-memory-utilization 0.4 --max-model-len auto --enable-lora"),
+        (
+            [],
+            {"HINTRL_VLLM_SHARE": "0.9", "HINTRL_VLLM_CONTEXT": "6144"},
+            "--gpu-memory-utilization 0.9 --max-model-len 6144",
+        ),
+        (
+            ["docker-compose.cpu.yml"],
+            {"HINTRL_VLLM_ARGS": "--enable-lora"},
+            "--dtype float32 --kv-cache-memory-bytes 2G --max-model-len 2048 --enable-lora",
+        ),
+    ],
+)
+def test_more_flags_for_vllm_leave_its_limits_in_place(files, variables, expected):
+    assert compose.resolved(*files, **variables)["vllm"]["environment"]["VLLM_MORE_ARGS"].split() == expected.split()
+
+
+def test_a_clone_has_every_folder_that_is_mounted():
+    """Docker would make a missing one as root, and the user could not write there."""
+    volumes = [volume for service in compose.resolved().values() for volume in service.get("volumes", [])]
+    folders = [Path(volume["source"]) for volume in volumes if volume["type"] == "bind"]
+    assert {folder.name for folder in folders} == {"examples", "data"}
+    assert all(any(folder.iterdir()) for folder in folders)
 
 
 def test_one_variable_changes_the_model_everywhere():
