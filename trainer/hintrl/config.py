@@ -33,6 +33,13 @@ def _with_fields(*fields: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _replica(gpus: str) -> str:
+    if gpus != TRAINER_GPU and TRAINER_GPU in gpus.split(","):
+        raise ValueError(f'must have "{TRAINER_GPU}" as an entry of its own')
+    return gpus
+
+
+TRAINER_GPU = "trainer"
 _LORA_LR = 1e-5
 
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
@@ -203,8 +210,9 @@ class CheckpointConfig(Section):
 
 
 class VllmConfig(Section):
-    replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$")]] = []
-    """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs."""
+    replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$"), AfterValidator(_replica)]] = []
+    """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs.
+    Numbers are the machine's own, whatever CUDA_VISIBLE_DEVICES says. `["trainer"]` is one on each GPU that trains."""
     command: Annotated[Name, AfterValidator(_command)] = "vllm serve"
     """What starts one. The model and the flags that training needs are added."""
     args: list[str] = []

@@ -1,6 +1,5 @@
 """Reaches the inference service, or starts one with its vLLM replicas, and checks that it suits the run."""
 
-import os
 import shlex
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -8,32 +7,29 @@ from typing import TYPE_CHECKING
 
 from hintrl.background import Background
 from hintrl.config import Setup
+from hintrl.sampling.placement import Placement
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.weight_sources import WeightSource
 from hintrl.stack import connect
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
 from hintrl_services.inference.model_files import adapter_base, architecture, load_config, vocabulary_hash
+from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
 
 if TYPE_CHECKING:
     from hintrl.rollout.prompts import Prompts
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
-_SHARED_GPU_FRACTION = "0.4"
-
-
-def shares_gpu(setup: Setup) -> bool:
-    """Whether a replica is on one of the GPUs that this machine's ranks train on."""
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    trainer = visible.split(",")[:ranks] if visible is not None else list(map(str, range(ranks)))
-    return any(gpu in trainer for replica in setup.vllm.replicas for gpu in replica.split(","))
 
 
 def sleeps(setup: Setup) -> bool:
-    return shares_gpu(setup) if setup.vllm.sleep is None else setup.vllm.sleep
+    """Whether vLLM sleeps during updates."""
+    return Placement.of(setup).sleeps
 
 
-def _variables(setup: Setup, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool) -> dict[str, str]:
+def _variables(
+    setup: Setup, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool, beside_model: bool
+) -> dict[str, str]:
+    placement = Placement.of(setup)
     longest = setup.prompt.max_tokens + max(setup.rollout.max_tokens, setup.eval.max_tokens or 0)
     context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
     flags = ["--max-model-len", str(min(longest, context))]
@@ -41,11 +37,13 @@ def _variables(setup: Setup, model: str, folder: Path, logs: Path, lora_rank: in
     if lora_rank:
         flags += ["--enable-lora", "--max-lora-rank", str(next((r for r in _LORA_RANKS if r >= lora_rank), lora_rank))]
     if sleep and "cpu" not in setup.vllm.replicas:
-        flags += ["--enable-sleep-mode", "--gpu-memory-utilization", _SHARED_GPU_FRACTION]
+        flags += ["--enable-sleep-mode"]
+    if cap := placement.cap(beside_model=beside_model):
+        flags += ["--gpu-memory-utilization", str(cap)]
     return {
         "HINTRL_MODEL": adapter_base(model) or model,
         "HINTRL_VLLM_URLS": "",
-        "HINTRL_VLLM_REPLICAS": " ".join(setup.vllm.replicas),
+        "HINTRL_VLLM_REPLICAS": " ".join(placement.replicas),
         "HINTRL_VLLM_COMMAND": setup.vllm.command,
         "HINTRL_VLLM_ARGS": shlex.join([*flags, *setup.vllm.args]),
         "HINTRL_VLLM_LOGS": str(logs.absolute()),
@@ -64,9 +62,14 @@ def start_service(
     *,
     lora_rank: int,
     sleep: bool,
+    beside_model: bool = True,
 ) -> AsyncInferenceClient:
-    """It keeps weights in `folder`, and reads the trainer's from there."""
-    variables = _variables(setup, model, folder, logs, lora_rank, sleep)
+    """It keeps weights in `folder`, and reads the trainer's from there.
+
+    `beside_model` is whether this process has a model on its GPU, for which a replica there must leave room.
+    """
+    warn_of_hidden_gpus(setup.vllm.replicas)  # the service's own log is not shown
+    variables = _variables(setup, model, folder, logs, lora_rank, sleep, beside_model)
     return connect(stack, background, AsyncInferenceClient, None, setup.services.retry_for, variables)()
 
 

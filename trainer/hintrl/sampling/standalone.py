@@ -47,7 +47,9 @@ def open_sampler(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
         logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
         rank = model_files.adapter_settings(name).get("r", 0)
-        client = start_service(stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False)
+        client = start_service(
+            stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False, beside_model=loaded is not None
+        )
     context = background.run(served_context(client, name, prompts))
     run = f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})"
     sampler = leased_sampler(stack, background, client, run, SavedWeights(name), None)

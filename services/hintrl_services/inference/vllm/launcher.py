@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,6 +40,32 @@ def find_command(command: str) -> list[str]:
     return [found, *arguments]
 
 
+def visible_gpus() -> list[str] | None:
+    """The entries of CUDA_VISIBLE_DEVICES, or None if it is unset."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return [gpu for gpu in visible.replace(",", " ").split() if gpu != "-1"]
+
+
+def warn_of_hidden_gpus(replicas: Iterable[str]) -> None:
+    """A replica's numbers are the machine's own, so it can reach a GPU that this process was not given."""
+    if (visible := visible_gpus()) is None:
+        return
+    named = {gpu for replica in replicas for gpu in replica.split(",")} - {"cpu", "trainer"}
+    if hidden := sorted(gpu for gpu in named if not any(same_gpu(gpu, other) for other in visible)):
+        log.warning(
+            "vLLM is to run on this machine's GPU %s, which CUDA_VISIBLE_DEVICES (%s) does not name. A replica's "
+            'number is not a place in that list: use the list\'s own entries, or "trainer" in vllm.replicas.',
+            ", ".join(hidden),
+            ",".join(visible) or "empty",
+        )
+
+
+def same_gpu(one: str, other: str) -> bool:
+    """Compares two numbers, or two UUIDs, of which CUDA takes any beginning."""
+    return one == other if one.isdecimal() else one.startswith(other) or other.startswith(one)
+
+
 class Launched:
     def __init__(self, settings: InferenceSettings, gpus: str, log_file: Path) -> None:
         with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -59,6 +86,7 @@ class Launched:
         self._environment = inherited | VARIABLES | {"PORT": port, "CUDA_VISIBLE_DEVICES": gpus}
         if gpus == "cpu":  # not empty, which vLLM's CPU build takes for a sign that it may use Triton
             del self._environment["CUDA_VISIBLE_DEVICES"]
+        warn_of_hidden_gpus([gpus])
         self._start()
 
     def _start(self) -> None:

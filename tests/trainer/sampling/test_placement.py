@@ -1,0 +1,124 @@
+import shlex
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from hintrl.sampling import service, standalone
+from hintrl.sampling.placement import Placement
+from hintrl_client import InputError
+from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
+from tests.support.groups import make_config
+
+UUID, OTHER = "GPU-8932f937-d72c", "GPU-51aa0c1e-77b0"
+
+
+@pytest.fixture
+def see(monkeypatch):
+    def see(visible, ranks=1):
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+        if visible is None:
+            monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+
+    return see
+
+
+@pytest.mark.parametrize(
+    ("visible", "ranks", "replicas", "started", "shared"),
+    [
+        (None, 1, ["trainer"], ["0"], True),
+        ("3", 1, ["trainer"], ["3"], True),
+        ("5, 2,7", 2, ["trainer", "7"], ["5", "2", "7"], True),
+        (UUID, 1, ["trainer"], [UUID], True),
+        ("3", 1, ["0"], ["0"], False),
+        ("3,10", 1, ["10"], ["10"], False),
+        ("1", 1, ["10"], ["10"], False),
+        (None, 2, ["1,2"], ["1,2"], True),
+        (f"{UUID},{OTHER}", 1, [OTHER], [OTHER], False),
+        (UUID, 1, [UUID[:12]], [UUID[:12]], True),
+        (UUID, 1, ["0"], ["0"], True),
+        (None, 1, [UUID], [UUID], True),
+        (UUID, 1, ["cpu"], ["cpu"], False),
+        ("", 1, ["0"], ["0"], False),
+    ],
+)
+def test_replicas_start_where_they_are_named_and_sharing_is_seen(visible, ranks, replicas, started, shared, see):
+    see(visible, ranks)
+    placement = Placement.of(make_config(vllm__replicas=replicas))
+    assert (placement.replicas, placement.shared, placement.sleeps) == (started, shared, shared)
+
+
+def test_staleness_says_that_a_number_is_not_the_trainers_uuid(see):
+    see(UUID)
+    assert not Placement.of(make_config(vllm__replicas=["4"], rollout__staleness=1)).shared
+
+
+def test_the_trainers_gpu_is_refused_where_it_means_nothing(see):
+    with pytest.raises(InputError, match="an entry of its own"):
+        make_config(vllm__replicas=["trainer,1"])
+    see("")
+    with pytest.raises(InputError, match="leaves the trainer no GPU"):
+        _ = Placement.of(make_config(vllm__replicas=["trainer"])).replicas
+
+
+@pytest.mark.parametrize(
+    ("visible", "replicas", "warned"),
+    [
+        ("3", ["0", "3,4"], "GPU 0, 4,"),
+        (UUID, ["0"], "GPU 0,"),
+        ("3,4", ["4", "trainer", "cpu"], ""),
+        (None, ["9"], ""),
+    ],
+)
+def test_a_gpu_outside_the_visible_ones_is_a_warning(visible, replicas, warned, see, caplog):
+    see(visible)
+    warn_of_hidden_gpus(replicas)
+    assert warned in caplog.text
+    assert bool(caplog.text) == bool(warned)
+
+
+class Started(Exception):
+    """Stops a command at the point where it would start the inference service."""
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "cap", "sleep"),
+    [
+        ("train", {"replicas": ["trainer"]}, "0.4", True),
+        ("train", {"replicas": ["3"], "sleep": False}, "0.4", False),
+        ("train", {"replicas": ["3"], "args": ["--enforce-eager"]}, "0.4", True),
+        ("train", {"replicas": ["3"], "args": ["--gpu-memory-utilization", "0.6"]}, "0.6", True),
+        ("train", {"replicas": ["3", "3"]}, "0.2", True),
+        ("train", {"replicas": ["4", "4"]}, "0.45", False),
+        ("train", {"replicas": ["4"]}, None, False),
+        ("train", {"replicas": ["cpu"], "sleep": True}, None, False),
+        ("probe", {"replicas": ["trainer"]}, "0.4", False),
+        ("probe", {"replicas": ["4"]}, None, False),
+        ("eval", {"replicas": ["trainer"]}, None, False),
+    ],
+)
+def test_a_shared_card_is_always_capped(command, settings, cap, sleep, see, guesser, tmp_path, monkeypatch):
+    def connect(*arguments):
+        raise Started(arguments[-1])
+
+    see("3,4")
+    monkeypatch.setattr(service, "connect", connect)
+    config = make_config(**{f"vllm__{name}": value for name, value in settings.items()}, prompt__max_tokens=100)
+
+    def start(stack):
+        if command == "train":
+            options = {"lora_rank": 0, "sleep": service.sleeps(config)}
+            service.start_service(stack, None, config, str(guesser), tmp_path, tmp_path, **options)
+        scoring_model = SimpleNamespace() if command == "probe" else None
+        standalone.open_sampler(stack, None, str(guesser), config, None, scoring_model)
+
+    with ExitStack() as stack, pytest.raises(Started) as started:
+        start(stack)
+    (variables,) = started.value.args
+    words = shlex.split(variables["HINTRL_VLLM_ARGS"])
+    flags = dict(zip(words, [*words[1:], None], strict=True))
+    assert (flags.get("--gpu-memory-utilization"), "--enable-sleep-mode" in flags) == (cap, sleep)
+    assert flags["--max-model-len"] == "1124"
+    assert "trainer" not in variables["HINTRL_VLLM_REPLICAS"]
+    assert command != "train" or Placement.of(config).share() == float(cap or 1)

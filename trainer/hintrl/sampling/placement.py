@@ -1,0 +1,89 @@
+"""Which GPUs the run's vLLM replicas are on, whether the trainer is on them too, and how much of them vLLM may take."""
+
+import argparse
+import os
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from hintrl.config import TRAINER_GPU, Setup
+from hintrl_client import InputError
+from hintrl_services.inference.vllm.launcher import same_gpu, visible_gpus
+
+_BESIDE_THE_TRAINER = 0.4
+_AMONG_REPLICAS = 0.9
+
+
+def local_ranks() -> int:
+    """The ranks that torchrun or deepspeed has started on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+
+
+@dataclass(frozen=True)
+class Placement:
+    setup: Setup
+    trainer: list[str]
+    """The GPUs of this machine's ranks, as CUDA_VISIBLE_DEVICES names them."""
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        """The placement in this process's environment."""
+        visible, ranks = visible_gpus(), local_ranks()
+        return cls(setup, list(map(str, range(ranks))) if visible is None else visible[:ranks])
+
+    @property
+    def replicas(self) -> list[str]:
+        """Each replica's CUDA_VISIBLE_DEVICES, or `cpu`."""
+        named = self.setup.vllm.replicas
+        if TRAINER_GPU in named and not self.trainer:
+            raise InputError(f'vllm.replicas has "{TRAINER_GPU}", but CUDA_VISIBLE_DEVICES leaves the trainer no GPU')
+        return [gpus for replica in named for gpus in (self.trainer if replica == TRAINER_GPU else [replica])]
+
+    @property
+    def _gpus(self) -> list[str]:
+        return [gpu for replica in self.replicas if replica != "cpu" for gpu in replica.split(",")]
+
+    @property
+    def shared(self) -> bool:
+        """Whether a replica is on a GPU of the trainer's."""
+        return any(self._may_be_same(ours, theirs) for ours in self.trainer for theirs in self._gpus)
+
+    def _may_be_same(self, one: str, other: str) -> bool:
+        if one.isdecimal() != other.isdecimal():  # a number may be any UUID's, unless staleness says that it is not
+            return not self.setup.rollout.staleness
+        return same_gpu(one, other)
+
+    @property
+    def sleeps(self) -> bool:
+        return self.shared if self.setup.vllm.sleep is None else self.setup.vllm.sleep
+
+    @property
+    def most_on_one_gpu(self) -> int:
+        """The most replicas that one GPU has."""
+        return max(Counter(self._gpus).values(), default=0)
+
+    def cap(self, *, beside_model: bool) -> float | None:
+        """The share of a card that each replica is given, or None if all have theirs to themselves.
+
+        `beside_model` is whether this process keeps a model of its own on the trainer's GPU.
+        """
+        on_one_card = self.most_on_one_gpu
+        if on_one_card and beside_model and (self.shared or self.sleeps):
+            return round(_BESIDE_THE_TRAINER / on_one_card, 3)
+        return round(_AMONG_REPLICAS / on_one_card, 3) if on_one_card > 1 else None
+
+    def share(self) -> float:
+        """The share of a card that a replica takes in a run. `vllm.args` overrides the cap, and that the command."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+        names = ("--gpu-memory-utilization", "--gpu_memory_utilization", "--device-memory-utilization")
+        parser.add_argument(*names, dest="share", type=float)
+        try:
+            in_args, in_command = (
+                parser.parse_known_args(words)[0].share
+                for words in (self.setup.vllm.args, shlex.split(self.setup.vllm.command))
+            )
+        except argparse.ArgumentError as error:
+            raise InputError(f"vLLM's {names[0]} takes a number: {error.message}") from error
+        share: float = in_args or self.cap(beside_model=True) or in_command or 1.0
+        return share
