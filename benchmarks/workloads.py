@@ -16,8 +16,10 @@ SHAPES = {
     "tiny": ("qwen2", (64, 128, 2, 4, 2, 1000), True),
     "small": ("qwen2", (256, 768, 4, 4, 2, 4000), True),
     "Qwen2.5-1.5B": ("qwen2", (1536, 8960, 28, 12, 2, 151_936), True),
+    "Qwen2.5-3B": ("qwen2", (2048, 11_008, 36, 16, 2, 151_936), True),
     "Qwen2.5-7B": ("qwen2", (3584, 18_944, 28, 28, 4, 152_064), False),
     "Qwen3-1.7B": ("qwen3", (2048, 6144, 28, 16, 8, 151_936), True),
+    "Qwen3-4B": ("qwen3", (2560, 9728, 36, 32, 8, 151_936), True),
 }
 
 
@@ -52,21 +54,27 @@ def by_chance(completion: str, problem: object = None) -> float:
     return float(zlib.crc32(completion.encode()) % 2)
 
 
+def model_config(shape: str):
+    import transformers
+
+    family, sizes, tied = SHAPES[shape]
+    options = dict(zip(_SIZES, sizes, strict=True)) | {"tie_word_embeddings": tied, "eos_token_id": 0}
+    return transformers.AutoConfig.for_model(family, **options)
+
+
 def save_random(shape: str, folder: Path) -> list[str]:
     """The model, a tokenizer with one character a token, and questions of 100 tokens. Returns their settings."""
     import torch
     import transformers
     from tokenizers import pre_tokenizers
 
-    family, sizes, tied = SHAPES[shape]
     if not folder.exists():
-        options = dict(zip(_SIZES, sizes, strict=True)) | {"tie_word_embeddings": tied, "eos_token_id": 0}
         with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
             torch.manual_seed(0)
-            config = transformers.AutoConfig.for_model(family, **options)
+            config = model_config(shape)
             transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
         words = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-        words += [f"w{number}" for number in range(len(words), sizes[-1])]
+        words += [f"w{number}" for number in range(len(words), config.vocab_size)]
         transformers.Qwen2Tokenizer(vocab={word: n for n, word in enumerate(words)}, merges=[]).save_pretrained(folder)
         rng = random.Random(0)
         questions = ("".join(rng.choices(string.ascii_letters, k=100)) for _ in range(256))

@@ -91,8 +91,8 @@ def test_a_retry_reuses_the_prefix_of_the_first_try():
 
 
 def test_an_overflowing_prefix_cache_changes_nothing(monkeypatch):
-    monkeypatch.setattr(shared_batch, "_CACHE_TOKENS", 5)
-    monkeypatch.setattr(shared_batch, "_PREFILL_TOKENS", 30)
+    monkeypatch.setattr(shared_batch, "CACHE_TOKENS", 5)
+    monkeypatch.setattr(shared_batch, "PREFILL_TOKENS", 30)
     for asked, samples in zip(REQUESTS, sample_all(Engine(models.model()), REQUESTS), strict=True):
         assert_true_logprobs(models.network(), asked, samples)
 

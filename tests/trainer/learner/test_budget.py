@@ -1,12 +1,15 @@
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
+from benchmarks.workloads import model_config
 from hintrl.learner import budget
+from hintrl.learner.footprint import Footprint, total
 from hintrl.learner.learner import Learner
 from hintrl.learner.scorer import Scorer, checkpoint_layers
+from hintrl.learner.shape import ModelShape
 from hintrl.training_sample import Response
 from hintrl_client import HintrlError
-from hintrl_services.inference.builtin.memory import activation_bytes
 from tests.support import models
 from tests.support.groups import learn, make_config, make_group
 
@@ -26,22 +29,47 @@ def kept_for_backward(model, responses, length):
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "qwen3_moe"])
-def test_the_estimate_covers_what_a_token_keeps_and_packing_is_linear(family):
+def test_the_shape_counts_what_a_token_keeps_and_packing_is_linear(family):
     model = models.model(family)
     small, tenfold = (kept_for_backward(model, responses, 300) for responses in (2, 20))
     assert tenfold < 10.5 * small
-    assert 0.35 < tenfold / 6000 / activation_bytes(model.network, checkpointing=False) < 1
+    layers = sum(ModelShape.of(model.network).layers)
+    assert layers < tenfold / 6000 < 1.4 * layers  # the last norm and the positions' encoding are the rest
     checkpoint_layers(model)
-    assert kept_for_backward(model, 20, 300) / 6000 < activation_bytes(model.network, checkpointing=True)
+    assert kept_for_backward(model, 20, 300) < tenfold / 3
 
 
-def test_the_budget_follows_free_memory_unless_it_is_given(monkeypatch, ranks):
-    def tokens(free, unclaimed=0, **settings):
-        monkeypatch.setattr(budget, "free_bytes", lambda device: free)
-        return budget.micro_batch_tokens(models.model(), make_config(**settings).learner, ranks, unclaimed)
+def footprint(ranks=1, **settings):
+    """Of Qwen2.5-7B in bfloat16."""
+    with torch.device("meta"):
+        network = AutoModelForCausalLM.from_config(model_config("Qwen2.5-7B"), dtype=torch.bfloat16)
+    return Footprint.of(ModelShape.of(network), make_config(**settings), ranks)
 
-    assert [tokens(free) for free in (0, 8e6, 16e6, 1e12)] == [256, 512, 1024, 2048]
-    assert (tokens(16e6, 8e6), tokens(0, learner__micro_batch_tokens=5000)) == (512, 5000)
+
+def test_the_budget_is_the_largest_power_of_two_whose_update_fits():
+    seven = footprint(ranks=4)
+
+    def needed(tokens):
+        return total(seven.gradients()) + (1 + budget.HEADROOM) * total(seven.working(tokens))
+
+    assert budget.fitting_tokens(seven, needed(32_768), "cuda") == 32_768
+    assert budget.fitting_tokens(seven, needed(32_768) - 1, "cuda") == 16_384
+    assert [budget.fitting_tokens(seven, room, "cpu") for room in (0, 1e15)] == [256, 2048]
+    assert budget.fitting_tokens(footprint(learner__micro_batch_tokens=5000), 0, "cuda") == 5000
+
+
+def test_offload_leaves_room_for_the_float32_gradients_on_the_gpu():
+    offloaded = footprint(learner__offload=True)
+    assert total(offloaded.gradients()) == pytest.approx(4 * 7.616e9, rel=0.01)
+    beside_vllm = 0.6 * 80e9 - total(offloaded.resident())
+    assert budget.fitting_tokens(offloaded, beside_vllm, "cuda") == 256
+
+
+def test_the_first_update_leaves_room_for_adams_moments(monkeypatch, ranks):
+    tiny = Footprint.of(ModelShape.of(models.network()), make_config(), 1)
+    enough = total(tiny.gradients()) + (1 + budget.HEADROOM) * total(tiny.working(1024))
+    monkeypatch.setattr(budget, "free_bytes", lambda device: enough)
+    assert [budget.micro_batch_tokens(tiny, ranks, updates) for updates in (0, 1)] == [512, 1024]
 
 
 def test_running_out_of_memory_names_the_settings(ranks):

@@ -1,5 +1,6 @@
 """`hintrl train`."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -17,20 +18,47 @@ def train(
         bool, typer.Option("--auto-resume", help="Resume if `output` holds a run, else start.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the config, data and services, and load no weights.")
+        bool, typer.Option("--dry-run", help="Check the config, data and services, and estimate the memory needed.")
     ] = False,
+    gpu_memory: Annotated[
+        float | None, typer.Option(metavar="GB", help="With --dry-run: exit with 2 unless the run fits such GPUs.")
+    ] = None,
+    ranks: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=65_536, help="With --dry-run: estimate for so many ranks.")
+    ] = None,
+    nodes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="With --dry-run: the machines that have those ranks [1].")
+    ] = None,
 ) -> None:
     """Train a model. Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop."""
+    asks_about_hardware = (gpu_memory, ranks, nodes) != (None, None, None)
+    if asks_about_hardware and not dry_run:
+        raise typer.BadParameter("--gpu-memory, --ranks and --nodes are for --dry-run")
+    if gpu_memory is not None and not 0 < gpu_memory < 10_000:
+        raise typer.BadParameter("give one GPU's memory in GB, such as 80", param_hint="--gpu-memory")
+
     from hintrl.config_file import load_config
     from hintrl.launch import launch
     from hintrl.preflight import Start
 
     start = Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH
-    with launch(load_config(config_file, overrides or ()), start, dry_run=dry_run) as outcome:
+    config = load_config(config_file, overrides or ())
+
+    def report() -> None:
+        from hintrl.fit import report_fit
+
+        report_fit(config, gpu_memory, ranks, nodes)
+
+    # The question is often asked far from the data and the services, so its answer does not wait for their checks.
+    if asks_about_hardware and not int(os.environ.get("RANK", 0)):
+        report()
+    with launch(config, start, dry_run=dry_run) as outcome:
         if outcome is None:
             return
         plan, ending = outcome
         if ending is None:
+            if not asks_about_hardware:
+                report()
             steps, output = plan.order.steps, plan.config.output
             print(f"The config, data and services are in order. {steps} steps would go to {output}.")
         else:

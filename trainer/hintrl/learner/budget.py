@@ -1,24 +1,32 @@
 """The tokens of a micro-batch, where the config leaves that to the machine."""
 
-from hintrl.config import LearnerConfig
+from hintrl.learner.footprint import Footprint, total
 from hintrl.learner.ranks import Ranks
-from hintrl_services.inference.builtin.memory import activation_bytes, free_bytes
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_services.inference.builtin.memory import free_bytes
+
+HEADROOM = 0.25
+"""The share of an update's working memory that is added for fragmentation and for the estimate's error."""
 
 _LEAST = 256
 _MOST = {"cpu": 2048, "cuda": 32_768}
 """More would only be slower on a CPU, and no faster on a GPU."""
-_LOGIT_COPIES = 4
 
 
-def micro_batch_tokens(model: CausalModel, config: LearnerConfig, ranks: Ranks, unclaimed: int = 0) -> int:
-    """The same on every rank. `unclaimed` is what gradients and the optimizer have yet to take.
+def fitting_tokens(footprint: Footprint, room: float, device_type: str) -> int:
+    """The budget, given the `room` that is left on the device beside what is resident there.
 
     It is a power of two, so that a run on a machine with room to spare repeats exactly.
     """
-    if config.micro_batch_tokens:
-        return config.micro_batch_tokens
-    logits = _LOGIT_COPIES * 4 * config.logit_chunk * model.network.config.get_text_config().vocab_size
-    room = 0.6 * (free_bytes(model.device) - unclaimed - logits)
-    fitting = max(_LEAST, int(room / activation_bytes(model.network, checkpointing=config.activation_checkpointing)))
-    return min(ranks.gather(min(_MOST[model.device.type], 1 << (fitting.bit_length() - 1))))
+    if given := footprint.config.learner.micro_batch_tokens:
+        return given
+    tokens, room = _MOST[device_type], room - total(footprint.gradients())
+    while tokens > _LEAST and (1 + HEADROOM) * total(footprint.working(tokens)) > room:
+        tokens //= 2
+    return tokens
+
+
+def micro_batch_tokens(footprint: Footprint, ranks: Ranks, updates: int) -> int:
+    """The budget for the memory that is free after so many `updates`. It is the same on every rank."""
+    moments_on_device = ranks.device.type == "cpu" or not footprint.zero.offload
+    to_come = footprint.moments if moments_on_device and not updates else 0
+    return min(ranks.gather(fitting_tokens(footprint, free_bytes(ranks.device) - to_come, ranks.device.type)))

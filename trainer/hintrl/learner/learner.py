@@ -12,9 +12,11 @@ from torch import Tensor
 from hintrl.config import Config
 from hintrl.learner.batches import FILLER, ResponseT, deal
 from hintrl.learner.budget import micro_batch_tokens
+from hintrl.learner.footprint import Footprint
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.result import StepResult
 from hintrl.learner.scorer import Scorer, Scores, by_key, checkpoint_layers
+from hintrl.learner.shape import ModelShape
 from hintrl.learner.zero import DivergedError, ZeroEngine
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.objectives.losses import Loss, Scored, kl_estimate, truncated_weights
@@ -47,6 +49,8 @@ class Learner:
         self._config = config
         self._objective = Objective(config.objective, config.imitation, config.rollout.max_tokens, loss)
         self._ranks = ranks
+        shape = ModelShape.of(model.network, packed=model.unpackable is None)
+        self._footprint = Footprint.of(shape, config, ranks.size)
         self._budget = 0
         self._in_lockstep = config.learner.zero_stage == 3
         """Every forward pass of a layer is then a collective."""
@@ -88,7 +92,7 @@ class Learner:
     @contextmanager
     def _budgeted(self) -> Iterator[None]:
         """Sets the size of the block's micro-batches, and names it if memory runs out."""
-        self._budget = micro_batch_tokens(self._model, self._config.learner, self._ranks, self.zero.unclaimed_bytes)
+        self._budget = micro_batch_tokens(self._footprint, self._ranks, self.zero.updates)
         advice = (
             f"in the update. Lower learner.micro_batch_tokens (now {self._budget}) or learner.logit_chunk, "
             "or turn on learner.activation_checkpointing or learner.offload."

@@ -17,7 +17,7 @@ from hintrl.learner.ranks import Ranks
 from hintrl.learner.result import StepResult
 from hintrl.objectives.losses import Loss
 from hintrl.training_sample import Logprobs, Response, TrainingSample
-from hintrl_services.inference.builtin.layout import text_parameters
+from hintrl_services.inference.builtin.layout import freeze_all_but_text
 from hintrl_services.inference.builtin.model import CausalModel
 
 
@@ -27,19 +27,12 @@ def _frozen_copy(model: CausalModel, config: Config) -> CausalModel:
     return copy.deepcopy(model, {id(p): p for p in model.parameters()} if shared else {}).requires_grad_(False)
 
 
-def _freeze_all_but_text(model: CausalModel) -> None:
-    """A vision tower gets no gradient, but would still get optimizer state and weight decay."""
-    text = set(text_parameters(model.network).values())
-    for parameter in set(model.parameters()) - text:
-        parameter.requires_grad_(False)
-
-
 class Member:
     def __init__(
         self, model: CausalModel, config: Config, ranks: Ranks, loss: Loss | None = None, *, adapt_experts: bool = False
     ) -> None:
         self.model = model
-        _freeze_all_but_text(model)
+        freeze_all_but_text(model.network)
         self.exporter = Exporter(model.network)
         reference = _frozen_copy(model, config) if config.objective.kl else None
         self._leads = ranks.rank == 0

@@ -7,7 +7,8 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -27,11 +28,34 @@ class DivergedError(HintrlError):
         """The weights are still those that the step began with."""
 
 
-def zero_stage(learner: LearnerConfig, ranks: Ranks, *, bf16: bool) -> int:
+def zero_stage(learner: LearnerConfig, ranks: int, *, bf16: bool) -> int:
     if learner.zero_stage is None:
-        return 2 if bf16 or learner.offload or ranks.size > 1 else 0
+        return 2 if bf16 or learner.offload or ranks > 1 else 0
     # 1 is the first stage at which DeepSpeed adds up gradients in float32.
     return max(learner.zero_stage, 1) if bf16 else learner.zero_stage
+
+
+@dataclass(frozen=True)
+class ZeroSettings:
+    """The settings of DeepSpeed that decide its memory. Sizes are in elements."""
+
+    stage: int
+    offload: bool
+    ranks: int
+    bucket: int
+    """Gradients are reduced in buckets of this size."""
+    prefetch: int = 50_000_000
+    """ZeRO-3 gathers this far ahead."""
+    live: int = 1_000_000_000
+    """ZeRO-3 keeps at most this many weights gathered."""
+    sub_group: int = 1_000_000_000
+    """ZeRO-3 gives Adam this many at a time."""
+    all_reduce: int = 500_000_000
+    """The bucket where gradients are not partitioned. DeepSpeed has no setting for it."""
+
+    @classmethod
+    def of(cls, learner: LearnerConfig, ranks: int, trained: int, *, bf16: bool) -> Self:
+        return cls(zero_stage(learner, ranks, bf16=bf16), learner.offload, ranks, bucket=min(50_000_000, trained))
 
 
 def _import_deepspeed(device: torch.device) -> Any:
@@ -52,10 +76,10 @@ class ZeroEngine:
         self._ranks = ranks
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         bf16 = any(parameter.dtype == torch.bfloat16 for parameter in self._parameters)
-        self._stage = zero_stage(learner, ranks, bf16=bf16)
+        size = sum(parameter.numel() for parameter in self._parameters)
+        zero = ZeroSettings.of(learner, ranks.size, size, bf16=bf16)
+        self._stage = zero.stage
         self.updates = 0
-        self._offload = learner.offload and ranks.device.type != "cpu"
-        self._size = size = sum(parameter.numel() for parameter in self._parameters)
         # ZeRO finds out about a bad gradient only as it applies it. This sum tells beforehand.
         self._gradient_sum = torch.zeros((), device=ranks.device)
         for parameter in self._parameters if self._stage else ():
@@ -78,7 +102,11 @@ class ZeroEngine:
             "zero_force_ds_cpu_optimizer": False,
             "zero_optimization": {
                 "stage": self._stage,
-                "reduce_bucket_size": min(50_000_000, size),
+                "reduce_bucket_size": zero.bucket,
+                "sub_group_size": zero.sub_group,
+                "stage3_prefetch_bucket_size": zero.prefetch,
+                "stage3_max_live_parameters": zero.live,
+                "stage3_max_reuse_distance": zero.live,
                 "stage3_param_persistence_threshold": min(100_000, size // 200),
                 "offload_optimizer": {"device": "cpu" if learner.offload else "none"},
             },
@@ -87,12 +115,6 @@ class ZeroEngine:
         with redirect_stdout(sys.stderr):
             self.engine, *_ = self._deepspeed.initialize(model=module, optimizer=self._adam, config=settings)
         self.engine.eval()
-
-    @property
-    def unclaimed_bytes(self) -> int:
-        """What this rank's device will need during an update for gradients, and in the first for Adam's moments."""
-        on_device = 0 if self._offload else 8 if self.updates else 16
-        return self._size * on_device // (self._ranks.size if self._stage >= 2 else 1)
 
     def forward(self, *inputs: Any) -> Any:
         return self.engine(*inputs)

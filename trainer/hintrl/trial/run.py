@@ -162,7 +162,7 @@ def _describe(config: Config) -> str:
     ranks, precision = join_ranks(), config.model.precision
     parts = [
         f"{precision} on {ranks.device}",
-        f"ZeRO-{zero_stage(config.learner, ranks, bf16=precision == 'bfloat16')}",
+        f"ZeRO-{zero_stage(config.learner, ranks.size, bf16=precision == 'bfloat16')}",
     ]
     if config.learner.offload:
         parts.append("offload")

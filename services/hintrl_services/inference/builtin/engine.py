@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from hintrl_services.inference.builtin.cpu_weights import CpuWeights
-from hintrl_services.inference.builtin.memory import cache_bytes, free_bytes, naming
+from hintrl_services.inference.builtin.memory import cache_budget, cache_bytes, free_bytes, naming
 from hintrl_services.inference.builtin.model import CausalModel
 from hintrl_services.inference.builtin.plain_batch import PlainBatch
 from hintrl_services.inference.builtin.rows import Row
@@ -83,8 +83,8 @@ class Engine:
         queue: deque[Row] = deque()
         try:
             batch, weights = self._new_batch(), CpuWeights(self._model)
-            share = 4 if self._graphs else 2  # a static cache rounds its rows up to a power of two
-            budget = self._cache_tokens or free_bytes(self._model.device) // share // cache_bytes(self._model.network)
+            free, token_bytes = free_bytes(self._model.device), cache_bytes(self._model.network)
+            budget = self._cache_tokens or cache_budget(free, token_bytes, static=self._graphs)
             while jobs or self._arrived or self._awaited:
                 await self._wait_for_callers()
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []

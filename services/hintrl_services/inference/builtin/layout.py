@@ -31,6 +31,12 @@ def text_parameters(network: Any) -> dict[str, Tensor]:
     }
 
 
+def freeze_all_but_text(network: Any) -> None:
+    """A vision tower gets no gradient, but would still get optimizer state and weight decay."""
+    for parameter in set(network.parameters()) - set(text_parameters(network).values()):
+        parameter.requires_grad_(False)
+
+
 def by_layer(tensors: Mapping[str, Tensor]) -> Iterable[dict[str, Tensor]]:
     """Cuts a network's tensors into parts that can each be converted alone."""
     parts: dict[str, dict[str, Tensor]] = {}

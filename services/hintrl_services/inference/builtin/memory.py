@@ -27,28 +27,31 @@ def free_bytes(device: torch.device) -> int:
     return int(free)
 
 
-def _sizes(network: Any) -> tuple[Any, int, int]:
-    config = network.config.get_text_config()
-    return config, config.hidden_size, getattr(config, "num_hidden_layers", 1)
+def head_widths(config: Any) -> tuple[int, int]:
+    """The elements of one token's queries in a layer, and of its keys."""
+    heads = getattr(config, "num_attention_heads", None) or 1
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return heads * width, (getattr(config, "num_key_value_heads", None) or heads) * width
+
+
+def mlp_width(config: Any) -> int:
+    """The inner width of a layer's MLP. In a mixture, that of all the experts that one token goes through."""
+    dense = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+    if experts := getattr(config, "num_experts_per_tok", None):
+        shared = getattr(config, "shared_expert_intermediate_size", None) or 0
+        return int(experts * (getattr(config, "moe_intermediate_size", None) or dense) + shared)
+    return int(max(dense) if isinstance(dense, list) else dense)
 
 
 def cache_bytes(network: Any) -> int:
-    """A token's keys and values."""
-    config, width, layers = _sizes(network)
-    heads = getattr(config, "num_attention_heads", None) or 1
-    head_width = getattr(config, "head_dim", None) or width // heads
-    return int(
-        2 * layers * (getattr(config, "num_key_value_heads", None) or heads) * head_width * network.dtype.itemsize
-    )
+    """A token's keys and values. Every layer counts as full attention."""
+    config = network.config.get_text_config()
+    return int(2 * getattr(config, "num_hidden_layers", 1) * head_widths(config)[1] * network.dtype.itemsize)
 
 
-def activation_bytes(network: Any, *, checkpointing: bool) -> int:
-    """What a token keeps for the backward pass, somewhat overestimated. Norms work in float32."""
-    config, width, layers = _sizes(network)
-    experts = getattr(config, "num_experts_per_tok", None) or 1
-    inner = getattr(config, "moe_intermediate_size", None) or getattr(config, "intermediate_size", None) or 4 * width
-    layer = 16 * width + (12 * width + experts * (5 * inner + 2 * width)) * network.dtype.itemsize
-    return int(layers * width * network.dtype.itemsize + 2 * layer if checkpointing else (layers + 1) * layer)
+def cache_budget(free: float, token_bytes: int, *, static: bool) -> int:
+    """The KV cache's budget in tokens: half of `free`. A static cache rounds its rows up, and so gets half of that."""
+    return int(free / (4 if static else 2) / token_bytes)
 
 
 @contextmanager

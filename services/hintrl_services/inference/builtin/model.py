@@ -121,7 +121,7 @@ class CausalModel(torch.nn.Module):
         return None
 
     def _try_packing(self, expected: Tensor) -> None:
-        self.unpackable = _obstacle(self.network) or (None if self._own_head else "its head cannot run apart")
+        self.unpackable = packing_obstacle(self.network) or (None if self._own_head else "its head cannot run apart")
         if self.unpackable:
             return
         original = self.network.config._attn_implementation
@@ -134,7 +134,7 @@ class CausalModel(torch.nn.Module):
             self.network.set_attn_implementation(original)
 
 
-def _obstacle(network: PreTrainedModel) -> str | None:
+def packing_obstacle(network: PreTrainedModel) -> str | None:
     """What rules packing out. Most of it shows only on sequences far longer than a probe's."""
     config = network.config.get_text_config()
     if not network.is_backend_compatible():

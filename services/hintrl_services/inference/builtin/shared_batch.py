@@ -12,8 +12,8 @@ from hintrl_services.inference.builtin.model import CausalModel
 from hintrl_services.inference.builtin.rows import Row, extend
 from hintrl_services.inference.sampler import Tokens
 
-_PREFILL_TOKENS = 16_384
-_CACHE_TOKENS = 32_768
+PREFILL_TOKENS = 16_384
+CACHE_TOKENS = 32_768
 _PADDING_WORTH_A_CALL = 256
 
 
@@ -43,9 +43,9 @@ class SharedBatch:
         for row in rows:
             by_prompt.setdefault(row.request.prompt, []).append(row)
         new = [prompt for prompt in by_prompt if prompt not in self._prompts]
-        at_once = max(1, _PREFILL_TOKENS // max(map(len, new), default=1))
+        at_once = max(1, PREFILL_TOKENS // max(map(len, new), default=1))
         for start in range(0, len(new), at_once):
-            if len(self._cache) > _CACHE_TOKENS:
+            if len(self._cache) > CACHE_TOKENS:
                 self._cache = PrefixCache(self._model)
             prompts = new[start : start + at_once]
             self._cache.copy_out([prompt[:-1] for prompt in prompts], self._prompt_lanes, len(self._prompts))

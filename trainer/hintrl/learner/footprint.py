@@ -1,0 +1,186 @@
+"""What one rank's learner allocates, term by term. `benchmarks/memory.py` holds it to measured allocations."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from hintrl.config import Config
+from hintrl.learner.shape import ModelShape
+from hintrl.learner.zero import ZeroSettings
+
+_LOGIT_COPIES = 3
+_ENTROPY_COPIES = 3
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    size: float
+    """In bytes."""
+    measured: bool = True
+    """False if a CPU cannot show it, so that it comes from reading a library's source or is an allowance."""
+
+
+def total(terms: Iterable[Term]) -> float:
+    return sum(term.size for term in terms)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """During an update the device holds `resident`, `gradients` and `working` at once."""
+
+    shape: ModelShape
+    config: Config
+    zero: ZeroSettings
+
+    @classmethod
+    def of(cls, shape: ModelShape, config: Config, ranks: int) -> Self:
+        return cls(shape, config, ZeroSettings.of(config.learner, ranks, sum(shape.trained), bf16=shape.itemsize == 2))
+
+    @property
+    def _partition(self) -> int:
+        """The trained elements whose optimizer state this rank has."""
+        return math.ceil(sum(self.shape.trained) / (self.zero.ranks if self.zero.stage else 1))
+
+    @property
+    def _bf16(self) -> bool:
+        return self.shape.itemsize == 2
+
+    @property
+    def moments(self) -> int:
+        """The bytes of Adam's state, which the first update allocates."""
+        return 8 * self._partition
+
+    def longest(self, response: int) -> int:
+        """The tokens of the longest prompt with a response of so many."""
+        longest = self.config.prompt.max_tokens + response
+        return min(longest, self.shape.context or longest)
+
+    def copies(self) -> list[Term]:
+        """The whole models that rank 0 keeps beside the one that it trains."""
+        config, weights, partitioned = self.config, self.shape.weights, self.zero.stage == 3
+        reference = bool(config.objective.kl) and (partitioned or not config.lora.rank)
+        return [
+            Term("KL reference", weights * reference),
+            Term("the built-in engine's copy of the model", weights * (partitioned and not config.samples_remotely)),
+        ]
+
+    def resident(self) -> list[Term]:
+        """What stays on the device between updates."""
+        shape, zero = self.shape, self.zero
+        terms = [Term("weights", shape.weights / (zero.ranks if zero.stage == 3 else 1)), *self.copies()]
+        if zero.offload:
+            staging = shape.itemsize * max(shape.trained) * (zero.stage < 3)
+            return [*terms, Term("offload's staging buffer", staging, measured=False)]
+        if zero.stage == 3:
+            gradients = 4 * self._partition
+        else:  # in bfloat16, stage 1 adds whole gradients up in a buffer of its own
+            gradients = 4 * sum(shape.trained) * (zero.stage == 1 and self._bf16)
+        separate = self._bf16 or zero.stage in (1, 2)  # otherwise the weights are their own master
+        return [
+            *terms,
+            Term("float32 master weights", 4 * self._partition * separate),
+            Term("Adam's moments", self.moments),
+            Term("float32 gradients", gradients),
+        ]
+
+    def gradients(self) -> list[Term]:
+        """What an update adds to the device, from its first backward pass to its end."""
+        shape, zero = self.shape, self.zero
+        whole, part = sum(shape.trained), self._partition
+        if zero.stage == 1 and self._bf16:
+            size = 4 * whole + 4 * part if zero.offload else 2 * whole
+        elif zero.stage < 2:
+            size = 4 * whole
+        elif zero.stage == 2:  # offload moves the optimizer, but bfloat16 gradients still add up here in float32
+            size = 4 * part * (self._bf16 or not zero.offload)
+        else:
+            size = 0
+        bucket = zero.bucket * (4 if zero.stage == 1 else shape.itemsize) * (zero.stage > 0)
+        return [Term("gradients", size + bucket, measured=not zero.offload)]
+
+    def offloaded(self) -> list[Term]:
+        """What offload keeps in the host's memory."""
+        if not self.zero.offload:
+            return []
+        pinned = self._pinned_blocks()
+        rounding = sum((1 << (block - 1).bit_length()) - block for block in pinned)
+        return [
+            Term("offloaded optimizer", sum(pinned) + self.moments),
+            Term("pinned blocks, rounded up to powers of two", rounding, measured=False),
+        ]
+
+    def _pinned_blocks(self) -> list[int]:
+        shape, zero, part = self.shape, self.zero, self._partition
+        if zero.stage == 3:  # the accumulated gradients, and each sub-group's master weights and gradients
+            groups, rest = divmod(part, zero.sub_group)
+            return [4 * part, *[4 * zero.sub_group] * 2 * groups, *[4 * rest] * 2 * bool(rest)]
+        # The master weights, their gradients, their way back in the model's precision, and a staging buffer.
+        blocks = [4 * part, 4 * part, shape.itemsize * part, shape.itemsize * max(shape.trained)]
+        return [*blocks, 4 * part] if zero.stage == 2 and not self._bf16 else blocks
+
+    def working(self, tokens: int) -> list[Term]:
+        """What comes and goes in an update with micro-batches of `tokens`, at the moment when that is most."""
+        return max(self._phases(tokens), key=total)
+
+    def _phases(self, tokens: int) -> list[list[Term]]:
+        shape, learner, size = self.shape, self.config.learner, self.shape.itemsize
+        if learner.activation_checkpointing:
+            kept, recomputed = len(shape.layers) * shape.width * size, max(shape.layers)
+        else:
+            kept, recomputed = sum(shape.layers), 0
+        at_once = tokens if shape.packed else min(tokens, self.longest(self.config.rollout.max_tokens))
+        name = f"activations of {tokens:,} tokens"
+        states = (4 + 3 * size) * shape.width  # the last norm's, and the copy that is cut into chunks
+        backward = 2 * size * (shape.mlp_width + shape.routed)
+        copies = _LOGIT_COPIES + _ENTROPY_COPIES * (self.config.objective.entropy_bonus > 0)
+        logits = 4 * copies * min(tokens, learner.logit_chunk) * shape.vocabulary
+        head = size * shape.trained_head
+        gathered, unreduced = self._gathered(), self._unreduced()
+        in_head = [Term(name, tokens * (kept + states)), Term("logits", logits), Term("the head's gradient", head)]
+        in_top_layer = [
+            Term(name, tokens * kept + at_once * (recomputed + backward)),
+            Term("the head's gradient", head),
+        ]
+        in_bottom_layer = [Term(name, at_once * (max(shape.layers) + backward)), unreduced]
+        in_embedding = [unreduced, Term("reducing a gradient", self._reducing())]
+        return [
+            *([*phase, gathered] for phase in (in_head, in_top_layer, in_bottom_layer, in_embedding)),
+            [Term("the optimizer's step", self._stepping())],
+        ]
+
+    def _gathered(self) -> Term:
+        """ZeRO-3 keeps what it will soon use again, and gathers ahead through a buffer."""
+        shape, zero = self.shape, self.zero
+        elements = min(shape.parameters, zero.live + shape.largest) if zero.stage == 3 and zero.ranks > 1 else 0
+        return Term("gathered weights", shape.itemsize * elements)
+
+    def _unreduced(self) -> Term:
+        """The gradients that stage 2 has not yet added to its accumulated ones, or not yet freed."""
+        shape, zero = self.shape, self.zero
+        if zero.stage != 2:
+            elements = 0
+        elif self._bf16 or zero.offload:  # a tensor too large for the bucket keeps its own until the pass ends
+            large = sum(tensor for tensor in shape.trained if tensor > zero.bucket)
+            elements = min(large, self._partition + max(shape.trained))
+        else:
+            elements = self._partition
+        return Term("a micro-batch's gradients", shape.itemsize * elements)
+
+    def _reducing(self) -> int:
+        """A bucket or a larger tensor is flattened and converted to float32. A tied matrix has two gradients."""
+        shape = self.shape
+        tied = 2 * shape.itemsize * shape.trained_head * shape.tied
+        largest = max(self.zero.bucket, *shape.trained) if self.zero.stage > 1 else max(shape.trained)
+        return max(tied, (shape.itemsize + 4 * self._bf16) * largest)
+
+    def _stepping(self) -> int:
+        """Gradients are flattened for the all-reduce or for Adam, and ZeRO takes each one's norm in float64."""
+        shape, zero, part = self.shape, self.zero, self._partition
+        if zero.stage == 0 or (zero.stage == 1 and self._bf16 and not zero.offload):
+            return shape.itemsize * min(sum(shape.trained), zero.all_reduce)
+        norm = 8 * (max(shape.trained) // zero.ranks if zero.stage == 3 else min(part, max(shape.trained)))
+        if zero.offload or (self._bf16 and zero.stage == 2):
+            return norm
+        return max(norm, 4 * min(part, zero.sub_group) if zero.stage == 3 else 4 * part)
