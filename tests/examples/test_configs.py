@@ -49,6 +49,9 @@ def test_vllm_sleeps_only_where_it_shares_a_gpu(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     one, eight = (load_config(EXAMPLES / name) for name in ("lora-one-gpu.toml", "eight-gpus.toml"))
     assert sleeps(one)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    assert sleeps(one)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     for ranks, shared in (("4", False), ("5", True)):
         monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
         assert sleeps(eight) == shared
