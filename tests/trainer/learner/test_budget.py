@@ -68,7 +68,7 @@ def test_offload_leaves_room_for_the_float32_gradients_on_the_gpu():
 def test_the_first_update_leaves_room_for_adams_moments(monkeypatch, ranks):
     tiny = Footprint.of(ModelShape.of(models.network()), make_config(), 1)
     enough = total(tiny.gradients()) + (1 + budget.HEADROOM) * total(tiny.working(1024))
-    monkeypatch.setattr(budget, "free_bytes", lambda device: enough)
+    monkeypatch.setattr(budget, "free_bytes", lambda device: enough / 0.6 + 1)
     assert [budget.micro_batch_tokens(tiny, ranks, updates) for updates in (0, 1)] == [512, 1024]
 
 

@@ -10,6 +10,8 @@ HEADROOM = 0.25
 _LEAST = 256
 _MOST = {"cpu": 2048, "cuda": 32_768}
 """More would only be slower on a CPU, and no faster on a GPU."""
+_HOST_SHARE = 0.6
+"""Of the host's free memory, for all ranks on a CPU. The services use it too, and running out kills a process."""
 
 
 def fitting_tokens(footprint: Footprint, room: float, device_type: str) -> int:
@@ -27,6 +29,10 @@ def fitting_tokens(footprint: Footprint, room: float, device_type: str) -> int:
 
 def micro_batch_tokens(footprint: Footprint, ranks: Ranks, updates: int) -> int:
     """The budget for the memory that is free after so many `updates`. It is the same on every rank."""
-    moments_on_device = ranks.device.type == "cpu" or not footprint.zero.offload
-    to_come = footprint.moments if moments_on_device and not updates else 0
-    return min(ranks.gather(fitting_tokens(footprint, free_bytes(ranks.device) - to_come, ranks.device.type)))
+    device = ranks.device
+    free: float = free_bytes(device)
+    if device.type == "cpu":
+        free *= _HOST_SHARE / ranks.size
+    if not updates and (device.type == "cpu" or not footprint.zero.offload):
+        free -= footprint.moments
+    return min(ranks.gather(fitting_tokens(footprint, free, device.type)))
