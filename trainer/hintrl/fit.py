@@ -23,6 +23,7 @@ _MOST_RANKS = 64
 _CHANGES: list[dict[str, Any]] = [
     {"learner.micro_batch_tokens": None},
     {"rollout.cache_tokens": None},
+    {"rollout.max_rows": 32},
     {"learner.activation_checkpointing": True},
     {"model.precision": "bfloat16"},
     {"vllm.sleep": None},
@@ -119,7 +120,11 @@ def _what_would_fit(estimate: Estimate, card: float) -> Iterator[str]:
         changed = _with(config, change)
         if changed == config or (config.lora.rank and "lora.rank" in change):
             continue
-        if Estimate.of(changed, estimate.ranks, replace(placement, setup=changed)).fits(card):
+        try:
+            other = Estimate.of(changed, estimate.ranks, replace(placement, setup=changed))
+        except InputError:  # peft cannot adapt every model, and then LoRA is no advice
+            continue
+        if other.fits(card):
             yield " ".join(map(_spelt, change, change.values()))
     for ranks in range(estimate.ranks + 1, _MOST_RANKS + 1):
         if replace(estimate, ranks=ranks).fits(card):

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.workloads import model_config
 from hintrl.config_file import load_config
 from hintrl.estimate import GB, shape_of
-from hintrl.fit import estimate_run
+from hintrl.fit import estimate_run, report_fit
 from hintrl.learner.member import Member
 from hintrl.learner.shape import ModelShape
 from hintrl_client import InputError
@@ -78,6 +78,12 @@ def test_a_run_that_does_not_fit_exits_with_2_and_what_it_advises_fits(project):
         assert estimate_run(load_config(project.config, [LONG, *overrides])).fits(80 * GB)
     ranks, config = int(re.search(r"(\d+) ranks", result.stderr)[1]), load_config(project.config, [LONG])
     assert [estimate_run(config, count).fits(80 * GB) for count in (ranks - 1, ranks)] == [False, True]
+
+
+def test_lora_is_not_advised_for_a_model_that_cannot_have_it(tmp_path):
+    models.network("mamba").config.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"does not fit GPUs of 1 GB.*these:\n  GPUs of 2 GB$"):
+        report_fit(make_config(model__name=str(tmp_path)), 1, None, None)
 
 
 @pytest.mark.parametrize(
