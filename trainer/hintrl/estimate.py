@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -69,10 +68,6 @@ class Estimate:
     shape: ModelShape
     ranks: int
     placement: Placement
-
-    @classmethod
-    def of(cls, config: Config, ranks: int, placement: Placement) -> Self:
-        return cls(config, shape_of(config), ranks, placement)
 
     @cached_property
     def footprint(self) -> Footprint:

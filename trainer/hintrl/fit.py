@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from hintrl.config import Config
-from hintrl.estimate import GB, Estimate, Need
+from hintrl.estimate import GB, Estimate, Need, shape_of
 from hintrl.sampling.placement import Placement, local_ranks
 from hintrl_client import InputError
 from hintrl_services.inference.builtin.memory import free_bytes
@@ -49,7 +49,7 @@ def estimate_run(config: Config, ranks: int | None = None, nodes: int | None = N
             f"rollout.staleness needs vllm.replicas on other GPUs than those of the {here} ranks. "
             "If they are on several machines, give --nodes."
         )
-    return Estimate.of(config, ranks, placement)
+    return Estimate(config, shape_of(config), ranks, placement)
 
 
 def report_fit(config: Config, gpu_memory: float | None, ranks: int | None, nodes: int | None) -> None:
@@ -121,10 +121,11 @@ def _what_would_fit(estimate: Estimate, card: float) -> Iterator[str]:
         if changed == config or (config.lora.rank and "lora.rank" in change):
             continue
         try:
-            other = Estimate.of(changed, estimate.ranks, replace(placement, setup=changed))
+            same_model = (changed.model, changed.lora) == (config.model, config.lora)
+            shape = estimate.shape if same_model else shape_of(changed)
         except InputError:  # peft cannot adapt every model, and then LoRA is no advice
             continue
-        if other.fits(card):
+        if Estimate(changed, shape, estimate.ranks, replace(placement, setup=changed)).fits(card):
             yield " ".join(map(_spelt, change, change.values()))
     for ranks in range(estimate.ranks + 1, _MOST_RANKS + 1):
         if replace(estimate, ranks=ranks).fits(card):
