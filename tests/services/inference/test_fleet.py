@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 import threading
+import weakref
 from contextlib import ExitStack, aclosing, contextmanager
 
 import psutil
@@ -77,6 +78,15 @@ def test_a_faulty_sample_is_a_named_error(guesser, fields, cause):
 
     with Faulty(guesser).serving() as vllm, pytest.raises(HintrlError, match=re.escape(cause)):
         asyncio.run(sample(vllm))
+
+
+def test_a_reply_is_freed_without_a_garbage_collection(guesser):
+    async def reply(vllm):
+        async with aclosing(Replica(vllm.url, InferenceSettings(vllm_urls=vllm.url))) as replica:
+            return weakref.ref(await replica._request("/v1/models", None, 30))()
+
+    with ScriptedVllm(guesser).serving() as vllm:
+        assert asyncio.run(reply(vllm)) is None
 
 
 def test_if_one_replica_refuses_the_weights_all_go_back(pair):
