@@ -169,7 +169,7 @@ class Learner:
             return torch.from_numpy(np.concatenate(parts)).to(logprobs)
 
         def per_token(values: Sequence[float]) -> Tensor:
-            return torch.from_numpy(np.repeat(values, lengths)).to(logprobs)
+            return torch.from_numpy(np.array(values, np.float32).repeat(lengths)).to(logprobs)
 
         weights = per_token([sample.weight for sample in batch])
         if any(corrected := [sample.importance_sampled for sample in batch]):
@@ -178,5 +178,6 @@ class Learner:
         advantages = per_token([sample.advantage for sample in batch])
         scored = Scored(logprobs, joined(baselines), advantages, torch.tensor(lengths, device=logprobs.device))
         theirs = joined([reference[sample.key] for sample in batch]) if self._reference else None
-        extras = Extras(per_token([sample.role for sample in batch]), weights, theirs, entropy)
+        roles = [sample.role for sample in batch]
+        extras = Extras(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, theirs, entropy)
         return self._objective.loss(scored, extras, scales)

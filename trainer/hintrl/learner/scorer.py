@@ -86,7 +86,8 @@ class Scorer(torch.nn.Module):
         )
         logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
         back = on_device(order.argsort(kind="stable"))
-        return Scores(torch.cat(logprobs)[back], torch.cat(entropies)[back] if self._entropy else None)
+        entropy = torch.cat(entropies).index_select(0, back) if self._entropy else None
+        return Scores(torch.cat(logprobs).index_select(0, back), entropy)
 
     @torch.no_grad()
     def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:

@@ -26,7 +26,8 @@ LOSSES: dict[str, Loss] = {
 class Extras:
     """What the terms beside the loss need, each as [tokens]."""
 
-    roles: Tensor
+    roles: Tensor | None
+    """None if every response was sampled, which spares the terms for reference solutions."""
     weights: Tensor
     """They multiply a token's whole loss, and have no gradient."""
     reference: Tensor | None = None
@@ -80,10 +81,14 @@ class Objective:
             raise HintrlError("a loss must return a tensor with one value for each token")
         if extras.reference is not None:
             tokens = tokens + config.kl * losses.kl_estimate(scored.logprobs, extras.reference)
-        tokens = torch.where(extras.roles == Role.TEACHER, losses.shaped(scored, config), tokens)
+        if extras.roles is not None:
+            tokens = torch.where(extras.roles == Role.TEACHER, losses.shaped(scored, config), tokens)
         if extras.entropy is not None:
             tokens = tokens - config.entropy_bonus * extras.entropy
         if config.aggregation == "sequence":
             tokens = tokens / scored.spread(scored.lengths)
-        imitated = losses.imitation(scored.logprobs, phi=self.imitation.phi) * scales.demonstrations
-        return torch.where(extras.roles == Role.DEMONSTRATION, imitated, tokens * extras.weights * scales.groups).sum()
+        tokens = tokens * extras.weights * scales.groups
+        if extras.roles is not None:
+            imitated = losses.imitation(scored.logprobs, phi=self.imitation.phi) * scales.demonstrations
+            tokens = torch.where(extras.roles == Role.DEMONSTRATION, imitated, tokens)
+        return tokens.sum()
