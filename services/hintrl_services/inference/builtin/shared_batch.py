@@ -6,6 +6,7 @@ from itertools import count
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from hintrl_services.inference.builtin.kv import Lanes, PrefixCache
 from hintrl_services.inference.builtin.model import CausalModel
@@ -15,6 +16,9 @@ from hintrl_services.inference.sampler import Tokens
 PREFILL_TOKENS = 16_384
 CACHE_TOKENS = 32_768
 _PADDING_WORTH_A_CALL = 256
+
+_Stored = tuple[Tensor, Tensor]
+"""One layer's keys or values: those of each prompt, and each row's own."""
 
 
 class SharedBatch:
@@ -95,8 +99,7 @@ def _runs(lengths: Sequence[int]) -> list[tuple[slice, int]]:
 class _Decode:
     """Attention for one new token a row: one softmax over its prompt's keys and its own.
 
-    A prompt's rows sit side by side in a grid, so that its keys are read once and never copied. `room` is the
-    number of lanes that the rows may come to need.
+    `room` is the number of lanes that the rows may come to need.
     """
 
     def __init__(
@@ -133,9 +136,31 @@ class _Decode:
         self._hidden = torch.cat([beyond_prompt, beyond_own], 1)[:, None, None]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        prompt_keys, own_keys = self._append(key)
-        prompt_values, own_values = self._append(value)
-        query = (query * scale).transpose(0, 1).unflatten(1, (len(key), -1))  # [rows, kv heads, repeats, width]
+        query = query.transpose(0, 1).unflatten(1, (len(key), -1))  # [rows, kv heads, repeats, width]
+        attend = self._with_sdpa if query.dtype.itemsize < 4 else self._with_grid
+        return attend(query, self._append(key), self._append(value), scale).flatten(1, 2).transpose(0, 1)
+
+    def _with_sdpa(self, query: Tensor, keys: _Stored, values: _Stored, scale: float) -> Tensor:
+        """For half precision, in which a matrix product would round the scores and SDPA does not.
+
+        Under query and key biases like Qwen2.5's, scores reach the hundreds, where bfloat16 has only whole numbers.
+        """
+
+        def joined(stored: _Stored, rows: slice, length: int) -> Tensor:
+            prompts, own = stored
+            return torch.cat([prompts[self._prompt[rows]], own[rows, :, :length]], 2)
+
+        output = query.new_empty(*query.shape[:-1], values[1].shape[-1])
+        for rows, length in self._runs:
+            visible = ~self._hidden[rows, :, :, : self._shared + length]
+            output[rows] = scaled_dot_product_attention(
+                query[rows], joined(keys, rows, length), joined(values, rows, length), visible, scale=scale
+            )
+        return output
+
+    def _with_grid(self, query: Tensor, keys: _Stored, values: _Stored, scale: float) -> Tensor:
+        """A prompt's rows sit side by side in a grid, so that its keys are read once and never copied."""
+        (prompt_keys, own_keys), (prompt_values, own_values), query = keys, values, query * scale
         scores = query.new_empty(*query.shape[:-1], self._shared + self._own)
         scores[..., : self._shared] = self._by_prompt(query, prompt_keys.mT)
         for rows, length in self._runs:
@@ -145,9 +170,9 @@ class _Decode:
         output = self._by_prompt(on_prompt, prompt_values)
         for rows, length in self._runs:
             output[rows] += on_own[rows, :, :, :length] @ own_values[rows, :, :length]
-        return output.flatten(1, 2).transpose(0, 1)
+        return output
 
-    def _append(self, states: Tensor) -> tuple[Tensor, Tensor]:
+    def _append(self, states: Tensor) -> _Stored:
         index, rows, prompts = next(self._buffers), states.shape[1], self._grid[0]
         own = self._row_lanes.reserve(index, states, self._room, self._own)
         own[self._row, :, self._length] = states.transpose(0, 1)
