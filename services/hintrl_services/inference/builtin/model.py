@@ -11,6 +11,7 @@ from transformers import Cache, PreTrainedModel
 
 from hintrl_services.inference.builtin.attention import IMPLEMENTATION, Attend, TreeAttention
 from hintrl_services.inference.builtin.prefix_tree import Indices, PrefixTree, TokenIds, added_nodes
+from hintrl_services.inference.builtin.replay import Replay
 
 _PROBE = [[5, 9, 3, 7, 4, 8], [5, 9, 3, 6, 10], [11, 4, 7]]
 
@@ -34,12 +35,12 @@ class CausalModel(torch.nn.Module):
         self.unpackable: str | None = "model.share_prefixes is off"
         """Why sequences go through the model one by one, or None if they are packed."""
         with torch.no_grad():
-            expected = torch.cat([network(self._row(row), use_cache=False).logits[0] for row in _PROBE])
-            self._own_head = self._head_fits() and self._agrees(expected)
-            self.cache_name = self._find_cache(expected[len(_PROBE[0]) - 1])
+            replay = Replay(network, _PROBE)
+            self._own_head = self._head_fits() and self._agrees(replay, _PROBE[:1])
+            self.cache_name = self._find_cache(replay)
             """The argument that takes the model's own cache, or None if it has none that works."""
             if share_prefixes:
-                self._try_packing(expected)
+                self._try_packing(replay)
 
     @property
     def device(self) -> torch.device:
@@ -84,19 +85,14 @@ class CausalModel(torch.nn.Module):
         wide = torch.promote_types(states.dtype, torch.float32)
         if not self._own_head:
             return states.to(wide)
-        logits: Tensor = self.network.get_output_embeddings()(states).to(wide)
+        head = self.network.get_output_embeddings()
+        logits: Tensor = head(states.to(head.weight.dtype)).to(wide)  # Mamba's states are float32 in any precision
         if self._scale != 1:
             logits = logits * self._scale
         return self._softcap * torch.tanh(logits / self._softcap) if self._softcap else logits
 
     def _row(self, tokens: TokenIds | Tensor) -> Tensor:
         return torch.as_tensor(tokens, dtype=torch.long, device=self.device)[None]
-
-    def _close(self, logits: Tensor, expected: Tensor) -> bool:
-        tolerance = 1e-3 if self.network.dtype.itemsize >= 4 else 0.1
-        expected = expected.to(logits.dtype)
-        spread = (expected - expected.mean(-1, keepdim=True)).norm()
-        return logits.shape == expected.shape and bool((logits - expected).norm() <= tolerance * spread)
 
     def _head_fits(self) -> bool:
         head = self.network.get_output_embeddings()
@@ -106,28 +102,34 @@ class CausalModel(torch.nn.Module):
             and self.plain_states(self._row(_PROBE[0])).shape[-1] == head.in_features
         )
 
-    def _agrees(self, expected: Tensor) -> bool:
-        states, nodes = self.states(_PROBE)
-        return self._close(self.logits(states[np.concatenate(nodes)]), expected)
+    def _agrees(self, replay: Replay, sequences: Sequence[Sequence[int]]) -> bool:
+        """Whether one pass of `states` and `logits` over the first sequences of the probe keeps to the recording."""
+        tree = PrefixTree()
+        nodes = np.concatenate([tree.add(sequence).nodes for sequence in sequences])
+        rows = np.unique(nodes, return_index=True)[1].tolist()
+        with replay.following(rows):
+            return replay.agrees(self.logits(self.states(sequences)[0]), rows)
 
-    def _find_cache(self, expected: Tensor) -> str | None:
-        row = self._row(_PROBE[0])
-        output = (self.network.base_model if self._own_head else self.network)(row[:, :-1], use_cache=True)
+    def _find_cache(self, replay: Replay) -> str | None:
+        row, last = self._row(_PROBE[0]), len(_PROBE[0]) - 1
+        with replay.following(range(last)):
+            output = (self.network.base_model if self._own_head else self.network)(row[:, :-1], use_cache=True)
         for self.cache_name, cache in output.items():
             if isinstance(cache, Cache):
                 self.keep_rows(cache, [0, 0])
-                states, _ = self.next_states(row[:, -1:].expand(2, 1), cache)
-                return self.cache_name if self._close(self.logits(states)[1], expected) else None
+                with replay.following([last, last]):
+                    logits = self.logits(self.next_states(row[:, -1:].expand(2, 1), cache)[0])
+                return self.cache_name if replay.agrees(logits, [last, last]) else None
         return None
 
-    def _try_packing(self, expected: Tensor) -> None:
+    def _try_packing(self, replay: Replay) -> None:
         self.unpackable = packing_obstacle(self.network) or (None if self._own_head else "its head cannot run apart")
         if self.unpackable:
             return
         original = self.network.config._attn_implementation
         self.network.set_attn_implementation(IMPLEMENTATION)
         try:
-            self.unpackable = None if self._agrees(expected) else "packed sequences change its output"
+            self.unpackable = None if self._agrees(replay, _PROBE) else "packed sequences change its output"
         except (NotImplementedError, TypeError, AttributeError) as error:
             self.unpackable = str(error)
         if self.unpackable:
