@@ -1,5 +1,6 @@
 """Turns questions into token ids, and sampled ids into text."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -58,15 +59,15 @@ class Prompts:
         """
         texts = self._render([self._turn_of(problem, hint) for problem, hint in cases])
         start = len(self._start())
-        lengths = {text: self._most_tokens(text) for text in texts}
-        unsure = [text for text, most in lengths.items() if most is None or start + most > exact_above]
-        exact = {text: len(self._tokens(text)) for text in unsure if _MARK in text}
+        lengths = self._upper_bounds(texts)
+        unsure = [text for text in texts if text not in lengths or start + lengths[text] > exact_above]
+        lengths |= {text: len(self._tokens(text)) for text in unsure if _MARK in text}
         if plain := [text for text in unsure if _MARK not in text]:
             encoded = self.tokenizer(
                 plain, add_special_tokens=False, split_special_tokens=False, return_attention_mask=False
             )
-            exact |= zip(plain, map(len, encoded["input_ids"]), strict=True)
-        return [start + exact.get(text, lengths[text] or 0) for text in texts]
+            lengths |= zip(plain, map(len, encoded["input_ids"]), strict=True)
+        return [start + lengths[text] for text in texts]
 
     def definition(self) -> list[object]:
         """All that decides which tokens a text becomes, to be hashed."""
@@ -101,12 +102,20 @@ class Prompts:
             tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=bool(index % 2))
         return tokens
 
-    def _most_tokens(self, marked: str) -> int | None:
-        """An upper bound, where the tokenizer has one: a token for each byte of the normalized text, and a space."""
-        if self._backend is None or _MARK in marked:
-            return None
-        normalizer = self._backend.normalizer
-        return len((normalizer.normalize_str(marked) if normalizer else marked).encode()) + 1
+    def _upper_bounds(self, texts: Sequence[str]) -> dict[str, int]:
+        """The most tokens that each text can have, for those of which that is known without tokenizing them.
+
+        Tokenizers split at special tokens, so the texts' common opening up to one is counted once. The rest has at
+        most a token for each byte of its normalized form, and one for a leading space.
+        """
+        unmarked = [text for text in texts if _MARK not in text]
+        if self._backend is None:
+            return {}
+        common = os.path.commonprefix(unmarked)  # noqa: RUF071 - these are texts, not paths
+        cut = max((match.end() for match in self._special.finditer(common)), default=0)
+        opening, normalizer = len(self._tokens(common[:cut])), self._backend.normalizer
+        normalize = normalizer.normalize_str if normalizer else str
+        return {text: opening + len(normalize(text[cut:]).encode()) + 1 for text in unmarked}
 
     def decode(self, tokens: Sequence[int]) -> str:
         """With special tokens, since some tokenizers count `</think>` among them."""

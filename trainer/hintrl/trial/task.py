@@ -1,4 +1,4 @@
-"""A tiny model with random weights, and problems that it gets right about one time in five."""
+"""A tiny model with random weights, and problems that it gets right about one time in six."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models
 
 BOXES = [f"\\boxed{{{digit}}}" for digit in range(4)]
-_END = "</s>"
-_LETTERS = "abcdefgh ?="
+_ENDS = ["</s>", "<|end|>"]
+_LETTERS = "abcdefghijkl ?="
 _QUESTIONS = ("abc?", "bad cafe?", "head?", "a faded badge?", "egg?", "each face?", "beach?")
 
 PROMPT = {"system": "", "hinted": "{question} {hint}", "max_tokens": 64}
@@ -17,17 +17,18 @@ PROMPT = {"system": "", "hinted": "{question} {hint}", "max_tokens": 64}
 
 
 def write_model(folder: Path, shards: int) -> None:
-    """Of its 16 tokens, four are boxed digits and one ends a response.
+    """Of its 21 tokens, four are boxed digits and two end a response.
 
-    Its heads have a size that vLLM takes, and can be split over `shards` GPUs.
+    The inference service asks vLLM for the 20 likeliest tokens, so there may be no fewer. The heads have a size that
+    vLLM takes, and can be split over `shards` GPUs.
     """
-    vocabulary = [_END, *BOXES, *_LETTERS]
+    vocabulary = [*_ENDS, *BOXES, *_LETTERS]
     core = Tokenizer(models.BPE({token: index for index, token in enumerate(vocabulary)}, []))
     core.decoder = decoders.Fuse()
-    core.add_special_tokens([_END])
+    core.add_special_tokens(_ENDS)
     core.add_tokens(BOXES)
     template = "{{ messages[-1].content }}{% if add_generation_prompt %}={% endif %}"
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=_END, chat_template=template)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=_ENDS[0], chat_template=template)
     config = transformers.AutoConfig.for_model(
         "llama",
         vocab_size=len(vocabulary),
@@ -40,7 +41,7 @@ def write_model(folder: Path, shards: int) -> None:
         max_position_embeddings=2**17,  # room for any --max-model-len among the user's flags for vLLM
         initializer_range=0.05 / shards**0.5,
         bos_token_id=None,
-        eos_token_id=0,
+        eos_token_id=[0, 1],
     )
     torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
