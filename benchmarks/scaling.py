@@ -1,5 +1,6 @@
 """How the cost of sampling and of packing grows with the work, on a small model with random weights."""
 
+import argparse
 import asyncio
 import math
 import random
@@ -50,8 +51,8 @@ def refilling(folder: str) -> None:
         print(f"| {name} | {tokens} | {seconds:.1f} s | {1e6 * seconds / tokens:.0f} µs |", flush=True)
 
 
-def pack(folder: str, groups: int) -> tuple[float, float]:
-    """In a process of its own: one micro-batch's forward and backward pass, and the memory that they add."""
+def pack(folder: str, groups: int) -> tuple[float, float, float]:
+    """In a process of its own: the wall and processor time of a forward and backward pass, and its memory."""
     scorer, rng, seconds = Scorer(load_model(folder, local_device()), 1.0, 512), random.Random(0), []
     batch = [
         Response(slot, n, tuple(range(slot, slot + 100)), tuple(rng.choices(range(4000), k=256)))
@@ -61,24 +62,35 @@ def pack(folder: str, groups: int) -> tuple[float, float]:
     scorer(batch[:2]).logprobs.sum().backward()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for _ in range(ROUNDS):
-        started = time.perf_counter()
+        started, used = time.perf_counter(), time.process_time()
         scorer(batch).logprobs.sum().backward()
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
-    return median(seconds), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+        seconds.append((time.perf_counter() - started, time.process_time() - used))
+    wall, processor = map(median, zip(*seconds, strict=True))
+    return wall, processor, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+
+def packing(folder: str) -> None:
+    print("\n| packed response tokens | forward and backward | processor time | added host memory |\n|---|---|---|---|")
+    rows = []
+    for groups in (2, 20):
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            rows.append(pool.submit(pack, folder, groups).result())
+        print("| {} | {:.2f} s | {:.2f} s | {:.0f} MB |".format(groups * GROUP * 256, *rows[-1]), flush=True)
+    print("| ratio | {:.1f} | {:.1f} | {:.1f} |".format(*(large / small for small, large in zip(*rows, strict=True))))
 
 
 def main() -> None:
+    parts = {"sampling": refilling, "packing": packing}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
     print(machine())
     with tempfile.TemporaryDirectory() as parent:
         save_random("small", Path(folder := f"{parent}/model"))
-        refilling(folder)
-        print("\n| packed response tokens | forward and backward | added host memory |\n|---|---|---|")
-        for groups in (2, 20):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                seconds, megabytes = pool.submit(pack, folder, groups).result()
-            print(f"| {groups * GROUP * 256} | {seconds:.2f} s | {megabytes:.0f} MB |")
+        for name in [only] if only else parts:
+            parts[name](folder)
 
 
 if __name__ == "__main__":
