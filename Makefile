@@ -28,9 +28,10 @@ test-gpu: install
 	TEST_DEVICE=$${TEST_DEVICE:-cuda} $(BIN)/pytest tests/test_gpu.py
 
 # Takes VLLM_URL=http://... of a server of SmolLM2-135M-Instruct, or VLLM_COMMAND='vllm serve' to start its own.
+# Under CI, a missing server or Docker Compose is a failure and not a skip.
 test-vllm: model
 	@test -n "$$VLLM_URL$$VLLM_COMMAND" || { echo "give VLLM_URL=... or VLLM_COMMAND=..." >&2; exit 2; }
-	$(BIN)/pytest -m vllm --timeout 1500 -rsP --show-capture=stdout
+	CI=true $(BIN)/pytest -m vllm --timeout 1500 -rsP --show-capture=stdout
 
 model: install
 	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.txt' --include '*.safetensors'

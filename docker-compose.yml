@@ -101,7 +101,8 @@ services:
     image: vllm/vllm-openai:v0.35.0
     restart: unless-stopped
     entrypoint: [sh, -c, 'exec vllm serve "$$@" $$VLLM_MORE_ARGS', vllm]
-    command: [*model, --port, "8000", --logprobs-mode, processed_logprobs, --generation-config, vllm]
+    command: [*model, --port, "8000", --logprobs-mode, processed_logprobs, --generation-config, vllm,
+              --weight-transfer-config, '{"backend": "sparse_disk"}']
     environment:
       # Uncapped, vLLM takes the whole card. Of two flags with one name, the later one counts.
       VLLM_MORE_ARGS: >-

@@ -1,15 +1,20 @@
 """What the benchmarks share."""
 
+import io
 import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+_PACKAGES = ("clients", "services", "trainer")
 
 
 def public_data() -> Path:
@@ -25,16 +30,32 @@ def machine() -> str:
     return f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
 
 
+def earlier_source(commit: str, folder: Path) -> Path:
+    """Puts the packages of `commit` in `folder`."""
+    packed = subprocess.check_output(["git", "-C", str(ROOT), "archive", commit, *_PACKAGES])
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def python_path(source: Path) -> dict[str, str]:
+    """The variable under which a new process imports the packages in `source`."""
+    return {"PYTHONPATH": os.pathsep.join(str(source / package) for package in _PACKAGES)}
+
+
 @contextmanager
 def service(*arguments: str) -> Iterator[tuple[str, int]]:
     """A fresh one with its default settings: its URL and process id."""
     command = [sys.executable, "-m", "hintrl", "serve", *arguments, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            line = process.stderr.readline() if process.stderr else ""
-            if not (announced := re.search(r"http://[\d.:]+", line)):
-                sys.exit(line)
+            for line in process.stderr or ():
+                if announced := re.search(r"is at (http://[\d.:]+)", line):
+                    break
+                print(line, end="", file=sys.stderr)
+            else:
+                sys.exit("the service did not start")
             threading.Thread(target=shutil.copyfileobj, args=[process.stderr, sys.stderr], daemon=True).start()
-            yield announced[0], process.pid
+            yield announced[1], process.pid
         finally:
             process.terminate()

@@ -15,6 +15,7 @@ _SIZES = "hidden_size intermediate_size num_hidden_layers num_attention_heads nu
 SHAPES = {
     "tiny": ("qwen2", (64, 128, 2, 4, 2, 1000), True),
     "small": ("qwen2", (256, 768, 4, 4, 2, 4000), True),
+    "Qwen2.5-0.5B-untied": ("qwen2", (896, 4864, 24, 14, 2, 151_936), False),
     "Qwen2.5-1.5B": ("qwen2", (1536, 8960, 28, 12, 2, 151_936), True),
     "Qwen2.5-3B": ("qwen2", (2048, 11_008, 36, 16, 2, 151_936), True),
     "Qwen2.5-7B": ("qwen2", (3584, 18_944, 28, 28, 4, 152_064), False),

@@ -1,5 +1,7 @@
 """SmolLM2-135M-Instruct through a real vLLM. `make test-vllm` runs these, and the inference contract on vLLM."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -9,9 +11,9 @@ from transformers import AutoModelForCausalLM
 
 from tests.support import compose, vllm
 from tests.support.forks import start_hintrl
-from tests.support.processes import alive, refusal, succeeded
+from tests.support.processes import alive, free_port, refusal, succeeded
 from tests.support.runs import NO_SYNC, select
-from tests.support.served import Driven
+from tests.support.served import Driven, nudged
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.vllm
@@ -20,12 +22,64 @@ QUICKSTART = Path(__file__).parents[1] / "examples" / "quickstart.toml"
 SMALL = ["--set=steps=3", "--set=rollout.prompts=4", "--set=model.precision=float32", "--set=prompt.max_tokens=400"]
 
 
-def gaps(db, name):
+# vLLM is handed an empty file in place of one patch. It is not a process's first, which is checked against a reload.
+DROP_A_PATCH = """
+from hintrl_services.inference.vllm import sparse_disk
+translate, count = sparse_disk._translate, iter(range(1, 99))
+def drop_the_second(weights, target):
+    if next(count) == 2:
+        return sparse_disk.write_vectors(target, {}, sparse_disk._metadata([]))
+    translate(weights, target)
+sparse_disk._translate = drop_the_second
+"""
+
+
+def by_step(db, run, metric):
     query = f"""SELECT value FROM metrics JOIN runs ON runs.id = run_id
-                WHERE runs.name = '{name}' AND metrics.name = 'logprob_gap_max' ORDER BY step"""
-    found = [gap for (gap,) in select(db, query)]
-    print(f"{name}: the largest gap of each step is", ", ".join(f"{gap:.1e}" for gap in found))
+                WHERE runs.name = '{run}' AND metrics.name = '{metric}' ORDER BY step"""
+    found = [value for (value,) in select(db, query)]
+    print(f"{run}: {metric} is", ", ".join(f"{value:.3g}" for value in found))
     return found
+
+
+def gaps(db, run):
+    return by_step(db, run, "logprob_gap_max")
+
+
+@pytest.fixture(scope="module")
+def bfloat16_url(tmp_path_factory):
+    with vllm.in_bfloat16(tmp_path_factory.mktemp("vllm") / "log") as url:
+        yield url
+
+
+@pytest.mark.parametrize("prelude", ["", DROP_A_PATCH], ids=["sound", "a patch is dropped"])
+def test_two_ranks_train_packed_in_bfloat16_and_their_patches_give_the_weights_of_a_full_sync(
+    bfloat16_url, tmp_path, postgres_url, redis_server, prelude
+):
+    model, steps = vllm.model_folder(), 4
+    settings = [f"model.name={model}", f"output={tmp_path}/bfloat16", "model.precision=bfloat16", "optimizer.lr=1e-6"]
+    settings += [f"steps={steps}", f"checkpoint.every={steps - 1}", "rollout.prompts=2", "prompt.max_tokens=400"]
+    settings += ["objective.entropy_bonus=1e-3"]  # so that a step without a right answer changes the weights too
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    before = vllm.patches_taken(bfloat16_url)
+    with compose.running(tmp_path, model, postgres_url, redis_server.url, bfloat16_url, prelude) as trainer:
+        command = [*torchrun, f"--master-port={free_port()}", "-m", "hintrl", *trainer, QUICKSTART]
+        result = succeeded(
+            subprocess.run([*command, *(f"--set={s}" for s in settings)], capture_output=True, text=True)
+        )
+        patched = vllm.checksums(bfloat16_url)
+        (url,) = (argument.partition("_url=")[2] for argument in trainer if "inference_url" in argument)
+        whole = tmp_path / f"bfloat16/checkpoints/step-{steps - 1:06}/model.safetensors"
+        Driven(url, model, tmp_path).update(whole, upload=True).raise_for_status()
+        differing = [name for name, checksum in vllm.checksums(bfloat16_url).items() if patched[name] != checksum]
+
+    print(f"{len(differing)} of vLLM's {len(patched)} checksums differ from those after a full sync")
+    assert bool(differing) == bool(prelude)
+    assert "one by one" not in result.stderr
+    assert vllm.patches_taken(bfloat16_url) - before == steps - 1
+    first, *later = by_step(postgres_url, "bfloat16", "sync_bytes")
+    assert first == 0 < min(later) <= max(later) < whole.stat().st_size / 10
+    assert max(by_step(postgres_url, "bfloat16", "logprob_gap")) < 0.1
 
 
 def test_three_steps_through_vllm_redis_and_postgresql_agree_and_without_the_sync_do_not(
@@ -57,20 +111,35 @@ def test_a_run_starts_its_own_vllm_trains_an_adapter_with_sleep_and_leaves_no_pr
     wait_for(lambda: not alive(children), 30)
 
 
-def test_replicas_that_are_killed_come_back_with_the_current_weights(tmp_path):
+def test_replicas_hold_a_full_syncs_weights_after_patches_a_reload_and_their_own_restart(tmp_path):
     model, replica = vllm.model_folder(), ["--vllm-replica", vllm.device()]
     flags = ["--port=0", "--model", model, "--vllm-command", vllm.command(), *replica, *replica]
     process = start_hintrl("serve", "inference", *flags, shared_dir=tmp_path, weights_dir=tmp_path, vllm_args=vllm.ARGS)
     try:
         service = Driven(process.await_url(900), model, tmp_path)
+        guards = psutil.Process(process.pid).children()
+        urls = [f"http://127.0.0.1:{guard.environ()['PORT']}" for guard in guards]
         network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-        network.load_state_dict(tensors := service.tensors(-1), strict=False)
-        service.update(service.write(tensors)).raise_for_status()
-        for number, guard in enumerate(psutil.Process(process.pid).children(), 1):
-            guard.children()[0].kill()
-            assert service.error(network) < 1e-3  # the second time, only the one that came back can answer
-            if number == 1:
+        tensors, seen = service.tensors(), []
+        for number, event in enumerate(["patch", "patch", "whole", "patch", "restart", "patch", "patch"]):
+            if event == "restart":
+                guards[0].children()[0].kill()
+                network.load_state_dict(tensors, strict=False)
+                assert service.error(network) < 1e-3
                 process.await_text("is back", 900)
+            else:
+                before, tensors = tensors, tensors | nudged({n: t for n, t in tensors.items() if ".7." in n}, number)
+                reply = service.update(service.write(tensors)) if event == "whole" else service.patch(before, tensors)
+                reply.raise_for_status()
+            seen.append((tensors, list(map(vllm.checksums, urls))))
+        assert list(map(vllm.patches_taken, urls)) == [2, 5]
+        guards[1].children()[0].kill()  # now only the one that came back can answer
+        network.load_state_dict(tensors, strict=False)
+        assert service.error(network) < 1e-3
+        for tensors, checksums in seen:
+            service.update(service.write(tensors)).raise_for_status()
+            assert checksums == [vllm.checksums(urls[0])] * 2
+        assert len({str(checksums) for _, checksums in seen}) == 6
     finally:
         psutil.Process(process.pid).terminate()
         process.result()

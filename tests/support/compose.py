@@ -20,7 +20,9 @@ def resolved(*files, **variables):
     program = os.environ.get("DOCKER_COMPOSE") or shutil.which("docker-compose")
     command = [program] if program else ["docker", "compose"]
     if not shutil.which(command[0]) or subprocess.run([*command, "version"], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Docker Compose is not installed")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "Docker Compose is not installed; DOCKER_COMPOSE can name it"
+        )
     command += ["--env-file", os.devnull, "--profile", "trainer"]
     command += [f"--file={name}" for name in ("docker-compose.yml", *files)]
     result = subprocess.run(
@@ -31,8 +33,11 @@ def resolved(*files, **variables):
 
 
 @contextmanager
-def running(folder, model, postgres_url, redis_url, vllm_url):
-    """Gives the trainer's arguments. Only addresses and volumes are replaced, by loopback ports and folders."""
+def running(folder, model, postgres_url, redis_url, vllm_url, prelude=""):
+    """Gives the trainer's arguments. Only addresses and volumes are replaced, by loopback ports and folders.
+
+    `prelude` is Python that the inference service runs first, to script a fault.
+    """
     services = resolved(HINTRL_MODEL=str(model))
     ports = {str(port): free_port() for port in range(8101, 8105)}
     places = {
@@ -53,7 +58,9 @@ def running(folder, model, postgres_url, redis_url, vllm_url):
         started = []
         for name in ("reward", "hints", "inference", "dashboard"):
             variables = {key: local(value) for key, value in services[name]["environment"].items()}
-            process = subprocess.Popen([*HINTRL, *map(local, services[name]["command"])], env=os.environ | variables)
+            faulty = [HINTRL[0], "-c", f"{prelude}\nfrom hintrl.cli import main; main()"]
+            program = faulty if prelude and name == "inference" else HINTRL
+            process = subprocess.Popen([*program, *map(local, services[name]["command"])], env=os.environ | variables)
             stack.callback(process.wait)
             stack.callback(process.terminate)
             started.append((process, local(services[name]["healthcheck"]["test"][-1])))

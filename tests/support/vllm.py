@@ -9,9 +9,11 @@ import pytest
 from hintrl_services.inference.model_files import weight_files
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.launcher import Launched
+from tests.support.processes import metric
 from tests.support.waiting import wait_for
 
-ARGS = "--dtype float32 --max-model-len 512 --enable-lora --gpu-memory-utilization 0.3"
+_SMALL = "--max-model-len 512 --gpu-memory-utilization 0.3"
+ARGS = f"--dtype float32 --enable-lora {_SMALL}"
 
 
 def model_folder():
@@ -24,6 +26,28 @@ def command():
 
 def device():
     return os.environ.get("VLLM_GPU", "cpu")
+
+
+def checksums(url):
+    """vLLM's own hash of each tensor that it serves."""
+    reply = httpx.post(f"{url}/weight_checker", json={"action": "checksum"}, timeout=600)
+    return reply.raise_for_status().json()["checksums"]
+
+
+def patches_taken(url):
+    return metric(url, "vllm:rl_weight_update_operation_duration_seconds_count", operation="finish")
+
+
+@contextmanager
+def in_bfloat16(log):
+    """VLLM_URL's server is taken as it is."""
+    if url := os.environ.get("VLLM_URL"):
+        yield url
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DTYPE", "bfloat16")  # for a wrapper script that sets the precision itself
+        with started(log, f"--dtype bfloat16 {_SMALL}") as url:
+            yield url
 
 
 @contextmanager
