@@ -193,7 +193,7 @@ class LoraConfig(Section):
     alpha: Count = 32
     """The adapter's output is scaled by alpha / rank."""
     targets: list[Name] = []
-    """The layers to adapt, such as `q_proj`. Empty is every linear layer but the head."""
+    """The layers to adapt, such as `q_proj`. Empty is every linear layer of the text model but the head."""
 
 
 class CheckpointConfig(Section):

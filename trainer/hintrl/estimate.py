@@ -179,11 +179,12 @@ class Estimate:
         # The oldest checkpoint goes only when the newest is whole.
         kept = checkpoint.keep + 1 if checkpoint.every or checkpoint.minutes else int(checkpoint.final)
         evaluates = config.eval.every != 0 and bool(config.data.eval or config.data.holdout)
+        served = 2 if config.lora.rank else 2.5  # the old version with its patches, and the new one
         terms = [
             Term(f"{kept} checkpoint{'s' * (kept != 1)}", kept * (saved + 12 * trained)),
             Term("the final model", saved + 4 * (shape.parameters - trained) if config.lora.rank else saved),
             Term("the best model", saved * evaluates),
             Term("weights on their way to the sampler", saved * config.samples_remotely),
-            Term("the inference service's weights", 2 * saved * bool(config.vllm.replicas)),
+            Term("the inference service's weights", served * saved * bool(config.vllm.replicas)),
         ]
         return Need("the disk", terms)

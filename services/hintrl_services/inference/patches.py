@@ -1,14 +1,7 @@
 """A patch: the elements in which one version of the weights differs from the one before, with their new bits.
 
-The tensors are taken in the order of their names, each flat and cut into segments of SEGMENT elements. A patch is a
-safetensors file of three vectors, and holds no names, so that even a tiny model's is small:
-
-- `gaps` (U8) says where the changes are. A byte below 255 skips that many elements and marks the next one, and 255
-  only skips. Each segment starts afresh.
-- `lengths` (U32) has each segment's number of bytes in `gaps`.
-- `values` (U8) has the bytes of the marked elements, in their tensor's dtype.
-
-At one change in a hundred, a bfloat16 change costs 3.1 bytes.
+docs/sync.md has the format. It holds no names, so that even a tiny model's patch is small, and at one change in a
+hundred a bfloat16 change costs 3.1 bytes.
 """
 
 from collections.abc import Iterator, Mapping
