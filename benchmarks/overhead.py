@@ -5,14 +5,12 @@ vLLM, by a server that replays replies of vLLM's form, and the model's layers an
 """
 
 import argparse
-import io
 import json
 import os
 import random
 import socket
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -23,16 +21,14 @@ from typing import Any
 import numpy as np
 import transformers
 import uvicorn
-from common import machine
+from common import ROOT, earlier_source, machine, python_path
 from fastapi import FastAPI, Request, Response
 
-ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))
 
 from tests.support.scripted_vllm import ScriptedVllm  # noqa: E402
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PACKAGES = ("clients", "services", "trainer")
 GROUP, DISTINCT_RESPONSES = 8, 64
 
 
@@ -115,7 +111,7 @@ def replaying_vllm(model: Path, tokens: int) -> Iterator[str]:
 def measure(source: Path, folder: Path, vllm_url: str, name: str) -> dict[str, Any]:
     """Trains with the packages under `source`, in processes of their own."""
     command = [sys.executable, str(Path(__file__).with_name("overhead_run.py")), str(folder), vllm_url, name]
-    variables = {"PYTHONPATH": os.pathsep.join(str(source / package) for package in PACKAGES), "OMP_NUM_THREADS": "1"}
+    variables = python_path(source) | {"OMP_NUM_THREADS": "1"}
     printed = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True).stdout
     result: dict[str, Any] = json.loads(printed.splitlines()[-1])
     assert Path(result["source"]).is_relative_to(source.resolve()), f"{name} ran from {result['source']}"
@@ -131,9 +127,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = ["git", "-C", str(ROOT), "archive", options.against, *PACKAGES]
-        with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
-            archive.extractall(folder / "source", filter="data")
+        earlier_source(options.against, folder / "source")
         prepare(folder, options.prompts, options.tokens, options.steps)
         with replaying_vllm(folder / "model", options.tokens) as url:
             old, new = measure(folder / "source", folder, url, "old"), measure(ROOT, folder, url, "new")

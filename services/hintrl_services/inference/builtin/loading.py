@@ -6,6 +6,7 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 from hintrl_client import InputError
+from hintrl_services.inference.builtin.cpu_bfloat16 import lacks_bfloat16_kernels, widen_products
 from hintrl_services.inference.builtin.layout import text_modules
 from hintrl_services.inference.builtin.model import CausalModel
 from hintrl_services.inference.model_files import BODY_PREFIX, adapter_base, explained, load_config, plain_name
@@ -67,4 +68,7 @@ def load_model(
     if precision == "auto":
         precision = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float32"
     network: torch.nn.Module = load_network(name, getattr(torch, precision))
-    return CausalModel(network.to(device), share_prefixes=share_prefixes)
+    model = CausalModel(network.to(device), share_prefixes=share_prefixes)
+    if device.type == "cpu" and precision == "bfloat16" and lacks_bfloat16_kernels():
+        widen_products(model)
+    return model
