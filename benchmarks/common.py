@@ -48,6 +48,7 @@ def service(*arguments: str) -> Iterator[tuple[str, int]]:
     """A fresh one with its default settings: its URL and process id."""
     command = [sys.executable, "-m", "hintrl", "serve", *arguments, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        relay = threading.Thread(target=shutil.copyfileobj, args=[process.stderr, sys.stderr], daemon=True)
         try:
             for line in process.stderr or ():
                 if announced := re.search(r"is at (http://[\d.:]+)", line):
@@ -55,7 +56,9 @@ def service(*arguments: str) -> Iterator[tuple[str, int]]:
                 print(line, end="", file=sys.stderr)
             else:
                 sys.exit("the service did not start")
-            threading.Thread(target=shutil.copyfileobj, args=[process.stderr, sys.stderr], daemon=True).start()
+            relay.start()
             yield announced[1], process.pid
         finally:
             process.terminate()
+            if relay.is_alive():
+                relay.join(30)  # or the pipe would be closed under it

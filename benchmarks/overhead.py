@@ -26,7 +26,7 @@ from fastapi import FastAPI, Request, Response
 
 sys.path.append(str(ROOT))
 
-from tests.support.scripted_vllm import ScriptedVllm  # noqa: E402
+from tests.support.scripted_vllm import ScriptedVllm
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GROUP, DISTINCT_RESPONSES = 8, 64
