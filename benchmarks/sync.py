@@ -19,7 +19,7 @@ from typing import Any
 from common import ROOT, earlier_source, machine, python_path, service
 from workloads import QUICKSTART, by_chance, save_random
 
-CHANGED, STEPS, WARM_UP = 0.0074, 6, 3
+CHANGED, STEPS, WARM_UP = 0.0074, 5, 2
 SETTINGS = ["method=grpo", "model.precision=bfloat16", "prompt.examples=[]", "prompt.system=", "rollout.prompts=1"]
 SETTINGS += ["rollout.group_size=2", "rollout.max_tokens=1", "objective.entropy_bonus=0.1", f"steps={STEPS}"]
 
@@ -73,6 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         settings, old = save_random(options.shape, folder / "model"), earlier_source(options.against, folder / "source")
+        (folder / "model/train.jsonl").write_text('{"question": "?", "answer": "1"}\n')  # to spend no time on it
         size = sum(file.stat().st_size for file in folder.glob("model/*.safetensors"))
         print(f"{machine()}; {size / 1e9:.2f} GB of weights; medians of steps {WARM_UP + 1} to {STEPS}\n")
         print(f"| by | {options.against} | now | share | sent now |\n|---|---|---|---|---|")

@@ -76,7 +76,7 @@ def test_two_ranks_train_packed_in_bfloat16_and_their_patches_give_the_weights_o
     print(f"{len(differing)} of vLLM's {len(patched)} checksums differ from those after a full sync")
     assert bool(differing) == bool(prelude)
     assert "one by one" not in result.stderr
-    assert vllm.patches_taken(bfloat16_url) - before == steps - 1
+    assert vllm.patches_taken(bfloat16_url) - before == steps - 1, "vLLM needs the flag for sparse_disk"
     first, *later = by_step(postgres_url, "bfloat16", "sync_bytes")
     assert first == 0 < min(later) <= max(later) < whole.stat().st_size / 10
     assert max(by_step(postgres_url, "bfloat16", "logprob_gap")) < 0.1

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, Body, Request, Text
 
@@ -135,6 +135,11 @@ class WeightUpdate(Request):
         if self.patch_of and (len(self.files) != 1 or self.adapter):
             raise ValueError("a patch is one file, and no adapter")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_an_unset_patch(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A service from before patches refuses the key, and still takes whole weights without it."""
+        return {key: value for key, value in serialize(self).items() if key != "patch_of" or value}
 
 
 class WeightState(Body):

@@ -146,6 +146,17 @@ def test_polls_that_fail_abort_no_sample_and_the_watcher_lives(pair, faults):
     wait_for(lambda: one.token == two.token)
 
 
+def test_a_replica_that_hangs_on_its_polls_holds_up_no_update(pair):
+    service, one, two = pair
+    one.faults["/weight_info"] = [500, hang := threading.Event()]
+    wait_for(lambda: not one.faults["/weight_info"])
+    one.calls.clear()
+    service.update(new := service.write(service.tensors(2))).raise_for_status()
+    assert (two.token, one.calls) == (token_of(new.parent), [])  # it is still in that one poll
+    hang.set()
+    wait_for(lambda: one.token == two.token)
+
+
 def test_a_failed_poll_does_not_wake_a_replica_whose_gpu_the_trainer_is_using(pair):
     service, one, _ = pair
     service.http.post("/v1/sleep", json={"run": "ours"}).raise_for_status()

@@ -1,6 +1,7 @@
 """The format of patches, and what the service makes of a long chain of them."""
 
 import asyncio
+import json
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic_core import to_json
 from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
 from starlette.exceptions import HTTPException
@@ -70,6 +72,22 @@ def test_a_patch_that_does_not_fit_is_refused(zeros, lengths, gaps, values, caus
     save_arrays({"lengths": np.uint32(lengths), "gaps": np.uint8(gaps), "values": np.ones(values, np.uint8)}, path)
     with pytest.raises(HTTPException, match=cause):
         Patch(path, headers)
+
+
+def test_an_update_that_is_no_patch_has_only_the_keys_that_every_service_knows():
+    update = WeightUpdate(run="ours", version=1, files={})
+    assert set(json.loads(to_json(update))) == {"run", "version", "files", "folder", "adapter"}
+
+
+def test_an_adapter_of_qwen3_5s_text_half_reaches_vllm_under_the_checkpoints_names(tmp_path):
+    store = WeightStore(tmp_path / "store", tmp_path, BaseModel.load(str(save_family("qwen3_5", tmp_path / "base"))))
+    halves = {"lora_A.weight": torch.randn(4, 32), "lora_B.weight": torch.randn(48, 4)}
+    file = tmp_path / "adapter_model.safetensors"
+    save_file({f"base_model.model.model.layers.0.mlp.up_proj.{name}": half for name, half in halves.items()}, file)
+    update = WeightUpdate(run="ours", version=1, files={file.name: sha256(file)}, folder=".", adapter={"alpha": 4})
+    served = load_file(Path(store.assemble(update, store.original).folder, file.name))
+    layer = "base_model.model.model.language_model.layers.0.mlp.up_proj"
+    torch.testing.assert_close(served, {f"{layer}.{name}": half for name, half in halves.items()})
 
 
 def chain(tmp_path, family, count):

@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import torch
 from hintrl.learner.member import Member
 from hintrl.learner.zero import DivergedError
 from hintrl.metrics import step_metrics
+from hintrl_services.inference.builtin.loading import load_network
 from hintrl_services.inference.builtin.model import CausalModel
 from tests.support import method_cases, models, state_cases
 from tests.support.groups import learn, make_config, make_group
@@ -58,6 +60,26 @@ def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_pa
     for _ in range(100):
         member.export(tmp_path)
     assert all(torch.equal(now, before) for now, before in base)
+
+
+def test_a_model_in_several_shards_loads_whole_and_none_is_empty(ranks, tmp_path, monkeypatch):
+    monkeypatch.setattr("hintrl.learner.shards._SHARD_BYTES", 4000)
+    network = models.network("qwen2")
+    Member(CausalModel(network), make_config(), ranks).export(tmp_path)
+    index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    assert len(files := {file.name for file in tmp_path.glob("*.safetensors")}) > 2
+    assert set(index["weight_map"].values()) == files
+    torch.testing.assert_close(load_network(str(tmp_path), torch.float32).state_dict(), network.state_dict())
+
+
+def test_an_export_copies_no_weights(ranks, tmp_path):
+    """ZeRO keeps them as views of one flat buffer, which transformers' own saving would clone on the device."""
+    network = models.network(hidden_size=256, intermediate_size=512).to(torch.bfloat16)
+    member = Member(CausalModel(network), make_config(learner__zero_stage=2), ranks)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        member.export(tmp_path)
+    allocated = sum(max(0, event.self_cpu_memory_usage) for event in profile.events())
+    assert allocated < (tmp_path / "model.safetensors").stat().st_size / 20
 
 
 def tokens_through(model):

@@ -22,7 +22,7 @@ def writing_tensors() -> Iterator[None]:
 def _shards(parts: Iterable[Mapping[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
     shard: dict[str, Tensor] = {}
     for part in parts:
-        if sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
+        if part and sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
             yield shard
             shard.clear()
         addresses = {tensor.data_ptr() for tensor in shard.values()}

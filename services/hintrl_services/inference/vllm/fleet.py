@@ -138,13 +138,15 @@ class Fleet:
 
     async def _readmit(self, replica: Replica) -> None:
         """One that still has the weights is neither paused nor woken, so that its samples in progress go on."""
-        async with self._changing:
-            if replica in self._proven and await replica.has(self._weights):
-                with suppress(ReplicaRefusedError):
-                    if not replica.asleep:
-                        await replica.sample(ONE_TOKEN, self._weights)
-                    replica.fault = None
-                    return
+        weights = self._weights  # the lock is not held, or a replica that hangs would hold up every update
+        if replica in self._proven and await replica.has(weights):
+            with suppress(ReplicaRefusedError):
+                if not (replica.asleep or replica.busy):
+                    await replica.sample(ONE_TOKEN, weights)
+                async with self._changing:
+                    if self._weights is weights:
+                        replica.fault = None
+                        return
         await self._admit(replica)
 
     async def _admit(self, replica: Replica) -> None:

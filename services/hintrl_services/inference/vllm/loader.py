@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,9 @@ class WeightLoader:
         await replica.wake()
         await replica.set_label(_UNSURE, self._number)  # first, so that the right label always means that it runs
         await self._post("/pause?mode=abort")  # which also clears the prefix cache
+        if label == _UNSURE:  # a patch that broke off leaves its session open, and vLLM would refuse the next
+            with suppress(ReplicaRefusedError):
+                await self._post("/finish_weight_update")
 
         wanted = self._original if weights.adapter else weights
         held = label_of(self._original) if label.startswith(ADAPTED) else label

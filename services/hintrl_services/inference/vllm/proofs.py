@@ -35,12 +35,13 @@ async def _prove_tokenizer(replica: Replica, base: BaseModel) -> None:
 async def prove_logprobs(replica: Replica, base: BaseModel) -> None:
     """Halving the temperature doubles the distance between log-probs. Logits would double too, but are not below 0."""
     prompt = base.tokenizer.encode(_TEXT, add_special_tokens=False)[:16]
+    top = min(_TOP, base.vocabulary_size)  # vLLM dies if it is asked for more
 
     async def best(temperature: float) -> list[float]:
         (choice,) = await replica.complete(
-            None, prompt=prompt, max_tokens=1, logprobs=_TOP, temperature=temperature, return_tokens_as_token_ids=True
+            None, prompt=prompt, max_tokens=1, logprobs=top, temperature=temperature, return_tokens_as_token_ids=True
         )
-        return sorted(choice["logprobs"]["top_logprobs"][0].values(), reverse=True)[:_TOP]
+        return sorted(choice["logprobs"]["top_logprobs"][0].values(), reverse=True)[:top]
 
     warm, cool, cold = [await best(temperature) for temperature in (1.0, 0.5, 0.01)]
     doubled = math.isclose(cool[0] - cool[-1], 2 * (warm[0] - warm[-1]), rel_tol=0.2)
