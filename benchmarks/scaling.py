@@ -16,6 +16,7 @@ import torch
 from common import machine
 from workloads import save_random
 
+from hintrl.learner.heap import keep_freed_memory
 from hintrl.learner.scorer import Scorer
 from hintrl.training_sample import Response
 from hintrl_services.inference.builtin.engine import Engine
@@ -61,12 +62,13 @@ def pack(folder: str, groups: int) -> tuple[float, float, float]:
     ]
     scorer(batch[:2]).logprobs.sum().backward()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    for _ in range(ROUNDS):
-        started, used = time.perf_counter(), time.process_time()
-        scorer(batch).logprobs.sum().backward()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        seconds.append((time.perf_counter() - started, time.process_time() - used))
+    with keep_freed_memory(local_device()):  # as the micro-batches of an update run
+        for _ in range(ROUNDS):
+            started, used = time.perf_counter(), time.process_time()
+            scorer(batch).logprobs.sum().backward()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            seconds.append((time.perf_counter() - started, time.process_time() - used))
     wall, processor = map(median, zip(*seconds, strict=True))
     return wall, processor, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 

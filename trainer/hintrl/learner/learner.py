@@ -13,6 +13,7 @@ from hintrl.config import Config
 from hintrl.learner.batches import FILLER, ResponseT, deal
 from hintrl.learner.budget import micro_batch_tokens
 from hintrl.learner.footprint import Footprint
+from hintrl.learner.heap import keep_freed_memory
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.result import StepResult
 from hintrl.learner.scorer import Scorer, Scores, by_key, checkpoint_layers
@@ -97,7 +98,7 @@ class Learner:
             f"in the update. Lower learner.micro_batch_tokens (now {self._budget}) or learner.logit_chunk, "
             "or turn on learner.activation_checkpointing or learner.offload."
         )
-        with naming(advice):
+        with naming(advice), keep_freed_memory(self._ranks.device):
             yield
 
     def _forward(self, batch: Sequence[Response]) -> Scores:
