@@ -38,7 +38,7 @@ class _WideProduct(torch.autograd.Function):
 
 class WideLinear(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = _WideProduct.apply(input, self.weight, self.bias)
+        output: Tensor = _WideProduct.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return output
 
 
