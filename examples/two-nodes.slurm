@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Two nodes of 8 GPUs. On each, 4 GPUs train; the other 4 of the first node sample.
 # GPUs: 16 x 80 GB (A100 or H100).
-# The trainer's host: 120 GB of memory, 400 GB of disk.
+# The trainer's host: 120 GB of memory, 420 GB of disk.
 # Submit it from a folder that both nodes see. It saves before its time is up and queues itself again.
 #SBATCH --job-name=hintrl
 #SBATCH --nodes=2
