@@ -17,19 +17,19 @@ import httpx
 import numpy as np
 from common import machine, service
 
-from hintrl.audit.evaluations import EvaluationLog, Graded
 from hintrl.audit.query import locate, query
 from hintrl.audit.rows import StepRows
-from hintrl.audit.writer import Audit, Run, record_run
+from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.dashboard.listings import CHOICES
-from hintrl.data.problem import Problem
+from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.statistics import Estimate
-from hintrl.learner.report import GroupReport, Report
-from hintrl.metrics import step_metrics
-from hintrl.rollout.group import Group, Hint, Rollout
+from hintrl.metrics.report import GroupReport, UpdateReport
+from hintrl.metrics.step import step_metrics
+from hintrl.records.group import Group, Hint, Rollout
+from hintrl.records.problem import Problem
 from hintrl_client import Verdict
+from hintrl_engine.sampler import Sample
 from hintrl_services.common.database import Database, parse_url
-from hintrl_services.inference.sampler import Sample
 
 COOKBOOK = (Path(__file__).parents[1] / "docs" / "cookbook.md").read_text()
 PROBLEMS = [Problem(f"Problem {n}: find $x^{{{n}}}$. " + "It is a long story. " * 12, "1") for n in range(17_000)]
@@ -86,14 +86,14 @@ def batch(step: int, pool: dict[bool, list[Rollout]], size: int) -> list[Group]:
     return groups[:size]
 
 
-def store(audit: Audit, step: int, groups: list[Group], *, tokens: bool) -> float:
+def store(audit: AuditWriter, step: int, groups: list[Group], *, tokens: bool) -> float:
     """Returns the seconds from the groups to the commit."""
     reports = {
         (g.slot, g.stage): GroupReport.of(g, {i: np.float32(r.sample.logprobs) - 0.3 for i, r in enumerate(g.rollouts)})
         for g in groups
         if g.used and tokens
     }
-    metrics = step_metrics(groups, Report()) | {f"time_{n}": 9.0 for n in ("step", "sample", "update")}
+    metrics = step_metrics(groups, UpdateReport()) | {f"time_{n}": 9.0 for n in ("step", "sample", "update")}
     metrics |= dict.fromkeys(["eur", "uc", "affinity", "grad_norm", *(f"other_{n}" for n in range(25))], 0.5)
     started = time.perf_counter()
     audit.record_step(StepRows.of(step, groups, reports, metrics, Words(), tokens=tokens))
@@ -103,11 +103,11 @@ def store(audit: Audit, step: int, groups: list[Group], *, tokens: bool) -> floa
 def fill(database: Database, steps: int) -> None:
     """One run, with 1,024 rollouts of 128 tokens a step. Only its last step has token rows, to spare the disk."""
     pool = responses(400, 128)
-    with record_run(database, Run(uuid.uuid4().hex, "long", "hint", "none", {})) as audit:
+    with record_run(database, RunInfo(uuid.uuid4().hex, "long", "hint", "none", {})) as audit:
         for step in range(steps + 1):
             if step % 100 == 0:
                 print(f"step {step} of {steps}", file=sys.stderr)
-                graded = [Graded(str(n), PROBLEMS[n], pool[n % 2 == 0][:1]) for n in range(500)]
+                graded = [GradedProblem(str(n), PROBLEMS[n], pool[n % 2 == 0][:1]) for n in range(500)]
                 EvaluationLog(audit, step).save_samples("test", graded)
                 EvaluationLog(audit, step).save_scores({"test": {"pass@1": Estimate(0.5)}})
             if step:
@@ -116,7 +116,7 @@ def fill(database: Database, steps: int) -> None:
 
 def large_steps(database: Database) -> list[float]:
     pool = responses(1024, 4096)
-    with record_run(database, Run(uuid.uuid4().hex, "large", "hint", "none", {})) as audit:
+    with record_run(database, RunInfo(uuid.uuid4().hex, "large", "hint", "none", {})) as audit:
         return [store(audit, step, batch(step, pool, 128), tokens=True) for step in (1, 2, 3)]
 
 

@@ -25,19 +25,19 @@ import numpy as np
 import torch
 import transformers
 
-from hintrl.config import Config
-from hintrl.config_file import parse_config
-from hintrl.estimate import shape_of
-from hintrl.fit import estimate_run
-from hintrl.learner.footprint import Footprint, total
-from hintrl.learner.member import Member
-from hintrl.learner.ranks import Ranks, join_ranks
+from hintrl.cli.fit_report import estimate_run
+from hintrl.config.loading import parse_config
+from hintrl.config.settings import Config
+from hintrl.learner.footprint import Footprint, total_bytes
+from hintrl.learner.ranks import Ranks, init_distributed
+from hintrl.learner.worker import Worker
 from hintrl.learner.zero import ZeroSettings
-from hintrl.training_sample import TrainingSample
-from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.builtin.rows import Row
-from hintrl_services.inference.builtin.shared_batch import SharedBatch
-from hintrl_services.inference.sampler import SampleRequest
+from hintrl.records.training_sample import TrainingSample
+from hintrl.training.memory_estimate import shape_of
+from hintrl_engine.decoding.rows import Row
+from hintrl_engine.decoding.shared_batch import SharedBatch
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.sampler import SampleRequest
 
 TOLERANCE = 0.15
 SHRINK = 32
@@ -185,7 +185,7 @@ def compare_update(case: Case, ranks: Ranks) -> tuple[float, int]:
     """The estimate of an update's peak, and the peak. On a CPU, the device and the host are one."""
 
     def train() -> None:
-        member = Member(CausalModel(_network(config)), config, ranks)
+        member = Worker(CausalModel(_network(config)), config, ranks)
         for step in (1, 2):
             member.step(step, [[sample for slot in range(ranks.size) for sample in _samples(slot, case.tokens)]])
 
@@ -195,7 +195,7 @@ def compare_update(case: Case, ranks: Ranks) -> tuple[float, int]:
         peak = peak_allocated(train)
     terms = [*footprint.resident(), *footprint.gradients(), *footprint.working(case.tokens)]
     terms += [term for term in footprint.offloaded() if term.measured]
-    return total(terms), max(ranks.gather(peak))
+    return total_bytes(terms), max(ranks.gather(peak))
 
 
 def compare_sampling(shape: str, precision: str, prompt: int, response: int) -> tuple[float, int]:
@@ -213,7 +213,7 @@ def compare_sampling(shape: str, precision: str, prompt: int, response: int) -> 
         while batch.rows:
             batch.step()
 
-    return total(estimate.builtin_engine(free=1e12)), peak_allocated(sample)
+    return total_bytes(estimate.builtin_engine(free=1e12)), peak_allocated(sample)
 
 
 def _comparisons(ranks: Ranks) -> Iterator[tuple[str, Callable[[], tuple[float, int]]]]:
@@ -225,7 +225,7 @@ def _comparisons(ranks: Ranks) -> Iterator[tuple[str, Callable[[], tuple[float, 
 
 def _measure(only: str) -> None:
     """One rank's part. Rank 0 prints the table's rows."""
-    ranks = join_ranks()
+    ranks = init_distributed()
     if ranks.size > 1:
         _settle_collectives()
     for name, compare in _comparisons(ranks):

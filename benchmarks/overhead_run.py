@@ -16,9 +16,9 @@ from common import service
 
 import hintrl
 from hintrl.learner.ranks import Ranks
-from hintrl.learner.scorer import Scorer, Scores
-from hintrl.loop import Loop
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl.learner.scorer import Scorer, TokenScores
+from hintrl.training.loop import Loop
+from hintrl_engine.model.causal_model import CausalModel
 
 
 def stub_states(model: CausalModel, tokens: Any, positions: Any, attend: Any) -> Any:
@@ -27,8 +27,8 @@ def stub_states(model: CausalModel, tokens: Any, positions: Any, attend: Any) ->
     return model.network.model.norm.weight[0] * (inputs[0] % 64 / -100)
 
 
-def stub_logprobs(scorer: Scorer, states: Any, rows: Any, targets: Any) -> Scores:
-    return Scores(states.index_select(0, rows), None)
+def stub_logprobs(scorer: Scorer, states: Any, rows: Any, targets: Any) -> TokenScores:
+    return TokenScores(states.index_select(0, rows), None)
 
 
 def through_pickle(value: Any) -> Any:
@@ -62,7 +62,7 @@ def main(folder: str, vllm_url: str, name: str) -> None:
             result.update(metrics=metrics, service_megabytes=peak_megabytes(pid) - idle)
             return metrics
 
-        logging.getLogger("hintrl.watch").disabled = True  # the stub's log-probs are far from the sampler's
+        logging.getLogger("hintrl.training.health").disabled = True  # the stub's log-probs are far from the sampler's
         settings = [f"output={folder}/{name}", f"services.inference_url={url}"]
         with patch.object(Loop, "_step", timed_step):
             hintrl.train(hintrl.load_config(f"{folder}/run.toml", settings))

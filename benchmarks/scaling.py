@@ -16,12 +16,12 @@ import torch
 from common import machine
 from workloads import save_random
 
-from hintrl.learner.heap import keep_freed_memory
+from hintrl.learner.cpu_allocator import keep_freed_memory
 from hintrl.learner.scorer import Scorer
-from hintrl.training_sample import Response
-from hintrl_services.inference.builtin.engine import Engine
-from hintrl_services.inference.builtin.loading import load_model, local_device
-from hintrl_services.inference.sampler import SampleRequest
+from hintrl.records.training_sample import Response
+from hintrl_engine.decoding.engine import Engine
+from hintrl_engine.model.loading import load_model, local_device
+from hintrl_engine.sampler import SampleRequest
 
 PROBLEMS, GROUP, ROWS, ROUNDS = 12, 8, 32, 3
 

@@ -21,12 +21,12 @@ from common import machine
 from workloads import SHAPES, WORK, Work, by_chance, configure
 
 from hintrl.audit.query import locate, query
-from hintrl.config import Config
-from hintrl.custom import Custom
+from hintrl.config.settings import Config
 from hintrl.data.order import DataOrder
 from hintrl.data.reader import read_problems
-from hintrl.display import Lines
-from hintrl.preflight import prepare
+from hintrl.runtime.display import LineProgress
+from hintrl.training.preflight import prepare
+from hintrl.training.user_functions import UserFunctions
 
 PARTS = ("sample", "grade", "update", "sync", "audit")
 
@@ -35,12 +35,12 @@ Step = dict[str, float]
 
 def time_hintrl(config: Config, work: Work) -> list[Step]:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the command does
-    from hintrl import run
+    from hintrl.training import run
 
-    with prepare(config, custom=Custom(reward=by_chance if work.full else None)) as plan:
+    with prepare(config, custom=UserFunctions(reward=by_chance if work.full else None)) as plan:
         if work.full:
             plan.prompts.stop = frozenset()
-        run.train(plan, Lines())
+        run.train(plan, LineProgress())
     steps: list[Step] = [{} for _ in range(plan.order.steps)]
     with query(locate(config.output), "SELECT step, name, value FROM metrics") as result:
         for step, name, value in result.rows:
@@ -54,7 +54,7 @@ def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    from hintrl.rollout.model_text import load_prompts
+    from hintrl.rollout.prompt_limits import load_prompts
     from hintrl_services.reward.extract import final_answer
 
     rollout, (prompts, _) = config.rollout, load_prompts(config.model.name, config.prompt)

@@ -84,9 +84,9 @@ def guesser(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ranks():
-    from hintrl.learner.ranks import join_ranks
+    from hintrl.learner.ranks import init_distributed
 
-    return join_ranks()
+    return init_distributed()
 
 
 @pytest.fixture(scope="session")

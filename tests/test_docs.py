@@ -6,9 +6,8 @@ from pathlib import Path
 import typer
 
 import hintrl
-from hintrl import reference
-from hintrl.cli import app
-from hintrl.config_file import settings
+from hintrl.cli import app, reference
+from hintrl.config.loading import settings
 from tests.support import history, processes
 from tests.support.processes import succeeded
 

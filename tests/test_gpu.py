@@ -5,8 +5,8 @@ import os
 import pytest
 import torch
 
-from hintrl_services.inference.builtin.engine import Engine
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_engine.decoding.engine import Engine
+from hintrl_engine.model.causal_model import CausalModel
 from tests.support import models
 from tests.support.processes import hintrl, succeeded
 from tests.support.runs import ROLLOUTS, Project, select, weights

@@ -11,9 +11,9 @@ from tests.support.processes import hintrl, refusal, succeeded
 from tests.support.runs import select
 
 NO_HINT_FOR_THE_SAMPLER = """
-from hintrl.rollout.prompts import Prompts
-of = Prompts.of
-Prompts.of = lambda self, problem, hint=None: of(self, problem)
+from hintrl.rollout.prompts import PromptBuilder
+of = PromptBuilder.of
+PromptBuilder.of = lambda self, problem, hint=None: of(self, problem)
 """
 HINT_IN_THE_POLICY_PROMPT = """
 from hintrl.rollout import slot

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from hintrl.data.problem import Problem
 from hintrl.learner.learner import Learner
+from hintrl.records.problem import Problem
 from hintrl_client import HintClient
 from tests.support import models, trl_case
 from tests.support.collecting import collect, make_collector

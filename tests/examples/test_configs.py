@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hintrl.config_file import load_config
+from hintrl.config.loading import load_config
 from hintrl.sampling.service import sleeps
 from tests.support.forks import start_hintrl
 from tests.support.processes import free_port, succeeded

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.workloads import model_config
-from hintrl.config_file import load_config
-from hintrl.estimate import GB
-from hintrl.fit import estimate_run
+from hintrl.cli.fit_report import estimate_run
+from hintrl.config.loading import load_config
+from hintrl.training.memory_estimate import GB
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = [path for path in sorted(ROOT.glob("examples/**/*.toml")) if path.name != "quickstart.toml"]

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 from examples.arithmetic.generate import splits
-from hintrl.config_file import load_config
+from hintrl.config.loading import load_config
 from hintrl.data.reader import read_problems
 from hintrl_client import HintClient
 

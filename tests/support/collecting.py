@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import replace
 from itertools import cycle, islice
 
-from hintrl.methods import GUIDANCES
-from hintrl.rollout.attempts import Attempts
+from hintrl.config.methods import GUIDANCES
 from hintrl.rollout.collector import Collector
+from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.grading import ServiceJudge
-from hintrl.rollout.hint_book import HintBook
-from hintrl.rollout.prompts import Prompts
+from hintrl.rollout.hint_lookup import HintLookup
+from hintrl.rollout.prompts import PromptBuilder
 from hintrl_client import AsyncHintClient, AsyncRewardClient
 from tests.support.scripted import ScriptedSampler
 
@@ -24,10 +24,10 @@ def by_difficulty(prompt, asked_before):
 
 def make_collector(config, script, reward_url, hints_url):
     sampler, judge = ScriptedSampler(script), ServiceJudge(AsyncRewardClient(reward_url, retry_for=0.2))
-    prompts = Prompts(config.prompt, sampler.tokenizer)
-    attempts = Attempts(sampler, judge, prompts, 0.9, 40, config.rollout.cut_off == "grade")
+    prompts = PromptBuilder(config.prompt, sampler.tokenizer)
+    attempts = RolloutGenerator(sampler, judge, prompts, 0.9, 40, config.rollout.cut_off == "grade")
     strategy = GUIDANCES[config.guidance.name].guidance.strategy
-    return Collector(config, strategy, attempts, HintBook(AsyncHintClient(hints_url)), 200, None)
+    return Collector(config, strategy, attempts, HintLookup(AsyncHintClient(hints_url)), 200, None)
 
 
 def collect(collector, problems, step=1):

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from tests.support.waiting import wait_for
 
-PRELOADED = ["deepspeed", "peft", "transformers.models.llama.modeling_llama", "hintrl.run", "hintrl.cli"]
-PRELOADED += ["hintrl.audit.verify", "hintrl.dashboard.app", "alembic.ddl", "psycopg"]
+PRELOADED = ["deepspeed", "peft", "transformers.models.llama.modeling_llama", "hintrl.training.run", "hintrl.cli"]
+PRELOADED += ["hintrl.reports.verify", "hintrl.dashboard.app", "alembic.ddl", "psycopg"]
 PRELOADED += [f"hintrl_services.{name}.app" for name in ("reward", "hints", "inference")]
 
 

@@ -5,13 +5,13 @@ from functools import partial
 
 import torch
 
-from hintrl.config_file import parse_config
-from hintrl.data.problem import Problem
-from hintrl.rollout.flatten import training_samples
-from hintrl.rollout.group import Group, Hint, Rollout
-from hintrl.update import update_policy
+from hintrl.config.loading import parse_config
+from hintrl.records.group import Group, Hint, Rollout
+from hintrl.records.problem import Problem
+from hintrl.rollout.samples import training_samples
+from hintrl.training.update import update_policy
 from hintrl_client import Verdict
-from hintrl_services.inference.sampler import Sample
+from hintrl_engine.sampler import Sample
 from tests.support import models
 
 

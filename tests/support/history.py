@@ -7,19 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from hintrl.audit.evaluations import EvaluationLog, Graded
 from hintrl.audit.rows import StepRows
-from hintrl.audit.writer import Run, record_run
-from hintrl.data.problem import Problem
+from hintrl.audit.writer import RunInfo, record_run
 from hintrl.data.suites import Suite
-from hintrl.evaluation.scores import Outcome, Result, score
-from hintrl.learner.report import GroupReport, Report
-from hintrl.metrics import step_metrics
-from hintrl.rollout.credit import credited
-from hintrl.rollout.group import Group, Hint, Rollout
+from hintrl.evaluation.log import EvaluationLog, GradedProblem
+from hintrl.evaluation.scores import EvalResult, SampleOutcome, score
+from hintrl.metrics.report import GroupReport, UpdateReport
+from hintrl.metrics.step import step_metrics
+from hintrl.records.group import Group, Hint, Rollout
+from hintrl.records.problem import Problem
+from hintrl.rollout.advantages import with_advantages
 from hintrl_client import Verdict
+from hintrl_engine.sampler import Sample
 from hintrl_services.common.database import Database, parse_url
-from hintrl_services.inference.sampler import Sample
 from tests.support.groups import make_config
 
 MARKUP = "<img src=x onerror='window.ran=1'><script>window.ran=1</script> $\\href{javascript:window.ran=1}{x}$"
@@ -61,7 +61,7 @@ def step_rows(step, plan, *, shift=2.0, **metrics):
             rollouts = tuple(_rollout(problem, answer, -0.25 if hint else -0.5) for answer in answers)
             seen = plain + tuple(map(ord, hint.text if hint else ""))
             groups.append(Group(slot, stage, problem, "hint" if hint else "none", hint, plain, seen, plain, rollouts))
-    used = {(g.slot, g.stage): g for g in credited(list({g.slot: g for g in groups}.values()), make_config())}
+    used = {(g.slot, g.stage): g for g in with_advantages(list({g.slot: g for g in groups}.values()), make_config())}
     reports = {}
     for place, group in used.items():
         scored = {i: np.array(r.sample.logprobs, np.float32) for i, r in enumerate(group.rollouts) if r.advantage}
@@ -69,26 +69,28 @@ def step_rows(step, plan, *, shift=2.0, **metrics):
             logprobs[0] -= shift * group.steered
         reports |= {place: GroupReport.of(group, scored)} if scored else {}
     groups = [used.get((group.slot, group.stage), group) for group in groups]
-    measured = step_metrics(groups, Report({slot: report for (slot, _), report in reports.items()}))
+    measured = step_metrics(groups, UpdateReport({slot: report for (slot, _), report in reports.items()}))
     times = {"time_step": 1200.0, "time_sample": 900.0, "time_update": 300.0}
     return StepRows.of(step, groups, reports, measured | times | metrics, Spelling())
 
 
 def evaluate(audit, step, answers):
     graded = [
-        Graded(f"item{n}", problem := replace(EASY, question=f"Held out {n}"), [_rollout(problem, answer, -1.0)])
+        GradedProblem(f"item{n}", problem := replace(EASY, question=f"Held out {n}"), [_rollout(problem, answer, -1.0)])
         for n, answer in enumerate(answers)
     ]
     outcomes = {
-        g.item: [Outcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in g.rollouts]
+        g.item: [SampleOutcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in g.rollouts]
         for g in graded
     }
     EvaluationLog(audit, step).save_samples("test", graded)
-    EvaluationLog(audit, step).save_scores(score([Result(Suite("test", "test"), 1, outcomes)]))
+    EvaluationLog(audit, step).save_scores(score([EvalResult(Suite("test", "test"), 1, outcomes)]))
 
 
 def recording(database, name, steps=None, **settings):
-    return record_run(database, Run(uuid.uuid4().hex, name, "hint", "tiny", make_config(**settings).public(), steps))
+    return record_run(
+        database, RunInfo(uuid.uuid4().hex, name, "hint", "tiny", make_config(**settings).public(), steps)
+    )
 
 
 def write(url, name="story", steps=STEPS, *, metrics=lambda step: {}, held_out=("12", "12"), **settings):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from hintrl.learner.member import Member
-from hintrl.methods import METHODS
-from hintrl.rollout.credit import credited
-from hintrl.rollout.group import DEMONSTRATION
+from hintrl.config.methods import METHODS
+from hintrl.learner.worker import Worker
+from hintrl.records.group import DEMONSTRATION
+from hintrl.rollout.advantages import with_advantages
 from tests.support import formulas, models
 from tests.support.groups import learn, make_config, make_group
 from tests.support.update_cases import BASE, MIXED, SMALL
@@ -102,8 +102,8 @@ def check(settings, ranks):
     config = make_config(**COMMON | settings)
     steps, expected, model = [_groups(config, step) for step in range(2)], models.network(), models.model()
     history = _reference(expected, steps, config)
-    member = Member(model, config, ranks)
-    reports = [learn(member, step, credited(groups, config)) for step, groups in enumerate(steps, 1)]
+    member = Worker(model, config, ranks)
+    reports = [learn(member, step, with_advantages(groups, config)) for step, groups in enumerate(steps, 1)]
 
     assert [loss for report in reports for loss in report.losses] == pytest.approx(history, abs=1e-4, rel=1e-4)
     before, ours, theirs = (

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_engine.model.causal_model import CausalModel
 
 SPECIAL = ["<s>", "</s>", "<|user|>", "<|end|>", "<unk>"]
 BOS, EOS, USER, END = range(4)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hintrl_services.inference.sampler import SampleRequest
+from hintrl_engine.sampler import SampleRequest
 from tests.support import models
 
 PREFIX = tuple(range(20, 40))

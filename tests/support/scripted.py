@@ -3,7 +3,7 @@
 import asyncio
 import random
 
-from hintrl_services.inference.sampler import Sample
+from hintrl_engine.sampler import Sample
 from tests.support import models
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from hintrl.learner.member import Member
-from hintrl.learner.ranks import join_ranks
+from hintrl.learner.ranks import init_distributed
+from hintrl.learner.worker import Worker
 from hintrl.learner.zero import MASTER, MOMENTS
-from hintrl_services.inference.builtin.loading import load_network
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.loading import load_network
 from tests.support import method_cases, models, reference, update_cases
 from tests.support.groups import learn, make_config, make_group
 
@@ -45,7 +45,7 @@ def check(case, ranks, folder):
     config = make_config(**update_cases.BASE | settings, model__name=str(folder / "base"), optimizer__weight_decay=0.1)
 
     def member():
-        return Member(CausalModel(models.network().to(dtype)), config, ranks)
+        return Worker(CausalModel(models.network().to(dtype)), config, ranks)
 
     unbroken = member()
     for step in (1, 2):
@@ -88,7 +88,7 @@ def _check_against_plain_lora(config, logits, before, tokens):
 
 
 if __name__ == "__main__":
-    joined = join_ranks()
+    joined = init_distributed()
     assert joined.size == 2
     for name, each in update_cases.CASES.items():
         print(f"trying {name}", file=sys.stderr)

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import httpx
 import pytest
 
-from hintrl_services.inference.model_files import weight_files
+from hintrl_engine.model_files import weight_files
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.launcher import Launched
 from tests.support.processes import metric

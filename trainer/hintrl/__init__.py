@@ -5,16 +5,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hintrl.config import Config
-    from hintrl.config_file import load_config
-    from hintrl.data.problem import Problem
-    from hintrl.launch import train
-    from hintrl.local_services import Services
-    from hintrl.method_config import ObjectiveConfig
+    from hintrl.config.loading import load_config
+    from hintrl.config.method_settings import ObjectiveConfig
+    from hintrl.config.settings import Config
     from hintrl.objectives.losses import Scored
-    from hintrl.rollout.group import Group, Hint
+    from hintrl.records.group import Group, Hint
+    from hintrl.records.problem import Problem
     from hintrl.rollout.guidance import Guidance
     from hintrl.rollout.slot import Slot
+    from hintrl.stack.local_services import Services
+    from hintrl.training.launch import train
     from hintrl_client import HintrlError, InputError
 
 __all__ = [
@@ -39,19 +39,19 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Imported on first use, so that the command starts fast and the base install needs no torch.
 _HOMES = {
-    "Config": "hintrl.config",
-    "Group": "hintrl.rollout.group",
+    "Config": "hintrl.config.settings",
+    "Group": "hintrl.records.group",
     "Guidance": "hintrl.rollout.guidance",
-    "Hint": "hintrl.rollout.group",
+    "Hint": "hintrl.records.group",
     "HintrlError": "hintrl_client",
     "InputError": "hintrl_client",
-    "ObjectiveConfig": "hintrl.method_config",
-    "Problem": "hintrl.data.problem",
+    "ObjectiveConfig": "hintrl.config.method_settings",
+    "Problem": "hintrl.records.problem",
     "Scored": "hintrl.objectives.losses",
-    "Services": "hintrl.local_services",
+    "Services": "hintrl.stack.local_services",
     "Slot": "hintrl.rollout.slot",
-    "load_config": "hintrl.config_file",
-    "train": "hintrl.launch",
+    "load_config": "hintrl.config.loading",
+    "train": "hintrl.training.launch",
 }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol
 
-from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_engine.sampler import Sample, SampleRequest
 from hintrl_services.inference.weights import Weights
 
 

@@ -9,9 +9,9 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from hintrl_client import InputError
 from hintrl_client.inference_wire import checksum
+from hintrl_engine import model_files
+from hintrl_engine.model_files import plain_name
 from hintrl_services.common.errors import invalid
-from hintrl_services.inference import model_files
-from hintrl_services.inference.model_files import plain_name
 from hintrl_services.inference.tensor_files import Stored, read_headers
 
 _BUFFER = re.compile(r"rotary_emb\.inv_freq$|\.(?:attn|attention)\.(?:masked_)?bias$")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hintrl_client.inference_wire import CompactGeneration, CompactSample, GeneratedSample, Generation
-from hintrl_services.inference.sampler import Sample
+from hintrl_engine.sampler import Sample
 
 
 def to_lists(samples: Sequence[Sample]) -> Generation:

@@ -15,14 +15,14 @@ from hintrl_client.inference_wire import (
     WeightState,
     WeightUpdate,
 )
+from hintrl_engine.model_files import architecture, vocabulary_hash
+from hintrl_engine.sampler import Sample, SampleRequest, sample_seeds
 from hintrl_services.common.cache import Cache, parsed
 from hintrl_services.common.errors import conflict, invalid
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.base_model import BaseModel
 from hintrl_services.inference.encoding import samples_of, to_compact
 from hintrl_services.inference.lease import Lease
-from hintrl_services.inference.model_files import architecture, vocabulary_hash
-from hintrl_services.inference.sampler import Sample, SampleRequest, sample_seeds
 from hintrl_services.inference.turns import Turns
 from hintrl_services.inference.weight_store import WeightStore
 

@@ -38,7 +38,7 @@ async def _start(settings: InferenceSettings, stack: AsyncExitStack) -> tuple[Ba
     base = await asyncio.to_thread(BaseModel.load, settings.model or replicas[0].model["root"])
     store = WeightStore(folder, settings.shared_dir, base)
     if not replicas and not settings.vllm_replicas:
-        from hintrl_services.inference.builtin.backend import BuiltinBackend
+        from hintrl_services.inference.builtin_backend import BuiltinBackend
 
         builtin = BuiltinBackend(base, settings.precision)
         await builtin.load(store.recall())

@@ -18,9 +18,9 @@ from starlette.exceptions import HTTPException
 
 from hintrl_client import InputError
 from hintrl_client.inference_wire import NEEDS_WHOLE_WEIGHTS, WeightUpdate, checksum, patched_checksum
+from hintrl_engine.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BODY_PREFIX, plain_name
 from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
-from hintrl_services.inference.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BODY_PREFIX, plain_name
 from hintrl_services.inference.tensor_files import read_headers, rename_tensors
 from hintrl_services.inference.weights import Weights, describe_model, explain_disk_errors
 

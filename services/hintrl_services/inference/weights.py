@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from starlette.exceptions import HTTPException
 
-from hintrl_services.inference.model_files import weight_files
+from hintrl_engine.model_files import weight_files
 from hintrl_services.inference.patches import Patch
 from hintrl_services.inference.tensor_files import Stored, read_headers
 

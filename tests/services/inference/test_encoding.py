@@ -7,8 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from hintrl_client.inference_wire import CompactGeneration, CompactResults
+from hintrl_engine.sampler import Sample
 from hintrl_services.inference.encoding import samples_of, to_compact, to_lists
-from hintrl_services.inference.sampler import Sample
 
 SAMPLES = [Sample([0, 2**31 - 1, 70_000], [-0.1, -1e-30, -9998.5], "length", 3), Sample([255], [0.0], "stop", 3)]
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from hintrl_client import HintrlError
-from hintrl_services.inference.sampler import ONE_TOKEN
+from hintrl_engine.sampler import ONE_TOKEN
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.replica import Replica, label_of
 from hintrl_services.inference.weights import Weights

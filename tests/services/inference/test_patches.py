@@ -16,9 +16,9 @@ from safetensors.torch import load_file, save_file
 from starlette.exceptions import HTTPException
 
 from hintrl_client import WeightUpdate
+from hintrl_engine.model.loading import load_network
 from hintrl_services.inference.base_model import BaseModel
-from hintrl_services.inference.builtin.backend import BuiltinBackend
-from hintrl_services.inference.builtin.loading import load_network
+from hintrl_services.inference.builtin_backend import BuiltinBackend
 from hintrl_services.inference.patches import SEGMENT, Patch
 from hintrl_services.inference.tensor_files import read_headers
 from hintrl_services.inference.weight_store import WeightStore

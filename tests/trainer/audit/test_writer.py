@@ -13,7 +13,7 @@ from alembic.runtime.migration import MigrationContext
 from hintrl.audit import tables
 from hintrl.audit.arrays import pack_ids, unpack_ids
 from hintrl.audit.rows import StepRows
-from hintrl.audit.writer import Run, record_run
+from hintrl.audit.writer import RunInfo, record_run
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database, parse_url
 from hintrl_services.hints import tables as hint_tables
@@ -31,7 +31,7 @@ def database(database_url):
 
 
 def run(database):
-    return record_run(database, Run(uuid.uuid4().hex, "a", "hint", "m", {"seed": 3}))
+    return record_run(database, RunInfo(uuid.uuid4().hex, "a", "hint", "m", {"seed": 3}))
 
 
 def rows(database, query):

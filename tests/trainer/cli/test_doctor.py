@@ -99,7 +99,7 @@ def test_a_missing_sync_is_found_and_a_named_service_is_only_read(project, trial
 def test_a_service_in_use_gets_no_request_and_a_crash_is_a_row(project, trial, tmp_path):
     other = shutil.copytree(project.model, tmp_path / "other") / "config.json"
     other.write_text(other.read_text().replace('"rope_theta": 1', '"rope_theta": 5'))
-    crash = "import hintrl.trial.task as task; task.write_model = lambda *_: 1 / 0"
+    crash = "import hintrl.cli.doctor.tiny_task as task; task.write_model = lambda *_: 1 / 0"
     with serve("inference", "--model", project.model, lease_seconds=600) as live:
         httpx.post(f"{live.url}/v1/lease", json={"run": "theirs"}).raise_for_status()
         project.use(inference_url=live.url)

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from hintrl.config_file import load_config
+from hintrl.config.loading import load_config
 from hintrl.data.reader import read_problems
 from tests.support.processes import hintrl, refusal, succeeded
 

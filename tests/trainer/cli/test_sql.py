@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from hintrl.audit.query import locate, query
-from hintrl.audit.writer import Run, record_run
+from hintrl.audit.writer import RunInfo, record_run
 from hintrl.cli.tables import Format, print_rows
 from hintrl_client import InputError
 from hintrl_services.common.database import Database, parse_url
@@ -19,7 +19,7 @@ from tests.support.processes import dead_url, hintrl, refusal, succeeded
 def audit(database_url):
     with (
         closing(Database(parse_url(database_url))) as db,
-        record_run(db, Run("key", "50%: a", "m", "m", {})),
+        record_run(db, RunInfo("key", "50%: a", "m", "m", {})),
     ):
         pass
     return database_url

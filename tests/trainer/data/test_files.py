@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hintrl.config import Reading
-from hintrl.data.problem import Problem
+from hintrl.config.settings import ReaderConfig
 from hintrl.data.reader import read_problems
+from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
 ROWS = [
@@ -72,7 +72,7 @@ SAVINGS = {
 def read(tmp_path):
     def write_and_read(name, content, **settings):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_problems(str(tmp_path / name), Reading(**settings))
+        return read_problems(str(tmp_path / name), ReaderConfig(**settings))
 
     return write_and_read
 

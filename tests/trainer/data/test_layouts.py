@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from hintrl.config import Columns, Reading
+from hintrl.config.settings import ColumnsConfig, ReaderConfig
 from hintrl.data.overlap import distinct
 from hintrl.data.reader import read_problems
 from hintrl_client import InputError
@@ -32,7 +32,9 @@ def verl(text, gold):
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda *rows, **settings: read_problems(str(write_jsonl(tmp_path / "a.jsonl", rows)), Reading(**settings))
+    return lambda *rows, **settings: read_problems(
+        str(write_jsonl(tmp_path / "a.jsonl", rows)), ReaderConfig(**settings)
+    )
 
 
 MATHS = [
@@ -105,7 +107,7 @@ def test_an_answer_that_only_looks_special_stays_as_it_is(read, answer):
 
 def test_a_list_of_answers_is_one_answer_in_parts_unless_told_otherwise(read, caplog):
     row = {"question": Q, "answers": [1, 1, 2]}
-    assert (read(row)[0].answer, read(row, columns=Columns(answer="answers.0"))[0].answer) == ("1, 1, 2", "1")
+    assert (read(row)[0].answer, read(row, columns=ColumnsConfig(answer="answers.0"))[0].answer) == ("1, 1, 2", "1")
     assert caplog.text.count("list several answers") == 1
 
 
@@ -145,10 +147,10 @@ def test_gpqas_options_are_shuffled_by_the_seed_and_the_gold_follows(read):
 
 def test_columns_can_be_named(read):
     row = {"story": "What is", "ask": "2 + 2?", "meta": {"gold": 4}, "answer": "9", "tip": "Add."}
-    (problem,) = read(row, columns=Columns(question="story+ask", answer="meta.gold", hint="TIP"))
+    (problem,) = read(row, columns=ColumnsConfig(question="story+ask", answer="meta.gold", hint="TIP"))
     assert (problem.question, problem.answer, problem.hint) == (Q, "4", "Add.")
     with pytest.raises(InputError, match="no column 'anser' for the answer"):
-        read(row, columns=Columns(question="ask", answer="anser"))
+        read(row, columns=ColumnsConfig(question="ask", answer="anser"))
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])

@@ -1,9 +1,9 @@
 import pytest
 
-from hintrl.config import DataConfig
+from hintrl.config.settings import DataConfig
 from hintrl.data.overlap import overlaps
-from hintrl.data.problem import Problem
 from hintrl.data.selection import select
+from hintrl.records.problem import Problem
 from hintrl_client import InputError
 from tests.support.runs import write_jsonl
 

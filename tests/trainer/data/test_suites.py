@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from hintrl.config import Reading
+from hintrl.config.settings import ReaderConfig
 from hintrl.data.reader import read_problems
 from hintrl.data.suites import SUITES, find_suites, load_benchmarks
 from hintrl_client import InputError
@@ -44,7 +44,7 @@ def copies(tmp_path, monkeypatch):
 
 
 def test_every_suite_loads_from_the_hubs_columns(copies):
-    benchmarks = load_benchmarks(["paper", "AIME25", "gsm8k"], Reading())
+    benchmarks = load_benchmarks(["paper", "AIME25", "gsm8k"], ReaderConfig())
     assert [benchmark.suite for benchmark in benchmarks] == list(SUITES.values())
     for benchmark in benchmarks:
         (problem,) = benchmark.problems

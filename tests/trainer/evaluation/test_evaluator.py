@@ -6,19 +6,19 @@ from contextlib import closing
 
 import pytest
 
-from hintrl.audit.evaluations import EvaluationLog
-from hintrl.audit.writer import Run, record_run
-from hintrl.config import Reading
-from hintrl.data.problem import Problem
+from hintrl.audit.writer import RunInfo, record_run
+from hintrl.config.settings import ReaderConfig
 from hintrl.data.suites import SUITES, Benchmark, Suite, load_benchmarks
+from hintrl.evaluation.eval_sets import prepare_eval_sets
 from hintrl.evaluation.evaluator import Evaluator
-from hintrl.evaluation.exam import set_exams
+from hintrl.evaluation.log import EvaluationLog
 from hintrl.evaluation.scores import score
-from hintrl.progress import Progress
+from hintrl.records.problem import Problem
 from hintrl.rollout.grading import ServiceJudge
+from hintrl.runtime.progress import Progress
 from hintrl_client import AsyncRewardClient, HintrlError
+from hintrl_engine.sampler import Sample
 from hintrl_services.common.database import Database, parse_url
-from hintrl_services.inference.sampler import Sample
 from tests.support.groups import make_config
 from tests.support.public import SETS
 from tests.support.runs import select
@@ -54,12 +54,15 @@ def evaluate(benchmarks, script, reward_url, database_url, **settings):
     async def run():
         setup = make_config(**settings)
         async with AsyncRewardClient(reward_url) as rewards:
-            exams = await set_exams(benchmarks, setup, rewards.grade)
+            exams = await prepare_eval_sets(benchmarks, setup, rewards.grade)
             return await Evaluator(setup, script, ServiceJudge(rewards, setup.eval.extraction), script, Progress()).run(
                 exams, EvaluationLog(audit, 0)
             )
 
-    with closing(Database(parse_url(database_url))) as db, record_run(db, Run("key", "a", "eval", "m", {})) as audit:
+    with (
+        closing(Database(parse_url(database_url))) as db,
+        record_run(db, RunInfo("key", "a", "eval", "m", {})) as audit,
+    ):
         return score(asyncio.run(run()))
 
 
@@ -112,7 +115,7 @@ def test_an_interrupted_evaluation_samples_only_what_is_missing(reward_url, data
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_boxing_each_gold_scores_100_and_boxing_anothers_about_0(shared, reward_url, tmp_path, name):
-    benchmarks = load_benchmarks([f"set={shared / 'data' / name}"], Reading())
+    benchmarks = load_benchmarks([f"set={shared / 'data' / name}"], ReaderConfig())
     golds, draw = [problem.answer for problem in benchmarks[0].problems], random.Random(0)
 
     def another(problem):

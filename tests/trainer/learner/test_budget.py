@@ -4,11 +4,11 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.workloads import model_config
 from hintrl.learner import budget
-from hintrl.learner.footprint import Footprint, total
+from hintrl.learner.footprint import Footprint, total_bytes
 from hintrl.learner.learner import Learner
+from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.scorer import Scorer, checkpoint_layers
-from hintrl.learner.shape import ModelShape
-from hintrl.training_sample import Response
+from hintrl.records.training_sample import Response
 from hintrl_client import HintrlError
 from tests.support import models
 from tests.support.groups import learn, make_config, make_group
@@ -50,7 +50,7 @@ def test_the_budget_is_the_largest_power_of_two_whose_update_fits():
     seven = footprint(ranks=4)
 
     def needed(tokens):
-        return total(seven.gradients()) + (1 + budget.HEADROOM) * total(seven.working(tokens))
+        return total_bytes(seven.gradients()) + (1 + budget.HEADROOM) * total_bytes(seven.working(tokens))
 
     assert budget.fitting_tokens(seven, needed(32_768), "cuda") == 32_768
     assert budget.fitting_tokens(seven, needed(32_768) - 1, "cuda") == 16_384
@@ -60,14 +60,14 @@ def test_the_budget_is_the_largest_power_of_two_whose_update_fits():
 
 def test_offload_leaves_room_for_the_float32_gradients_on_the_gpu():
     offloaded = footprint(learner__offload=True)
-    assert total(offloaded.gradients()) == pytest.approx(4 * 7.616e9, rel=0.01)
-    beside_vllm = 0.6 * 80e9 - total(offloaded.resident())
+    assert total_bytes(offloaded.gradients()) == pytest.approx(4 * 7.616e9, rel=0.01)
+    beside_vllm = 0.6 * 80e9 - total_bytes(offloaded.resident())
     assert budget.fitting_tokens(offloaded, beside_vllm, "cuda") == 256
 
 
 def test_the_first_update_leaves_room_for_adams_moments(monkeypatch, ranks):
     tiny = Footprint.of(ModelShape.of(models.network()), make_config(), 1)
-    enough = total(tiny.gradients()) + (1 + budget.HEADROOM) * total(tiny.working(1024))
+    enough = total_bytes(tiny.gradients()) + (1 + budget.HEADROOM) * total_bytes(tiny.working(1024))
     monkeypatch.setattr(budget, "free_bytes", lambda device: enough / 0.6 + 1)
     assert [budget.micro_batch_tokens(tiny, ranks, updates) for updates in (0, 1)] == [512, 1024]
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from hintrl.learner.member import Member
+from hintrl.learner.worker import Worker
 from hintrl.learner.zero import DivergedError
-from hintrl.metrics import step_metrics
-from hintrl_services.inference.builtin.loading import load_network
-from hintrl_services.inference.builtin.model import CausalModel
+from hintrl.metrics.step import step_metrics
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.loading import load_network
 from tests.support import method_cases, models, state_cases
 from tests.support.groups import learn, make_config, make_group
 from tests.support.processes import free_port
@@ -31,7 +31,7 @@ def test_each_methods_update_equals_its_formula_in_plain_pytorch(name, ranks):
 @pytest.mark.parametrize(("dtype", "rank"), [(torch.float32, 2), (torch.bfloat16, 0), (torch.bfloat16, 2)])
 def test_the_kl_penalty_starts_at_zero_and_its_reference_stays_put(dtype, rank, ranks):
     config = make_config(objective__kl=0.1, lora__rank=rank, optimizer__lr=0.02)
-    member = Member(CausalModel(models.network().to(dtype)), config, ranks)
+    member = Worker(CausalModel(models.network().to(dtype)), config, ranks)
     first, second = (learn(member, n, [make_group(0, rewards)]) for n, rewards in ((1, [1, 0]), (2, [0, 0])))
     assert max(first.kl) < 1e-6 < 1e-3 < max(second.kl)
     assert second.grad_norms[0] > 0  # from the penalty alone
@@ -55,7 +55,7 @@ def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
 def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_path):
     model = CausalModel(models.network().to(torch.bfloat16))
     base = [(parameter, parameter.clone()) for parameter in model.parameters()]
-    member = Member(model, make_config(lora__rank=2), ranks)
+    member = Worker(model, make_config(lora__rank=2), ranks)
     learn(member, 1, [make_group(0, [1, 0])])
     for _ in range(100):
         member.export(tmp_path)
@@ -65,7 +65,7 @@ def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_pa
 def test_a_model_in_several_shards_loads_whole_and_none_is_empty(ranks, tmp_path, monkeypatch):
     monkeypatch.setattr("hintrl.learner.shards._SHARD_BYTES", 4000)
     network = models.network("qwen2")
-    Member(CausalModel(network), make_config(), ranks).export(tmp_path)
+    Worker(CausalModel(network), make_config(), ranks).export(tmp_path)
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
     assert len(files := {file.name for file in tmp_path.glob("*.safetensors")}) > 2
     assert set(index["weight_map"].values()) == files
@@ -75,7 +75,7 @@ def test_a_model_in_several_shards_loads_whole_and_none_is_empty(ranks, tmp_path
 def test_an_export_copies_no_weights(ranks, tmp_path):
     """ZeRO keeps them as views of one flat buffer, which transformers' own saving would clone on the device."""
     network = models.network(hidden_size=256, intermediate_size=512).to(torch.bfloat16)
-    member = Member(CausalModel(network), make_config(learner__zero_stage=2), ranks)
+    member = Worker(CausalModel(network), make_config(learner__zero_stage=2), ranks)
     with torch.profiler.profile(profile_memory=True) as profile:
         member.export(tmp_path)
     allocated = sum(max(0, event.self_cpu_memory_usage) for event in profile.events())

@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hintrl.learner.scorer import Scorer, checkpoint_layers
-from hintrl.training_sample import Response
+from hintrl.records.training_sample import Response
 from tests.support import models
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hintrl.method_config import ObjectiveConfig
+from hintrl.config.method_settings import ObjectiveConfig
 from hintrl.objectives.losses import clipped
 
 

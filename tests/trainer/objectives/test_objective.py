@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from hintrl.methods import METHODS
+from hintrl.config.methods import METHODS
 from hintrl.objectives import rpg
 from hintrl.objectives.losses import Scored
-from hintrl.objectives.objective import Extras, Objective, Role, Scales, imitation_weight
+from hintrl.objectives.objective import LossScales, Objective, Role, TokenExtras, imitation_weight
 from tests.support import formulas
 from tests.support.groups import make_config
 
@@ -49,7 +49,7 @@ def our_loss(objective, rows, step=1, micro_batch=5):
         sizes = torch.tensor([len(row.lp) for row in part])
         values = lp.new_tensor([[row.advantage, Role[row.role.upper()], row.affinity] for row in part])
         advantages, roles, weights = values.repeat_interleave(sizes, 0).T
-        extras = Extras(roles, weights, reference if objective.config.kl else None, entropy)
+        extras = TokenExtras(roles, weights, reference if objective.config.kl else None, entropy)
         total = total + objective.loss(Scored(lp, lo, advantages, sizes), extras, scales)
     return total
 
@@ -103,7 +103,7 @@ def rpg_error(method, mass):
     # Z times the expectation over old / Z: each response is weighed by its mass.
     objective = objective_of(method, objective__clip=False, objective__beta=0.3)
     scored = Scored(policy.log(), old.log(), rewards, torch.ones(7, dtype=torch.long))
-    (ours,) = torch.autograd.grad(objective.loss(scored, Extras(torch.zeros(7), old), Scales(1, 0)), logits)
+    (ours,) = torch.autograd.grad(objective.loss(scored, TokenExtras(torch.zeros(7), old), LossScales(1, 0)), logits)
     return float((ours + exact).abs().max())
 
 

@@ -2,9 +2,9 @@ import uuid
 
 import pytest
 
-from hintrl.data.problem import Problem
-from hintrl.learner.report import Report
-from hintrl.metrics import step_metrics
+from hintrl.metrics.report import UpdateReport
+from hintrl.metrics.step import step_metrics
+from hintrl.records.problem import Problem
 from hintrl_client import HintClient, HintrlError, ServiceError
 from tests.support import collecting, models
 from tests.support.collecting import ALL_WRONG, RIGHT, WRONG
@@ -72,7 +72,7 @@ def test_only_used_groups_have_advantages(collector):
 
 
 def test_hints_cannot_inflate_the_reward_metric(collector):
-    metrics = step_metrics(collect(collector()), Report())
+    metrics = step_metrics(collect(collector()), UpdateReport())
     expected = {
         "reward": 1 / 32,
         "reward_used": 2 / 32,
@@ -85,7 +85,7 @@ def test_hints_cannot_inflate_the_reward_metric(collector):
 
 
 def test_an_undefined_metric_is_left_out(collector):
-    metrics = step_metrics(collect(collector(), PROBLEMS[3:]), Report())
+    metrics = step_metrics(collect(collector(), PROBLEMS[3:]), UpdateReport())
     assert metrics["hint_rate"] == 0
     assert not {"rescue_rate", "eur", "uc", "affinity", "loss", "grad_norm", "entropy_guided"} & metrics.keys()
 

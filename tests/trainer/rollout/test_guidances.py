@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from hintrl.data.problem import Problem
-from hintrl.learner.report import Report
-from hintrl.metrics import step_metrics
-from hintrl.rollout.flatten import split_updates
+from hintrl.data.solutions import worth_imitating
+from hintrl.metrics.report import UpdateReport
+from hintrl.metrics.step import step_metrics
+from hintrl.records.problem import Problem
 from hintrl.rollout.grading import FunctionJudge, ServiceJudge
-from hintrl.rollout.solutions import worth_imitating
+from hintrl.rollout.samples import split_updates
 from hintrl_client import AsyncRewardClient, InputError
 from tests.support import models
 from tests.support.collecting import ALL_RIGHT, ALL_WRONG, ONE_RIGHT, RIGHT, WRONG, collect
@@ -66,7 +66,7 @@ def test_questa_always_shows_half_of_what_follows_the_thinking_and_later_a_quart
     problems = [Problem("Q", "1", solution=f"<think>{'hm ' * 40}</think>\n{SOLUTION}")]
     outcome = run(lambda _: ONE_RIGHT, problems, 6, method="questa", guidance__late_step=7)
     assert outcome == ([SOLUTION[:20]], under(SOLUTION[:20], ONE_RIGHT))
-    assert "reward" not in step_metrics(run.groups, Report())
+    assert "reward" not in step_metrics(run.groups, UpdateReport())
     assert run.again(problems, 7)[0] == [SOLUTION[:10]]
 
 
@@ -109,7 +109,7 @@ def test_luffy_samples_one_fewer_and_trains_on_the_solution_under_the_plain_prom
     (group,) = run.groups
     assert [(r.by_teacher, r.advantage) for r in group.rollouts] == [(False, -0.125)] * 7 + [(True, 0.875)]
     assert set(group.rollouts[-1].sample.logprobs) == {0}
-    metrics = step_metrics(run.groups, Report())
+    metrics = step_metrics(run.groups, UpdateReport())
     assert (metrics["reward"], metrics["entropy"], metrics["tokens"]) == (0, 0.5, 7 * 5)
 
 
@@ -121,7 +121,7 @@ def test_a_fifth_of_chords_responses_are_solutions_and_each_update_gets_its_shar
     sampled, trained = run(lambda _: ONE_RIGHT, [PROBLEM] * 2, method="chord")
     assert (sampled, trained) == ([""] * 2, under("", ONE_RIGHT * 2 + [SOLUTION] * 4))
     assert [[group.slot for group in part] for part in split_updates(run.groups, 2)] == [[0, 2, 3], [1, 4, 5]]
-    assert step_metrics(run.groups, Report())["reward_used"] == 1 / 8
+    assert step_metrics(run.groups, UpdateReport())["reward_used"] == 1 / 8
 
 
 def test_hints_combine_with_chord_and_come_before_dapos_filter(run):
@@ -138,7 +138,7 @@ def test_dapo_refills_its_batch_and_leaves_out_the_surplus(collector):
     made = collector(lambda prompt, _: next(v for k, v in outcomes.items() if f"u:{k}" in prompt), method="dapo")
     groups = collect(made, batch)
     assert (len(groups), [group.slot for group in groups if group.used]) == (15, [1, 3, 6, 8, 11])
-    metrics = step_metrics(groups, Report())
+    metrics = step_metrics(groups, UpdateReport())
     assert (metrics["reward"], metrics["used_fraction"]) == pytest.approx((0.25, 1 / 3))
 
 
@@ -167,7 +167,7 @@ def test_a_remembered_rung_skips_the_plain_try_but_not_for_ever(run):
     climb, skip = ["", "Vague", "Clearer"], ["Clearer"]
     assert run(lambda hint: ONE_RIGHT if hint in works else ALL_WRONG, **settings)[0] == climb
     assert [run.again(step=step)[0] for step in range(2, 7)] == [climb, skip, skip, climb, skip]
-    metrics = step_metrics(run.groups, Report())
+    metrics = step_metrics(run.groups, UpdateReport())
     assert ("reward" in metrics, metrics["reward_coverage"], metrics["rescue_rate"]) == (False, 0, 1)
     # A checkpoint of step 5 must not hold what a batch that was sampled ahead has noted.
     assert [run.collector.memory.after(step)[PROBLEM.id]["skipped"] for step in (5, 6)] == [0, 1]

@@ -1,11 +1,11 @@
 import pytest
 from tokenizers import normalizers
 
-from hintrl.config import Example, PromptConfig
-from hintrl.data.problem import Problem
-from hintrl.rollout.group import Hint
-from hintrl.rollout.model_text import PromptLimit, load_prompts
-from hintrl.rollout.prompts import Prompts
+from hintrl.config.settings import Example, PromptConfig
+from hintrl.records.group import Hint
+from hintrl.records.problem import Problem
+from hintrl.rollout.prompt_limits import PromptLimit, load_prompts
+from hintrl.rollout.prompts import PromptBuilder
 from hintrl_client import InputError
 from tests.support import models
 
@@ -13,7 +13,7 @@ EXAMPLES = [Example(question="Q1", response="R1"), Example(question="Q2", hint="
 
 
 def prompts(chat=True, **settings):
-    return Prompts(PromptConfig(**{"system": "S"} | settings), models.tokenizer(chat=chat))
+    return PromptBuilder(PromptConfig(**{"system": "S"} | settings), models.tokenizer(chat=chat))
 
 
 def test_a_chat_prompt_has_the_examples_and_then_the_hinted_question():
@@ -58,7 +58,7 @@ def test_a_template_that_refuses_a_system_message_is_explained():
     tokenizer = models.tokenizer()
     tokenizer.chat_template = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}x"
     with pytest.raises(InputError, match=r"no system.*prompt\.system"):
-        Prompts(PromptConfig(), tokenizer).encode("Q")
+        PromptBuilder(PromptConfig(), tokenizer).encode("Q")
 
 
 def test_every_declared_eos_and_the_end_of_a_turn_stop_a_response(tmp_path):

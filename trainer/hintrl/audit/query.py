@@ -22,7 +22,7 @@ _READ_ONLY = "hintrl sql only reads, one statement at a time"
 
 
 @dataclass(frozen=True)
-class Rows:
+class QueryResult:
     columns: list[str]
     rows: Iterator[Sequence[Any]]
 
@@ -51,13 +51,13 @@ def create_location(target: str) -> sa.URL:
 
 
 @contextmanager
-def query(url: sa.URL, statement: str) -> Iterator[Rows]:
+def query(url: sa.URL, statement: str) -> Iterator[QueryResult]:
     """The rows are fetched at once: while a pager held an SQLite cursor open, a run could not write."""
     with (_sqlite if url.get_backend_name() == "sqlite" else _postgres)(url, statement) as cursor:
         if cursor.description is None:
             raise InputError(f"the statement returns no rows, and {_READ_ONLY}")
         columns, rows = [column[0] for column in cursor.description], cursor.fetchall()
-    yield Rows(columns, iter(rows))
+    yield QueryResult(columns, iter(rows))
 
 
 def refuse_newer(url: sa.URL) -> None:

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from hintrl.audit.arrays import pack_ids, pack_logprobs
-from hintrl.learner.report import GroupReport
-from hintrl.rollout.group import Group, Rollout
+from hintrl.metrics.report import GroupReport
+from hintrl.records.group import Group, Rollout
 from hintrl_client.text import storable
 
 Row = dict[str, Any]

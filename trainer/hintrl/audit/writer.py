@@ -13,7 +13,7 @@ from hintrl.audit import tables
 from hintrl.audit.environment import environment
 from hintrl.audit.rows import Row, StepRows
 from hintrl.audit.seal import seal
-from hintrl.stopping import StoppedError
+from hintrl.runtime.stopping import StoppedError
 from hintrl_client import HintrlError
 from hintrl_services.common.database import Database
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunInfo:
     key: str
     """Finds the run's row again when it is continued."""
     name: str
@@ -35,7 +35,7 @@ class Run:
 
 
 @contextmanager
-def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["Audit"]:
+def record_run(database: Database, run: RunInfo, retry_for: float = 0) -> Iterator["AuditWriter"]:
     """The run's status is `running` inside the block, and afterwards says how the block ended."""
     database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
     own = tables.runs.update().where(tables.runs.c.key == run.key)
@@ -47,7 +47,7 @@ def record_run(database: Database, run: Run, retry_for: float = 0) -> Iterator["
         run_id, start = known or connection.execute(first.returning(runs.c.id, runs.c.resumes)).one()
         began = {"start": start, "started_at": now, "config": run.config, "environment": surroundings}
         connection.execute(tables.starts.insert().values(run_id=run_id, **began))
-    audit = Audit(database, run_id, retry_for, start)
+    audit = AuditWriter(database, run_id, retry_for, start)
 
     def end(status: str, retry_for: float) -> None:
         database.persist(lambda c: c.execute(own.values(status=status, ended_at=datetime.now(UTC))), retry_for)
@@ -74,7 +74,7 @@ def recorded_steps(database: Database, key: str) -> int:
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditWriter:
     database: Database
     run_id: int
     retry_for: float = 0

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from hintrl.cli import data, doctor, evaluate, hints, init, methods, probe, runs, select, serve, sql, train
-from hintrl.terminal import log_to_stderr, printable
+from hintrl.cli import data, evaluate, hints, init, methods, probe, runs, select, serve, sql, train
+from hintrl.cli.doctor import command
+from hintrl.runtime.terminal import log_to_stderr, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
@@ -22,7 +23,7 @@ hints.app.command()(select.select)
 app.add_typer(hints.app, name="hints")
 app.add_typer(runs.app, name="runs")
 app.command()(sql.sql)
-app.command()(doctor.doctor)
+app.command()(command.doctor)
 
 _TRAIN_EXTRA = ("torch", "transformers", "deepspeed", "psutil", "safetensors", "peft")
 
@@ -71,7 +72,7 @@ def main() -> None:
 
 def _explain(ending: BaseException) -> None:
     """Exits, unless the failure is one that nobody expected."""
-    from hintrl.stopping import INTERRUPTED, StoppedError
+    from hintrl.runtime.stopping import INTERRUPTED, StoppedError
     from hintrl_client import HintrlError, InputError
 
     if isinstance(ending, SystemExit) and ending.code == INTERRUPTED:

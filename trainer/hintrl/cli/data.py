@@ -12,9 +12,9 @@ from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, 
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.config import Reading
+    from hintrl.config.settings import ReaderConfig
     from hintrl.data.check import Findings
-    from hintrl.data.problem import Problem
+    from hintrl.records.problem import Problem
 
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Convert, check and curate sets of problems.")
@@ -35,10 +35,10 @@ class Fault(StrEnum):
     OVERLAP = "overlap"
 
 
-def _find(problems: list["Problem"], faults: set[Fault], against: list[str], reading: "Reading") -> "Findings":
+def _find(problems: list["Problem"], faults: set[Fault], against: list[str], reading: "ReaderConfig") -> "Findings":
     from hintrl.data.check import find_faults
     from hintrl.data.suites import load_benchmarks
-    from hintrl.stack import local_grading
+    from hintrl.stack.services import local_grading
 
     tests = [problem for benchmark in load_benchmarks(against, reading) for problem in benchmark.problems]
 
@@ -58,7 +58,7 @@ def _test_sets(against: list[str] | None, more: list[str] | None) -> list[str]:
 @app.command()
 @reads_data
 def convert(
-    reading: "Reading",
+    reading: "ReaderConfig",
     file: DataFile,
     more: MoreAgainst = None,
     output: OutputFile = None,
@@ -92,7 +92,7 @@ def convert(
 @app.command()
 @reads_data
 def check(
-    reading: "Reading",
+    reading: "ReaderConfig",
     file: DataFile,
     more: MoreAgainst = None,
     against: Against = None,
@@ -101,7 +101,7 @@ def check(
     """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
     from hintrl.data.check import HEADINGS, unreadable
     from hintrl.data.reader import read_with_faults
-    from hintrl.terminal import printable
+    from hintrl.runtime.terminal import printable
 
     tests = _test_sets(against, more)
     problems, faults = read_with_faults(file, reading)
@@ -129,7 +129,7 @@ def check(
 @app.command()
 @reads_data
 def curate(
-    reading: "Reading",
+    reading: "ReaderConfig",
     file: DataFile,
     output: OutputFile = None,
     teacher_url: TeacherUrl = None,
@@ -141,11 +141,11 @@ def curate(
     """Keep the problems that a teacher always solves, each with its shortest solution. Run it again to continue."""
     import platformdirs
 
-    from hintrl.data.curation import Curation, Journal
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
-    from hintrl.display import show_progress
-    from hintrl.stack import local_grading
+    from hintrl.hints.curation import Curation, ReplyCache
+    from hintrl.runtime.display import show_progress
+    from hintrl.stack.services import local_grading
     from hintrl_client import HintrlError, InputError
     from hintrl_services.hints.settings import HintSettings
 
@@ -164,7 +164,7 @@ def curate(
             return curation, await curation.run(rows, settings.teacher_concurrency, progress)
 
     with (
-        closing(Journal(platformdirs.user_cache_path("hintrl") / "curation.db")) as journal,
+        closing(ReplyCache(platformdirs.user_cache_path("hintrl") / "curation.db")) as journal,
         show_progress() as progress,
     ):
         curation, kept = asyncio.run(run())

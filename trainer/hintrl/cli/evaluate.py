@@ -11,7 +11,7 @@ import typer
 from hintrl.cli.options import Overrides, reads_data
 
 if TYPE_CHECKING:
-    from hintrl.config import Reading
+    from hintrl.config.settings import ReaderConfig
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Layout(StrEnum):
 
 @reads_data
 def evaluate(
-    reading: "Reading",
+    reading: "ReaderConfig",
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder or hub id, or a run's folder.")],
     data: Annotated[list[str], typer.Option(metavar="FILE_OR_SUITE...", help="Files, hub ids, suites or SUITE=FILE.")],
     more_data: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
@@ -44,38 +44,38 @@ def evaluate(
 ) -> None:
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import create_location
-    from hintrl.background import Background
-    from hintrl.cli.report import DIFFERENCE, print_report
-    from hintrl.config_file import load_setup
+    from hintrl.cli.eval_report import DIFFERENCE, print_report
+    from hintrl.config.loading import load_sampling_config
     from hintrl.data.suites import load_benchmarks
-    from hintrl.display import show_progress
-    from hintrl.evaluation.exam import set_exams
+    from hintrl.evaluation.eval_sets import prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
-    from hintrl.output import find_model
-    from hintrl.stack import connect
+    from hintrl.runtime.background import BackgroundLoop
+    from hintrl.runtime.display import show_progress
+    from hintrl.stack.services import connect
+    from hintrl.training.run_folder import find_model
     from hintrl_client import AsyncRewardClient
     from hintrl_services.common.database import Database
 
     name, run_settings = find_model(model)
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
     settings = [*(overrides or ()), *(f"eval.{key}={value}" for key, value in flags.items() if value is not None)]
-    setup = load_setup(config or run_settings, name, settings)
+    setup = load_sampling_config(config or run_settings, name, settings)
     if run_settings and not config:
         log.info("the prompt and the length limit are those of %s", run_settings)
     benchmarks = load_benchmarks([*data, *(more_data or ())], reading)
 
     with ExitStack() as stack:
-        background = stack.enter_context(Background())
+        background = stack.enter_context(BackgroundLoop())
         rewards = connect(stack, background, AsyncRewardClient, setup.services.reward_url, setup.services.retry_for)()
-        exams = background.run(set_exams(benchmarks, setup, rewards.grade))
+        exams = background.run(prepare_eval_sets(benchmarks, setup, rewards.grade))
 
         from hintrl.evaluation.standalone import evaluate_model
-        from hintrl.rollout.model_text import check_exams, load_prompts
+        from hintrl.rollout.prompt_limits import check_eval_prompts, load_prompts
 
         names = [find_model(baseline)[0], name] if baseline else [name]
         texts = [load_prompts(each, setup.prompt, setup.rollout.stop_tokens) for each in names]
         for prompts, context in texts:
-            check_exams(exams, prompts, setup.prompt.max_tokens, context)
+            check_eval_prompts(exams, prompts, setup.prompt.max_tokens, context)
         database = stack.enter_context(closing(Database(create_location(db))))
         progress = stack.enter_context(show_progress())
         results = [

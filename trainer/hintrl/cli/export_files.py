@@ -5,9 +5,9 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from hintrl.audit.export import Export, Messages
 from hintrl.cli.tables import write_csv
 from hintrl.data.writer import replacing, write_lines
+from hintrl.reports.export import Export, Messages
 
 _GROUP_ROWS = 10_000
 

@@ -13,8 +13,8 @@ import typer
 from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
 
 if TYPE_CHECKING:
-    from hintrl.config import Reading
-    from hintrl.hinting.generation import Store
+    from hintrl.config.settings import ReaderConfig
+    from hintrl.hints.generation import Store
     from hintrl_client import HintResult
     from hintrl_services.hints.settings import HintSettings
     from hintrl_services.hints.teacher import Teacher
@@ -72,7 +72,7 @@ def _tally(outcomes: list[tuple[str, "HintResult"]]) -> None:
 @app.command()
 @reads_data
 def generate(
-    reading: "Reading",
+    reading: "ReaderConfig",
     file: DataFile,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Also write the problems with their hints to this file.")
@@ -88,14 +88,14 @@ def generate(
     """Have a teacher write a hint for each problem that has none. Run it again to continue."""
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
-    from hintrl.display import show_progress
-    from hintrl.hinting.generation import generate_hints
+    from hintrl.hints.generation import generate_hints
+    from hintrl.runtime.display import show_progress
     from hintrl_client import InputError
 
     if model and (url or teacher_url):
         raise InputError("--model is a teacher of its own: leave out --url and --teacher-url")
     if model:
-        from hintrl.hinting.local_teacher import MAX_TOKENS, LocalTeacher
+        from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
         max_tokens, concurrency = max_tokens or MAX_TOKENS, concurrency or _LOCAL_CONCURRENCY
     settings = _settings(
@@ -129,7 +129,7 @@ def generate(
 
 @app.command("import")
 @reads_data
-def import_(reading: "Reading", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None) -> None:
+def import_(reading: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None) -> None:
     """Screen a file's hints, and store each that passes as its problem's next version."""
     from hintrl.data.reader import read_problems
     from hintrl_client import HintItem, InputError

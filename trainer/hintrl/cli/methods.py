@@ -9,7 +9,7 @@ from hintrl.cli.tables import Format, print_rows
 
 def methods(form: Annotated[Format, typer.Option("--format")] = Format.TABLE) -> None:
     """List the methods, and the guidances and objectives that they pair."""
-    from hintrl.methods import GUIDANCES, METHODS, OBJECTIVES
+    from hintrl.config.methods import GUIDANCES, METHODS, OBJECTIVES
 
     def needs(guidance: str, objective: str) -> str:
         own = GUIDANCES[guidance].guidance.needs

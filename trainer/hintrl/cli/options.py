@@ -51,12 +51,12 @@ def _reading(
     shuffle_seed: Annotated[int, typer.Option(help="Orders options that come without labels.")] = 0,
     skip_broken: Annotated[bool, typer.Option("--skip-broken", help="Leave out rows that cannot be read.")] = False,
 ) -> Any:
-    from hintrl.config import Reading
-    from hintrl.config_file import parse_section
+    from hintrl.config.loading import parse_section
+    from hintrl.config.settings import ReaderConfig
 
     columns = dict(each.partition("=")[::2] for each in column or ())
     values = {"decimal_mark": decimal_mark, "first_option": first_option, "shuffle_seed": shuffle_seed}
-    return parse_section(Reading, values | {"columns": columns, "skip_broken": skip_broken}, "the options")
+    return parse_section(ReaderConfig, values | {"columns": columns, "skip_broken": skip_broken}, "the options")
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:

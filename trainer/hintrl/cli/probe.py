@@ -12,7 +12,7 @@ from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, TrialAudit
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.probing.conclusions import Conclusions
+    from hintrl.hints.probe_conclusions import Conclusions
 
 log = logging.getLogger(__name__)
 
@@ -25,14 +25,14 @@ def probe(
     form: ReportFormat = Format.TABLE,
 ) -> None:
     """Measure whether hints will help, before any training."""
-    from hintrl.config_file import load_config
-    from hintrl.display import show_progress
-    from hintrl.probing import probe as probing
-    from hintrl.probing.bench import open_bench
-    from hintrl.probing.conclusions import conclude
+    from hintrl.config.loading import load_config
+    from hintrl.hints import probe as probing
+    from hintrl.hints.probe_conclusions import conclude
+    from hintrl.hints.probe_session import open_probe_session
+    from hintrl.runtime.display import show_progress
 
     config = load_config(config_file, overrides or ())
-    with show_progress() as progress, open_bench(config, "probe", db, progress) as bench:
+    with show_progress() as progress, open_probe_session(config, "probe", db, progress) as bench:
         conclusions = conclude(probing.probe(bench, problems), config, bench.plan.order.steps)
     if form is Format.JSON:
         print(json.dumps(asdict(conclusions), indent=2))

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from hintrl.audit import tables
-from hintrl.audit.catalogue import StoredRun
-from hintrl.audit.findings import findings
-from hintrl.audit.overview import Overview, seconds_by_phase
 from hintrl.cli.tables import Format, print_rows
-from hintrl.sections import flat
-from hintrl.terminal import printable
+from hintrl.config.sections import flatten_settings
+from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.findings import findings
+from hintrl.reports.overview import Overview, seconds_by_phase
+from hintrl.runtime.terminal import printable
 
 _COSTS = "samples valid_samples tokens hours valid_per_hour valid_per_1000_tokens"
 
@@ -78,7 +78,9 @@ def comparison(runs: Sequence[StoredRun]) -> tuple[list[str], list[list[Any]]]:
         overview = Overview.of(run)
         scores = {f"held_out {name}": series[max(series)] for name, series in overview.held_out.items()}
         columns.append({"status": run.status, "steps done": run.done} | scores | overview.last | _costs(run))
-    settings = [dict(flat(run.config)) | {f"hash of {k}": v for k, v in (run.inputs or {}).items()} for run in runs]
+    settings = [
+        dict(flatten_settings(run.config)) | {f"hash of {k}": v for k, v in (run.inputs or {}).items()} for run in runs
+    ]
     differing = [
         key
         for key in dict.fromkeys(key for own in settings for key in own)

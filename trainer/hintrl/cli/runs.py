@@ -17,8 +17,8 @@ from hintrl.cli.options import Audits, ReportFormat
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.audit.catalogue import Catalogue
-    from hintrl.audit.verify import Fault, Verification
+    from hintrl.reports.catalogue import Catalogue
+    from hintrl.reports.verify import Fault, Verification
 
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, compare, verify and export runs.")
@@ -45,7 +45,7 @@ class FileFormat(StrEnum):
 
 @contextmanager
 def _catalogue(db: list[str] | None) -> Iterator["Catalogue"]:
-    from hintrl.audit.catalogue import Catalogue
+    from hintrl.reports.catalogue import Catalogue
 
     with closing(Catalogue(db or ["runs"])) as catalogue:
         catalogue.find(None)
@@ -55,7 +55,7 @@ def _catalogue(db: list[str] | None) -> Iterator["Catalogue"]:
 @app.command("list")
 def list_(db: Audits = None, form: Layout = Format.TABLE) -> None:
     """List the runs, the newest first."""
-    from hintrl.audit.overview import Overview
+    from hintrl.reports.overview import Overview
 
     with _catalogue(db) as catalogue:
         runs = [(run, Overview.of(run, ["reward"])) for run in catalogue.runs()]
@@ -101,9 +101,9 @@ def compare(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -
 @app.command()
 def verify(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
     """Recompute rewards, advantages, retries and Affinity, and name altered or missing rows. Exits with 1 if any."""
-    from hintrl.audit.verify import Verification
-    from hintrl.display import show_progress
-    from hintrl.stack import local_grader
+    from hintrl.reports.verify import Verification
+    from hintrl.runtime.display import show_progress
+    from hintrl.stack.services import local_grader
 
     async def check(catalogue: "Catalogue") -> list[tuple["Verification", list["Fault"]]]:
         async with local_grader() as grader:
@@ -140,8 +140,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a run's rows as Parquet, CSV or JSON Lines."""
-    from hintrl.audit.export import export as read
     from hintrl.cli.export_files import write_export
+    from hintrl.reports.export import export as read
     from hintrl_client import InputError
 
     ending = Path(output.name.lower().removesuffix(".gz")).suffix[1:] if output else "jsonl"

@@ -14,7 +14,7 @@ from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, TeacherModel
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.probing.selection import Choice
+    from hintrl.hints.selection import Choice
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +36,13 @@ def select(
     form: ReportFormat = Format.TABLE,
 ) -> None:
     """Try several hints on each hard problem, and store the best as its newest version."""
-    from hintrl.config_file import load_config
+    from hintrl.config.loading import load_config
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
-    from hintrl.display import show_progress
-    from hintrl.probing import selection
-    from hintrl.probing.bench import open_bench
-    from hintrl.probing.candidates import Candidates, Writer, read_candidates
+    from hintrl.hints import selection
+    from hintrl.hints.candidates import Candidates, HintWriter, read_candidates
+    from hintrl.hints.probe_session import open_probe_session
+    from hintrl.runtime.display import show_progress
     from hintrl_client import HintItem, HintrlError, InputError
     from hintrl_services.hints.settings import HintSettings
 
@@ -54,8 +54,8 @@ def select(
         raise InputError("--teacher needs --teacher-url and --teacher-model, or HINTRL_TEACHER_URL")
     check_writable(output)
     listed, choices, writers = read_candidates(candidates or (), config.data), list["Choice"](), []
-    with show_progress() as progress, open_bench(config, "select", db, progress) as bench:
-        from hintrl.hinting.local_teacher import MAX_TOKENS, LocalTeacher
+    with show_progress() as progress, open_probe_session(config, "select", db, progress) as bench:
+        from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
         run, book, temperature = bench.plan.background.run, bench.plan.hints, settings.teacher_temperature
         assert book is not None
@@ -65,11 +65,13 @@ def select(
             run(server.check())
             turns = asyncio.Semaphore(settings.teacher_concurrency)
             writers.append(
-                Writer(server, teacher, settings.teacher_max_tokens, temperature, turns, settings.teacher_template)
+                HintWriter(server, teacher, settings.teacher_max_tokens, temperature, turns, settings.teacher_template)
             )
         if policy:
             itself = LocalTeacher(config.model.name, bench.attempts.sampler)
-            writers.append(Writer(itself, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows)))
+            writers.append(
+                HintWriter(itself, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows))
+            )
         sources = Candidates(listed, writers, book.client, config.seed)
         for batch in selection.select(bench, sources, problems, groups):
             choices += batch

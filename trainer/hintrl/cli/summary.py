@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from hintrl.audit import tables
 from hintrl.evaluation.scores import ACCURACY
-from hintrl.preflight import Plan
-from hintrl.terminal import printable
+from hintrl.runtime.terminal import printable
+from hintrl.training.preflight import PreparedRun
 
 if TYPE_CHECKING:
-    from hintrl.run import Ending
+    from hintrl.training.run import RunResult
 
 _TOTALS = """
 SELECT sum(retried), sum(rescued),
@@ -38,7 +38,7 @@ def _field(label: str, value: Any) -> str:
     return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
 
-def _held_out(plan: Plan, ending: "Ending", connection: sa.Connection) -> list[str]:
+def _held_out(plan: PreparedRun, ending: "RunResult", connection: sa.Connection) -> list[str]:
     rows = tables.evaluations.c
     query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=ending.run_id, metric=ACCURACY)
     scores = {(dataset, step): value for dataset, step, value in connection.execute(query)}
@@ -53,7 +53,7 @@ def _held_out(plan: Plan, ending: "Ending", connection: sa.Connection) -> list[s
     return ["", "Accuracy without hints:", *lines] if lines else []
 
 
-def summary(plan: Plan, ending: "Ending") -> str:
+def summary(plan: PreparedRun, ending: "RunResult") -> str:
     run_id = ending.run_id
     with plan.database.transaction() as connection:
         retried, rescued, rollouts, updates = connection.execute(sa.text(_TOTALS.format(run=run_id))).one()

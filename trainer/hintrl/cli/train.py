@@ -37,15 +37,15 @@ def train(
     if gpu_memory is not None and not 0 < gpu_memory < 10_000:
         raise typer.BadParameter("give one GPU's memory in GB, such as 80", param_hint="--gpu-memory")
 
-    from hintrl.config_file import load_config
-    from hintrl.launch import launch
-    from hintrl.preflight import Start
+    from hintrl.config.loading import load_config
+    from hintrl.training.launch import launch
+    from hintrl.training.preflight import StartMode
 
-    start = Start.EITHER if auto_resume else Start.RESUME if resume else Start.FRESH
+    start = StartMode.EITHER if auto_resume else StartMode.RESUME if resume else StartMode.FRESH
     config = load_config(config_file, overrides or ())
 
     def report() -> None:
-        from hintrl.fit import report_fit
+        from hintrl.cli.fit_report import report_fit
 
         report_fit(config, gpu_memory, ranks, nodes)
 

@@ -13,15 +13,15 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry
 from starlette.exceptions import HTTPException
 
-from hintrl.audit.catalogue import Catalogue, StoredRun
-from hintrl.audit.findings import findings
-from hintrl.audit.overview import Overview, curves, held_out, seconds_by_phase
+from hintrl.config.sections import flatten_settings
 from hintrl.dashboard import listings
 from hintrl.dashboard.listings import Filters, Listing, Number
 from hintrl.dashboard.settings import DashboardSettings
 from hintrl.dashboard.text import with_maths
 from hintrl.dashboard.visit import visit
-from hintrl.sections import flat
+from hintrl.reports.catalogue import Catalogue, StoredRun
+from hintrl.reports.findings import findings
+from hintrl.reports.overview import Overview, curves, held_out, seconds_by_phase
 from hintrl_client.text import storable
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.errors import invalid
@@ -48,7 +48,12 @@ _POLICY = (
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"with_maths": with_maths, "flat": flat, "CHARTS": CHARTS, "MOST_OVERLAID": MOST_OVERLAID}
+_templates.globals |= {
+    "with_maths": with_maths,
+    "flat": flatten_settings,
+    "CHARTS": CHARTS,
+    "MOST_OVERLAID": MOST_OVERLAID,
+}
 
 Keys = Annotated[list[str] | None, Query(max_length=MOST_OVERLAID)]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.rows import Row
+from hintrl.reports.catalogue import StoredRun
 from hintrl_client.wire import Text
 
 PAGE_ROWS = 50

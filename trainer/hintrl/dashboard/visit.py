@@ -6,11 +6,11 @@ from starlette.exceptions import HTTPException
 
 from hintrl.audit import tables
 from hintrl.audit.arrays import unpack_ids, unpack_logprobs
-from hintrl.audit.catalogue import StoredRun
 from hintrl.audit.rows import GroupRows, Row
-from hintrl.audit.stored import read_step
 from hintrl.dashboard.listings import stages
 from hintrl.dashboard.text import by_token
+from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.stored import read_step
 
 
 def visit(run: StoredRun, problem: str, step: int | None, slot: int | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 
 from hintrl.data.overlap import distinct, overlaps, several_answers
-from hintrl.data.problem import Problem
+from hintrl.records.problem import Problem
 from hintrl_client import HintItem, InputError, RewardItem, Verdict, problem_id
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from hintrl.data.overlap import words
-from hintrl.data.problem import Problem
+from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from hintrl.data.problem import Problem
+from hintrl.records.problem import Problem
 
 
 class DataOrder:

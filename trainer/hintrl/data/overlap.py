@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from hintrl.data.problem import Problem
+from hintrl.records.problem import Problem
 from hintrl_client import problem_id
 
 _RUN = 8

@@ -5,20 +5,20 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hintrl.config import Reading
+from hintrl.config.settings import ReaderConfig
 from hintrl.data.files import read_rows
 from hintrl.data.layouts.parser import Parser
-from hintrl.data.problem import Problem
 from hintrl.data.rows import RowError
+from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
 
 _SHOWN = 5
-_PLAIN = Reading()
+_PLAIN = ReaderConfig()
 
 
-def read_problems(name: str, reading: Reading = _PLAIN, *, test_set: bool = False) -> list[Problem]:
+def read_problems(name: str, reading: ReaderConfig = _PLAIN, *, test_set: bool = False) -> list[Problem]:
     """Every row of a file or hub set, in order, repeats included.
 
     For a `test_set` the hub's `test` split is preferred, and named columns apply only if it has them.
@@ -30,7 +30,7 @@ def read_problems(name: str, reading: Reading = _PLAIN, *, test_set: bool = Fals
 
 
 def read_with_faults(
-    name: str, reading: Reading, *, test_set: bool = False
+    name: str, reading: ReaderConfig, *, test_set: bool = False
 ) -> tuple[list[Problem], dict[str, list[int]]]:
     """The rows that can be read, of which there must be one, and the numbers of the others by their cause."""
     parser = Parser(name, reading, insist=not test_set)

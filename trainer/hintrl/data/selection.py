@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 
-from hintrl.config import DataConfig
+from hintrl.config.settings import DataConfig
 from hintrl.data.holdout import hold_out
 from hintrl.data.overlap import distinct, overlaps, several_answers
-from hintrl.data.problem import Problem
 from hintrl.data.reader import read_problems
 from hintrl.data.suites import Benchmark, Suite, load_benchmarks
+from hintrl.records.problem import Problem
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from hintrl.config import Reading
+from hintrl.config.settings import ReaderConfig
 from hintrl.data.overlap import distinct
-from hintrl.data.problem import Problem
 from hintrl.data.reader import read_problems
+from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def _with_short_titles(suites: list[Suite]) -> list[Suite]:
     return [replace(s, title=title) if short.count(title) == 1 else s for s, title in zip(suites, short, strict=True)]
 
 
-def load_benchmarks(names: Sequence[str], reading: Reading) -> list[Benchmark]:
+def load_benchmarks(names: Sequence[str], reading: ReaderConfig) -> list[Benchmark]:
     benchmarks = []
     for suite in find_suites(names):
         rows = read_problems(suite.location, reading, test_set=True)

@@ -5,17 +5,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hintrl.audit.evaluations import EvaluationLog, Graded
-from hintrl.concurrently import in_parallel
-from hintrl.config import Setup
-from hintrl.evaluation.exam import Exam
-from hintrl.evaluation.scores import Outcome, Result, score
-from hintrl.progress import Progress
-from hintrl.rollout.attempts import Attempts
+from hintrl.config.settings import SamplingConfig
+from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.evaluation.log import EvaluationLog, GradedProblem
+from hintrl.evaluation.scores import EvalResult, SampleOutcome, score
+from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.grading import Judge
-from hintrl.rollout.prompts import Prompts
+from hintrl.rollout.prompts import PromptBuilder
+from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.progress import Progress
 from hintrl_client import InputError
-from hintrl_services.inference.sampler import Sampler, sample_seeds
+from hintrl_engine.sampler import Sampler, sample_seeds
 
 log = logging.getLogger(__name__)
 
@@ -25,25 +25,25 @@ _REMOTE_ROWS = 1024
 
 @dataclass(frozen=True)
 class Evaluator:
-    setup: Setup
+    setup: SamplingConfig
     sampler: Sampler
     judge: Judge
-    prompts: Prompts
+    prompts: PromptBuilder
     progress: Progress
 
-    async def run(self, exams: Sequence[Exam], record: EvaluationLog) -> list[Result]:
+    async def run(self, exams: Sequence[EvalSet], record: EvaluationLog) -> list[EvalResult]:
         results = [await self._take(exam, record) for exam in exams]
         record.save_scores(score(results))
         return results
 
-    async def _take(self, exam: Exam, record: EvaluationLog) -> Result:
+    async def _take(self, exam: EvalSet, record: EvaluationLog) -> EvalResult:
         title = exam.suite.title
         outcomes = record.outcomes(title)
         missing = [item for item in exam.problems if item not in outcomes]
         if done := len(exam.problems) - len(missing):
             log.info("%s: %d of %d problems are in the audit already", title, done, len(exam.problems))
         # What a cut-off response boxed counts, as it does in published scores.
-        attempts = Attempts(
+        attempts = RolloutGenerator(
             self.sampler,
             self.judge,
             self.prompts,
@@ -52,7 +52,7 @@ class Evaluator:
             grade_cut_off=True,
             cache=True,
         )
-        unsaved: list[Graded] = []
+        unsaved: list[GradedProblem] = []
         saved_at = time.monotonic()
 
         async def attempt(item: str) -> None:
@@ -61,8 +61,10 @@ class Evaluator:
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
             seeds = sample_seeds(exam.samples, self.setup.seed, "eval", item)
             rollouts = await attempts.make(problem, self.prompts.of(problem), seeds)
-            outcomes[item] = [Outcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts]
-            unsaved.append(Graded(item, problem, rollouts))
+            outcomes[item] = [
+                SampleOutcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts
+            ]
+            unsaved.append(GradedProblem(item, problem, rollouts))
             if time.monotonic() - saved_at > _SAVE_SECONDS:
                 batch, saved_at = unsaved.copy(), time.monotonic()
                 unsaved.clear()
@@ -84,4 +86,4 @@ class Evaluator:
                 title,
                 len(exam.problems) - len(graded),
             )
-        return Result(exam.suite, exam.samples, graded)
+        return EvalResult(exam.suite, exam.samples, graded)

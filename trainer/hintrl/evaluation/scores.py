@@ -7,7 +7,7 @@ from statistics import fmean
 from hintrl.data.suites import Suite
 from hintrl.evaluation.statistics import Estimate, average, paired, paired_average, pass_at, proportion
 
-Scores = dict[str, dict[str, Estimate]]
+EvalScores = dict[str, dict[str, Estimate]]
 """By test set, then by metric."""
 
 ACCURACY = "pass@1"
@@ -16,17 +16,17 @@ AVERAGE = "average"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SampleOutcome:
     status: str
     finish_reason: str
     tokens: int
 
 
 @dataclass(frozen=True)
-class Result:
+class EvalResult:
     suite: Suite
     samples: int
-    outcomes: Mapping[str, Sequence[Outcome]]
+    outcomes: Mapping[str, Sequence[SampleOutcome]]
     """Each problem's."""
 
     @property
@@ -48,7 +48,7 @@ class Result:
         }
 
 
-def _averaged(results: Sequence[Result]) -> dict[str, list[int]]:
+def _averaged(results: Sequence[EvalResult]) -> dict[str, list[int]]:
     """The members of each average. That of all sets is for where the paper's two do not cover them."""
     groups = {name: [i for i, r in enumerate(results) if r.suite.side == side] for side, name in SIDES.items()}
     if not all(result.suite.side for result in results):
@@ -56,7 +56,7 @@ def _averaged(results: Sequence[Result]) -> dict[str, list[int]]:
     return {name: members for name, members in groups.items() if members and len(results) > 1}
 
 
-def score(results: Sequence[Result]) -> Scores:
+def score(results: Sequence[EvalResult]) -> EvalScores:
     metrics = [result.metrics() for result in results]
     return {result.suite.title: each for result, each in zip(results, metrics, strict=True)} | {
         name: {ACCURACY: average([metrics[index][ACCURACY] for index in members]), "sets": Estimate(len(members))}
@@ -64,7 +64,7 @@ def score(results: Sequence[Result]) -> Scores:
     }
 
 
-def compare(results: Sequence[Result], baseline: Sequence[Result]) -> Scores:
+def compare(results: Sequence[EvalResult], baseline: Sequence[EvalResult]) -> EvalScores:
     """The gain in accuracy over the baseline, problem by problem."""
     sets = []
     for result, other in zip(results, baseline, strict=True):

@@ -5,27 +5,27 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from hintrl.audit.evaluations import EvaluationLog
-from hintrl.audit.writer import Run, record_run
-from hintrl.background import Background
-from hintrl.config import Setup
+from hintrl.audit.writer import RunInfo, record_run
+from hintrl.config.settings import SamplingConfig
+from hintrl.evaluation.eval_sets import EvalSet
 from hintrl.evaluation.evaluator import Evaluator
-from hintrl.evaluation.exam import Exam
-from hintrl.evaluation.scores import Result
-from hintrl.progress import Progress
+from hintrl.evaluation.log import EvaluationLog
+from hintrl.evaluation.scores import EvalResult
 from hintrl.rollout.grading import ServiceJudge
-from hintrl.rollout.model_text import check_exams
-from hintrl.rollout.prompts import Prompts
+from hintrl.rollout.prompt_limits import check_eval_prompts
+from hintrl.rollout.prompts import PromptBuilder
+from hintrl.runtime.background import BackgroundLoop
+from hintrl.runtime.progress import Progress
 from hintrl.sampling.standalone import open_sampler
 from hintrl_client import AsyncRewardClient
+from hintrl_engine import model_files
 from hintrl_services.common.database import Database
-from hintrl_services.inference import model_files
 from hintrl_services.reward.grader import grader_version
 
 METHOD = "eval"
 
 
-def _fingerprint(setup: Setup, name: str, prompts: Prompts) -> str:
+def _fingerprint(setup: SamplingConfig, name: str, prompts: PromptBuilder) -> str:
     """Changes with anything that could change a sample or its verdict."""
     models = [name, *filter(None, [model_files.adapter_base(name)])]
     weights = [model_files.digests(model_files.weight_files(model)) for model in models]
@@ -39,21 +39,21 @@ def _fingerprint(setup: Setup, name: str, prompts: Prompts) -> str:
 
 def evaluate_model(
     name: str,
-    setup: Setup,
-    prompts: Prompts,
-    exams: Sequence[Exam],
+    setup: SamplingConfig,
+    prompts: PromptBuilder,
+    exams: Sequence[EvalSet],
     rewards: AsyncRewardClient,
     database: Database,
-    background: Background,
+    background: BackgroundLoop,
     progress: Progress,
-) -> list[Result]:
+) -> list[EvalResult]:
     progress.begin(f"loading {name}")
     config = setup.public() | {"model": setup.model.model_dump() | {"name": name}}
-    run = Run(_fingerprint(setup, name, prompts), name, METHOD, name, config)
+    run = RunInfo(_fingerprint(setup, name, prompts), name, METHOD, name, config)
     with ExitStack() as stack:
         sampler, context = open_sampler(stack, background, name, setup, prompts)
         if context:
-            check_exams(exams, prompts, setup.prompt.max_tokens, context)
+            check_eval_prompts(exams, prompts, setup.prompt.max_tokens, context)
         evaluator = Evaluator(setup, sampler, ServiceJudge(rewards, setup.eval.extraction), prompts, progress)
         audit = stack.enter_context(record_run(database, run, setup.services.retry_for))
         return background.run(evaluator.run(exams, EvaluationLog(audit, 0)))

@@ -1,8 +1,8 @@
 """The tokens of a micro-batch, where the config leaves that to the machine."""
 
-from hintrl.learner.footprint import Footprint, total
+from hintrl.learner.footprint import Footprint, total_bytes
 from hintrl.learner.ranks import Ranks
-from hintrl_services.inference.builtin.memory import free_bytes
+from hintrl_engine.model.memory import free_bytes
 
 HEADROOM = 0.25
 """The share of an update's working memory that is added for fragmentation and for the estimate's error."""
@@ -21,8 +21,8 @@ def fitting_tokens(footprint: Footprint, room: float, device_type: str) -> int:
     """
     if given := footprint.config.learner.micro_batch_tokens:
         return given
-    tokens, room = _MOST[device_type], room - total(footprint.gradients())
-    while tokens > _LEAST and (1 + HEADROOM) * total(footprint.working(tokens)) > room:
+    tokens, room = _MOST[device_type], room - total_bytes(footprint.gradients())
+    while tokens > _LEAST and (1 + HEADROOM) * total_bytes(footprint.working(tokens)) > room:
         tokens //= 2
     return tokens
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 
 from hintrl.learner.shards import write_shards
-from hintrl_services.inference import model_files
-from hintrl_services.inference.builtin.layout import as_stored, by_layer, text_parameters
+from hintrl_engine import model_files
+from hintrl_engine.model.layout import as_stored, by_layer, text_parameters
 
 
 class Exporter:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from hintrl.config import Config
-from hintrl.learner.shape import ModelShape
+from hintrl.config.settings import Config
+from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.zero import ZeroSettings
 
 _LOGIT_COPIES = 3
@@ -14,7 +14,7 @@ _ENTROPY_COPIES = 3
 
 
 @dataclass(frozen=True)
-class Term:
+class Allocation:
     name: str
     size: float
     """In bytes."""
@@ -22,7 +22,7 @@ class Term:
     """False if a CPU cannot show it, so that it comes from reading a library's source or is an allowance."""
 
 
-def total(terms: Iterable[Term]) -> float:
+def total_bytes(terms: Iterable[Allocation]) -> float:
     return sum(term.size for term in terms)
 
 
@@ -57,22 +57,24 @@ class Footprint:
         longest = self.config.prompt.max_tokens + response
         return min(longest, self.shape.context or longest)
 
-    def copies(self) -> list[Term]:
+    def copies(self) -> list[Allocation]:
         """The whole models that rank 0 keeps beside the one that it trains."""
         config, weights, partitioned = self.config, self.shape.weights, self.zero.stage == 3
         reference = bool(config.objective.kl) and (partitioned or not config.lora.rank)
         return [
-            Term("KL reference", weights * reference),
-            Term("the built-in engine's copy of the model", weights * (partitioned and not config.samples_remotely)),
+            Allocation("KL reference", weights * reference),
+            Allocation(
+                "the built-in engine's copy of the model", weights * (partitioned and not config.samples_remotely)
+            ),
         ]
 
-    def resident(self) -> list[Term]:
+    def resident(self) -> list[Allocation]:
         """What stays on the device between updates."""
         shape, zero = self.shape, self.zero
-        terms = [Term("weights", shape.weights / (zero.ranks if zero.stage == 3 else 1)), *self.copies()]
+        terms = [Allocation("weights", shape.weights / (zero.ranks if zero.stage == 3 else 1)), *self.copies()]
         if zero.offload:
             staging = shape.itemsize * max(shape.trained) * (zero.stage < 3)
-            return [*terms, Term("offload's staging buffer", staging, measured=False)]
+            return [*terms, Allocation("offload's staging buffer", staging, measured=False)]
         if zero.stage == 3:
             gradients = 4 * self._partition
         else:  # in bfloat16, stage 1 adds whole gradients up in a buffer of its own
@@ -80,12 +82,12 @@ class Footprint:
         separate = self._bf16 or zero.stage in (1, 2)  # otherwise the weights are their own master
         return [
             *terms,
-            Term("float32 master weights", 4 * self._partition * separate),
-            Term("Adam's moments", self.moments),
-            Term("float32 gradients", gradients),
+            Allocation("float32 master weights", 4 * self._partition * separate),
+            Allocation("Adam's moments", self.moments),
+            Allocation("float32 gradients", gradients),
         ]
 
-    def gradients(self) -> list[Term]:
+    def gradients(self) -> list[Allocation]:
         """What an update adds to the device, from its first backward pass to its end."""
         shape, zero = self.shape, self.zero
         whole, part = sum(shape.trained), self._partition
@@ -98,17 +100,17 @@ class Footprint:
         else:
             size = 0
         bucket = zero.bucket * (4 if zero.stage == 1 else shape.itemsize) * (zero.stage > 0)
-        return [Term("gradients", size + bucket, measured=not zero.offload)]
+        return [Allocation("gradients", size + bucket, measured=not zero.offload)]
 
-    def offloaded(self) -> list[Term]:
+    def offloaded(self) -> list[Allocation]:
         """What offload keeps in the host's memory."""
         if not self.zero.offload:
             return []
         pinned = self._pinned_blocks()
         rounding = sum((1 << (block - 1).bit_length()) - block for block in pinned)
         return [
-            Term("offloaded optimizer", sum(pinned) + self.moments),
-            Term("pinned blocks, rounded up to powers of two", rounding, measured=False),
+            Allocation("offloaded optimizer", sum(pinned) + self.moments),
+            Allocation("pinned blocks, rounded up to powers of two", rounding, measured=False),
         ]
 
     def _pinned_blocks(self) -> list[int]:
@@ -120,11 +122,11 @@ class Footprint:
         blocks = [4 * part, 4 * part, shape.itemsize * part, shape.itemsize * max(shape.trained)]
         return [*blocks, 4 * part] if zero.stage == 2 and not self._bf16 else blocks
 
-    def working(self, tokens: int) -> list[Term]:
+    def working(self, tokens: int) -> list[Allocation]:
         """What comes and goes in an update with micro-batches of `tokens`, at the moment when that is most."""
-        return max(self._phases(tokens), key=total)
+        return max(self._phases(tokens), key=total_bytes)
 
-    def _phases(self, tokens: int) -> list[list[Term]]:
+    def _phases(self, tokens: int) -> list[list[Allocation]]:
         shape, learner, size = self.shape, self.config.learner, self.shape.itemsize
         if learner.activation_checkpointing:
             kept, recomputed = len(shape.layers) * shape.width * size, max(shape.layers)
@@ -138,25 +140,29 @@ class Footprint:
         logits = 4 * copies * min(tokens, learner.logit_chunk) * shape.vocabulary
         head = size * shape.trained_head
         gathered, unreduced = self._gathered(), self._unreduced()
-        in_head = [Term(name, tokens * (kept + states)), Term("logits", logits), Term("the head's gradient", head)]
-        in_top_layer = [
-            Term(name, tokens * kept + at_once * (recomputed + backward)),
-            Term("the head's gradient", head),
+        in_head = [
+            Allocation(name, tokens * (kept + states)),
+            Allocation("logits", logits),
+            Allocation("the head's gradient", head),
         ]
-        in_bottom_layer = [Term(name, at_once * (max(shape.layers) + backward)), unreduced]
-        in_embedding = [unreduced, Term("reducing a gradient", self._reducing())]
+        in_top_layer = [
+            Allocation(name, tokens * kept + at_once * (recomputed + backward)),
+            Allocation("the head's gradient", head),
+        ]
+        in_bottom_layer = [Allocation(name, at_once * (max(shape.layers) + backward)), unreduced]
+        in_embedding = [unreduced, Allocation("reducing a gradient", self._reducing())]
         return [
             *([*phase, gathered] for phase in (in_head, in_top_layer, in_bottom_layer, in_embedding)),
-            [Term("the optimizer's step", self._stepping())],
+            [Allocation("the optimizer's step", self._stepping())],
         ]
 
-    def _gathered(self) -> Term:
+    def _gathered(self) -> Allocation:
         """ZeRO-3 keeps what it will soon use again, and gathers ahead through a buffer."""
         shape, zero = self.shape, self.zero
         elements = min(shape.parameters, zero.live + shape.largest) if zero.stage == 3 and zero.ranks > 1 else 0
-        return Term("gathered weights", shape.itemsize * elements)
+        return Allocation("gathered weights", shape.itemsize * elements)
 
-    def _unreduced(self) -> Term:
+    def _unreduced(self) -> Allocation:
         """The gradients that stage 2 has not yet added to its accumulated ones, or not yet freed."""
         shape, zero = self.shape, self.zero
         if zero.stage != 2:
@@ -166,7 +172,7 @@ class Footprint:
             elements = min(large, self._partition + max(shape.trained))
         else:
             elements = self._partition
-        return Term("a micro-batch's gradients", shape.itemsize * elements)
+        return Allocation("a micro-batch's gradients", shape.itemsize * elements)
 
     def _reducing(self) -> int:
         """A bucket or a larger tensor is flattened and converted to float32. A tied matrix has two gradients."""

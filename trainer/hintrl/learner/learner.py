@@ -9,30 +9,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hintrl.config import Config
-from hintrl.learner.batches import FILLER, ResponseT, deal
+from hintrl.config.settings import Config
 from hintrl.learner.budget import micro_batch_tokens
+from hintrl.learner.cpu_allocator import keep_freed_memory
 from hintrl.learner.footprint import Footprint
-from hintrl.learner.heap import keep_freed_memory
+from hintrl.learner.micro_batches import FILLER, ResponseT, assign_to_ranks
+from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.result import StepResult
-from hintrl.learner.scorer import Scorer, Scores, by_key, checkpoint_layers
-from hintrl.learner.shape import ModelShape
+from hintrl.learner.scorer import Scorer, TokenScores, by_key, checkpoint_layers
 from hintrl.learner.zero import DivergedError, ZeroEngine
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.objectives.losses import Loss, Scored, kl_estimate, truncated_weights
-from hintrl.objectives.objective import Extras, Objective, Scales
-from hintrl.training_sample import Logprobs, Response, Role, TrainingSample
-from hintrl_services.inference.builtin.memory import naming
-from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.sampler import LogprobArray
+from hintrl.objectives.objective import LossScales, Objective, TokenExtras
+from hintrl.records.training_sample import Logprobs, Response, Role, TrainingSample
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.memory import explain_oom
+from hintrl_engine.sampler import LogprobArray
 
 
 @dataclass(frozen=True)
 class _Update:
     micro_batches: list[Sequence[TrainingSample]]
     """This rank's."""
-    scales: Scales
+    scales: LossScales
 
 
 class Learner:
@@ -98,12 +98,12 @@ class Learner:
             f"in the update. Lower learner.micro_batch_tokens (now {self._budget}) or learner.logit_chunk, "
             "or turn on learner.activation_checkpointing or learner.offload."
         )
-        with naming(advice), keep_freed_memory(self._ranks.device):
+        with explain_oom(advice), keep_freed_memory(self._ranks.device):
             yield
 
-    def _forward(self, batch: Sequence[Response]) -> Scores:
+    def _forward(self, batch: Sequence[Response]) -> TokenScores:
         tokens = sum(len(response.tokens) for response in batch)
-        scores: Scores = self.zero.forward(batch, max(self._ranks.gather(tokens)) if self._in_lockstep else 0)
+        scores: TokenScores = self.zero.forward(batch, max(self._ranks.gather(tokens)) if self._in_lockstep else 0)
         return scores
 
     def _plan(self, step: int, mini_batches: Sequence[Sequence[TrainingSample]]) -> list[_Update]:
@@ -143,7 +143,7 @@ class Learner:
         budget, shared = self._budget, self._model.unpackable is None
         if self._in_lockstep and not shared:
             budget = 0  # such a model runs once for each response
-        return deal(responses, self._ranks.size, budget, shared=shared)[self._ranks.rank]
+        return assign_to_ranks(responses, self._ranks.size, budget, shared=shared)[self._ranks.rank]
 
     @torch.no_grad()
     def _score(self, batches: Sequence[Sequence[Response]], scorer: Scorer | None = None) -> Logprobs:
@@ -153,7 +153,9 @@ class Learner:
         scores.pop(FILLER.key, None)
         return scores
 
-    def _loss(self, batch: Sequence[TrainingSample], scales: Scales, reference: Logprobs, result: StepResult) -> Tensor:
+    def _loss(
+        self, batch: Sequence[TrainingSample], scales: LossScales, reference: Logprobs, result: StepResult
+    ) -> Tensor:
         """Returns a micro-batch's share of its update's loss, and adds its measurements to `result`."""
         logprobs, entropy = scores = self._forward(batch)
         if batch[0] is FILLER:
@@ -180,5 +182,5 @@ class Learner:
         scored = Scored(logprobs, joined(baselines), advantages, torch.tensor(lengths, device=logprobs.device))
         theirs = joined([reference[sample.key] for sample in batch]) if self._reference else None
         roles = [sample.role for sample in batch]
-        extras = Extras(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, theirs, entropy)
+        extras = TokenExtras(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, theirs, entropy)
         return self._objective.loss(scored, extras, scales)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from hintrl.config import Config
+from hintrl.config.settings import Config
 from hintrl.learner.shards import writing_tensors
 from hintrl_client import InputError
-from hintrl_services.inference.builtin.layout import text_modules
+from hintrl_engine.model.layout import text_modules
 
 
 def linear_layers(network: Any) -> list[str]:

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from hintrl_client import HintrlError
-from hintrl_services.inference.builtin.loading import local_device
+from hintrl_engine.model.loading import local_device
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def _peers() -> Iterator[None]:
 
 
 @cache
-def join_ranks() -> Ranks:
+def init_distributed() -> Ranks:
     """For the life of the process: DeepSpeed keeps its groups, so a script's second run needs the same ones."""
     os.environ.setdefault("LOCAL_RANK", "0")  # DeepSpeed reads it
     device = local_device(int(os.environ["LOCAL_RANK"]))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hintrl.objectives.affinity import AffinitySums
-from hintrl.training_sample import Logprobs
+from hintrl.records.training_sample import Logprobs
 
 
 @dataclass

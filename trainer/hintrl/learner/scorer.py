@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from hintrl.learner.batches import deal
-from hintrl.training_sample import Logprobs, Response
-from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.builtin.prefix_tree import TokenIds
+from hintrl.learner.micro_batches import assign_to_ranks
+from hintrl.records.training_sample import Logprobs, Response
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.prefix_tree import TokenIds
 
 
 def _recomputed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -31,7 +31,7 @@ def checkpoint_layers(model: CausalModel) -> None:
             layer.forward = partial(_recomputed, layer.forward)
 
 
-class Scores(NamedTuple):
+class TokenScores(NamedTuple):
     logprobs: Tensor
     """[tokens]."""
     entropy: Tensor | None
@@ -57,7 +57,7 @@ class Scorer(torch.nn.Module):
         self._chunk = chunk
         self._entropy = entropy
 
-    def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> Scores:
+    def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> TokenScores:
         """Each response token's log-prob at the sampling temperature, end to end.
 
         Logits come in as many chunks as `most_tokens` would need. Under ZeRO-3 each use of the head is a
@@ -87,15 +87,15 @@ class Scorer(torch.nn.Module):
         logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
         back = on_device(order.argsort(kind="stable"))
         entropy = torch.cat(entropies).index_select(0, back) if self._entropy else None
-        return Scores(torch.cat(logprobs).index_select(0, back), entropy)
+        return TokenScores(torch.cat(logprobs).index_select(0, back), entropy)
 
     @torch.no_grad()
     def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:
         """Scores any number of responses in this one process, in micro-batches of `budget` tokens."""
-        (batches,) = deal(responses, 1, budget, shared=self.model.unpackable is None)
+        (batches,) = assign_to_ranks(responses, 1, budget, shared=self.model.unpackable is None)
         return {key: own for batch in batches for key, own in by_key(batch, self(batch).logprobs).items()}
 
-    def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> Scores:
+    def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> TokenScores:
         logprobs = (self.model.logits(states) / self._temperature).log_softmax(-1)
         entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows] if self._entropy else None
-        return Scores(logprobs[rows, targets], entropy)
+        return TokenScores(logprobs[rows, targets], entropy)

@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from hintrl.config import LearnerConfig, OptimizerConfig
+from hintrl.config.settings import LearnerConfig, OptimizerConfig
 from hintrl.learner.ranks import Ranks
 from hintrl_client import HintrlError
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hintrl.method_config import ObjectiveConfig
+from hintrl.config.method_settings import ObjectiveConfig
 
 _MAX_LOG_RATIO = 20.0
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hintrl.method_config import ImitationConfig, ObjectiveConfig
+from hintrl.config.method_settings import ImitationConfig, ObjectiveConfig
 from hintrl.objectives import losses, rpg
 from hintrl.objectives.losses import Loss, Scored
-from hintrl.training_sample import Role
+from hintrl.records.training_sample import Role
 from hintrl_client import HintrlError
 
 LOSSES: dict[str, Loss] = {
@@ -23,7 +23,7 @@ LOSSES: dict[str, Loss] = {
 
 
 @dataclass(frozen=True)
-class Extras:
+class TokenExtras:
     """What the terms beside the loss need, each as [tokens]."""
 
     roles: Tensor | None
@@ -35,7 +35,7 @@ class Extras:
 
 
 @dataclass(frozen=True)
-class Scales:
+class LossScales:
     """What the sums over an update's groups and over its demonstrations are multiplied by."""
 
     groups: float
@@ -67,13 +67,13 @@ class Objective:
             self.own_loss or config.kl or config.entropy_bonus or (config.loss.startswith("rpg") and config.beta)
         )
 
-    def scales(self, step: int, lengths: Sequence[int], demonstrations: Sequence[int]) -> Scales:
+    def scales(self, step: int, lengths: Sequence[int], demonstrations: Sequence[int]) -> LossScales:
         """From the lengths of all the update's responses, on every rank and with or without advantage."""
         denominator = {"sequence": len(lengths), "token": sum(lengths), "constant": len(lengths) * self.max_tokens}
         mu = imitation_weight(self.imitation, step)
-        return Scales((1 - mu) / max(1, denominator[self.config.aggregation]), mu / max(1, sum(demonstrations)))
+        return LossScales((1 - mu) / max(1, denominator[self.config.aggregation]), mu / max(1, sum(demonstrations)))
 
-    def loss(self, scored: Scored, extras: Extras, scales: Scales) -> Tensor:
+    def loss(self, scored: Scored, extras: TokenExtras, scales: LossScales) -> Tensor:
         """A micro-batch's share of the update's loss. Shares add up over micro-batches and ranks."""
         config = self.config
         tokens = (self.own_loss or LOSSES[config.loss])(scored, config)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hintrl.method_config import Divergence, ObjectiveConfig
+from hintrl.config.method_settings import Divergence, ObjectiveConfig
 from hintrl.objectives.losses import Scored, bounds, ppo
 
 _MAX_PENALTY = 10

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from hintrl.concurrently import concurrently
-from hintrl.config import Config
-from hintrl.data.problem import Problem
-from hintrl.rollout.attempts import Attempts
-from hintrl.rollout.credit import credited, informative
-from hintrl.rollout.group import Group
+from hintrl.config.settings import Config
+from hintrl.records.group import Group
+from hintrl.records.problem import Problem
+from hintrl.rollout.advantages import is_informative, with_advantages
+from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.guidance import Strategy, demonstrate, unguided
-from hintrl.rollout.hint_book import HintBook
-from hintrl.rollout.memory import Memory
+from hintrl.rollout.hint_lookup import HintLookup
+from hintrl.rollout.memory import GuidanceMemory
 from hintrl.rollout.slot import Slot
+from hintrl.runtime.concurrently import concurrently
 from hintrl_client import HintrlError
 
 log = logging.getLogger(__name__)
@@ -23,12 +23,12 @@ log = logging.getLogger(__name__)
 class Collector:
     config: Config
     strategy: Strategy
-    attempts: Attempts
-    hints: HintBook | None
+    attempts: RolloutGenerator
+    hints: HintLookup | None
     prompt_limit: int
     extra: Callable[[int, int, int], Sequence[Problem]]
     """Gives problems beyond a step's batch, for the step, their first slot and their number."""
-    memory: Memory = field(default_factory=Memory)
+    memory: GuidanceMemory = field(default_factory=GuidanceMemory)
 
     async def collect(
         self, step: int, problems: Sequence[Problem], on_slot: Callable[[], None] = lambda: None
@@ -48,14 +48,14 @@ class Collector:
         for draw in range(objective.draws if objective.filter == "refill" else 1):
             if len(kept) < wanted:
                 groups = await fill(self.extra(step, len(slots), wanted) if draw else problems, strategy)
-                kept += [group for group in groups if objective.filter == "none" or informative(group, self.config)]
+                kept += [group for group in groups if objective.filter == "none" or is_informative(group, self.config)]
         del kept[wanted:]
         if share := self.config.imitation.share:
             count = max(1, round(wanted * self.config.rollout.group_size * share / (1 - share)))
             kept += await fill(self.extra(step, len(slots), count), demonstrate)
 
         self.memory.commit(step, {slot.problem.id: slot.memory for slot in slots if slot.memory})
-        used = {(group.slot, group.stage): group for group in credited(kept, self.config)}
+        used = {(group.slot, group.stage): group for group in with_advantages(kept, self.config)}
         return [used.get((group.slot, group.stage), group) for slot in slots for group in slot.groups]
 
     def _slot(self, step: int, index: int, problem: Problem) -> Slot:

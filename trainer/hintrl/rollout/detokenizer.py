@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from hintrl_services.inference.sampler import TokenArray
+from hintrl_engine.sampler import TokenArray
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 
-from hintrl.concurrently import concurrently
-from hintrl.data.problem import Problem
+from hintrl.records.problem import Problem
+from hintrl.runtime.concurrently import concurrently
 from hintrl_client import AsyncRewardClient, HintrlError, RewardItem, Verdict
 from hintrl_client.wire import Extraction
 

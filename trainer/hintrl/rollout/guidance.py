@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from hintrl.rollout.group import Group
+from hintrl.records.group import Group
 
 if TYPE_CHECKING:
     from hintrl.rollout.slot import Slot

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hintrl.rollout.group import Group
+from hintrl.records.group import Group
 
 if TYPE_CHECKING:
     from hintrl.rollout.slot import Slot

@@ -6,7 +6,7 @@ Notes = dict[str, dict[str, int]]
 """By problem."""
 
 
-class Memory:
+class GuidanceMemory:
     """A step reads what earlier steps left, so the order in which its slots finish changes nothing."""
 
     def __init__(self) -> None:

@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
-from hintrl.method_config import GuidanceConfig
-from hintrl.rollout.group import Group, Hint
+from hintrl.config.method_settings import GuidanceConfig
+from hintrl.records.group import Group, Hint
 
 if TYPE_CHECKING:
     from hintrl.rollout.slot import Slot

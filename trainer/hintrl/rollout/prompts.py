@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from hintrl.config import PromptConfig
-from hintrl.data.problem import Problem
+from hintrl.config.settings import PromptConfig
+from hintrl.records.group import Hint
+from hintrl.records.problem import Problem
 from hintrl.rollout.detokenizer import Detokenizer
-from hintrl.rollout.group import Hint
 from hintrl_client import InputError
-from hintrl_services.inference.sampler import Sample, Tokens
+from hintrl_engine.sampler import Sample, Tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _MARK = "\ufdd0"  # a Unicode noncharacter, reserved for a program's internal use
 
 
-class Prompts:
+class PromptBuilder:
     def __init__(
         self,
         config: PromptConfig,

@@ -4,13 +4,13 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 
-from hintrl.config import Config
-from hintrl.data.problem import Problem
-from hintrl.rollout.attempts import Attempts
-from hintrl.rollout.group import DEMONSTRATION, Group, Hint, Rollout
-from hintrl.rollout.hint_book import HintBook
+from hintrl.config.settings import Config
+from hintrl.records.group import DEMONSTRATION, Group, Hint, Rollout
+from hintrl.records.problem import Problem
+from hintrl.rollout.generator import RolloutGenerator
+from hintrl.rollout.hint_lookup import HintLookup
 from hintrl_client import InputError
-from hintrl_services.inference.sampler import Tokens, sample_seeds
+from hintrl_engine.sampler import Tokens, sample_seeds
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ class Slot:
     index: int
     problem: Problem
     config: Config
-    attempts: Attempts
-    hints: HintBook | None
+    attempts: RolloutGenerator
+    hints: HintLookup | None
     prompt_limit: int
     memory: dict[str, int] = field(default_factory=dict)
     """The guidance's own notes on this problem. They last from one visit to the next, and across a resume."""

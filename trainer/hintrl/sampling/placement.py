@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
-from hintrl.config import TRAINER_GPU, Setup
+from hintrl.config.settings import TRAINER_GPU, SamplingConfig
 from hintrl_client import InputError
 from hintrl_services.inference.vllm.launcher import same_gpu, visible_gpus
 
@@ -22,12 +22,12 @@ def local_ranks() -> int:
 
 @dataclass(frozen=True)
 class Placement:
-    setup: Setup
+    setup: SamplingConfig
     trainer: list[str]
     """The GPUs of this machine's ranks, as CUDA_VISIBLE_DEVICES names them."""
 
     @classmethod
-    def of(cls, setup: Setup) -> Self:
+    def of(cls, setup: SamplingConfig) -> Self:
         """The placement in this process's environment."""
         visible, ranks = visible_gpus(), local_ranks()
         return cls(setup, list(map(str, range(ranks))) if visible is None else visible[:ranks])

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 
-from hintrl.sampling.weight_sources import Offer, WeightSource
+from hintrl.sampling.weight_sources import WeightSource, WeightTransfer
 from hintrl_client import AsyncInferenceClient, GenerateRequest, ServiceError, WeightUpdate
 from hintrl_client.inference_wire import BROKEN_WEIGHTS, WeightState
+from hintrl_engine.sampler import BrokenWeightsError, Sample, SampleRequest
 from hintrl_services.inference.encoding import samples_of
-from hintrl_services.inference.sampler import BrokenWeightsError, Sample, SampleRequest
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class RemoteSampler:
         self._sending = asyncio.Lock()
         self._state: WeightState | None = None
         self._version = self._bytes_sent = 0
-        self._shared: Offer | None = None
+        self._shared: WeightTransfer | None = None
         """The last offer that the service took from the shared folder."""
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
@@ -94,7 +94,7 @@ class RemoteSampler:
             if offer.only_if in (None, self._state.checksum):
                 return
 
-    async def _put(self, offer: Offer) -> WeightState:
+    async def _put(self, offer: WeightTransfer) -> WeightState:
         """Asking first spares the upload of weights that the service has or refuses. A restart may lose an upload."""
         update = WeightUpdate(
             run=self._run,

@@ -5,29 +5,29 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hintrl.background import Background
-from hintrl.config import Setup
+from hintrl.config.settings import SamplingConfig
+from hintrl.runtime.background import BackgroundLoop
 from hintrl.sampling.placement import Placement
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.weight_sources import WeightSource
-from hintrl.stack import connect
+from hintrl.stack.services import connect
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
-from hintrl_services.inference.model_files import adapter_base, architecture, load_config, vocabulary_hash
+from hintrl_engine.model_files import adapter_base, architecture, load_config, vocabulary_hash
 from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
 
 if TYPE_CHECKING:
-    from hintrl.rollout.prompts import Prompts
+    from hintrl.rollout.prompts import PromptBuilder
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
 
-def sleeps(setup: Setup) -> bool:
+def sleeps(setup: SamplingConfig) -> bool:
     """Whether vLLM sleeps during updates."""
     return Placement.of(setup).sleeps
 
 
 def _variables(
-    setup: Setup, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool, beside_model: bool
+    setup: SamplingConfig, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool, beside_model: bool
 ) -> dict[str, str]:
     placement = Placement.of(setup)
     longest = setup.prompt.max_tokens + max(setup.rollout.max_tokens, setup.eval.max_tokens or 0)
@@ -54,8 +54,8 @@ def _variables(
 
 def start_service(
     stack: ExitStack,
-    background: Background,
-    setup: Setup,
+    background: BackgroundLoop,
+    setup: SamplingConfig,
     model: str,
     folder: Path,
     logs: Path,
@@ -73,7 +73,7 @@ def start_service(
     return connect(stack, background, AsyncInferenceClient, None, setup.services.retry_for, variables)()
 
 
-async def served_context(client: AsyncInferenceClient, model: str, prompts: "Prompts") -> int | None:
+async def served_context(client: AsyncInferenceClient, model: str, prompts: "PromptBuilder") -> int | None:
     """Raises unless the service has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):
@@ -89,7 +89,7 @@ async def served_context(client: AsyncInferenceClient, model: str, prompts: "Pro
 
 def leased_sampler(
     stack: ExitStack,
-    background: Background,
+    background: BackgroundLoop,
     client: AsyncInferenceClient,
     run: str,
     source: WeightSource,

@@ -7,35 +7,35 @@ from pathlib import Path
 
 import platformdirs
 
-from hintrl.background import Background
-from hintrl.config import Setup
-from hintrl.rollout.prompts import Prompts
+from hintrl.config.settings import SamplingConfig
+from hintrl.rollout.prompts import PromptBuilder
+from hintrl.runtime.background import BackgroundLoop
 from hintrl.sampling.service import leased_sampler, served_context, start_service
 from hintrl.sampling.weight_sources import SavedWeights
-from hintrl.stack import connect
+from hintrl.stack.services import connect
 from hintrl_client import AsyncInferenceClient
-from hintrl_services.inference import model_files
-from hintrl_services.inference.builtin.engine import Engine
-from hintrl_services.inference.builtin.loading import load_model, local_device
-from hintrl_services.inference.builtin.model import CausalModel
-from hintrl_services.inference.sampler import Sampler
+from hintrl_engine import model_files
+from hintrl_engine.decoding.engine import Engine
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.loading import load_model, local_device
+from hintrl_engine.sampler import Sampler
 
 
-def load(name: str, setup: Setup) -> CausalModel:
+def load(name: str, setup: SamplingConfig) -> CausalModel:
     return load_model(name, local_device(), setup.model.precision, share_prefixes=setup.model.share_prefixes)
 
 
-def builtin_engine(model: CausalModel, setup: Setup) -> Engine:
+def builtin_engine(model: CausalModel, setup: SamplingConfig) -> Engine:
     rollout = setup.rollout
     return Engine(model, max_rows=rollout.max_rows, cache_tokens=rollout.cache_tokens, graphs=rollout.cuda_graphs)
 
 
 def open_sampler(
     stack: ExitStack,
-    background: Background,
+    background: BackgroundLoop,
     name: str,
-    setup: Setup,
-    prompts: Prompts,
+    setup: SamplingConfig,
+    prompts: PromptBuilder,
     loaded: CausalModel | None = None,
 ) -> tuple[Sampler, int | None]:
     """With the inference service's context, which may be shorter than the model's."""

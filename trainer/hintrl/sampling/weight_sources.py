@@ -8,11 +8,11 @@ from typing import Protocol
 
 from hintrl_client import InputError
 from hintrl_client.inference_wire import Adapter, checksum, patched_checksum
-from hintrl_services.inference import model_files
+from hintrl_engine import model_files
 
 
 @dataclass(frozen=True)
-class Offer:
+class WeightTransfer:
     """One way to give the inference service a version of the weights."""
 
     paths: Sequence[Path]
@@ -39,7 +39,7 @@ class Offer:
 
 
 class WeightSource(Protocol):
-    def offers(self) -> Iterator[Offer]:
+    def offers(self) -> Iterator[WeightTransfer]:
         """Yields ways to send the present weights, from the cheapest. The last needs nothing of the service."""
         ...
 
@@ -51,7 +51,7 @@ class SavedWeights:
         self._name = name
         self._base_checksum: str | None = None
 
-    def offers(self) -> Iterator[Offer]:
+    def offers(self) -> Iterator[WeightTransfer]:
         files = model_files.weight_files(self._name)
         if any(file.suffix != ".safetensors" for file in files):
             raise InputError(f"the inference service takes only safetensors files, and {self._name} has none")
@@ -60,4 +60,4 @@ class SavedWeights:
             self._base_checksum = self._base_checksum or checksum(model_files.digests(model_files.weight_files(base)))
             alpha = model_files.adapter_settings(self._name)["lora_alpha"]
             adapter = Adapter(alpha=alpha, base_checksum=self._base_checksum)
-        yield Offer(files, adapter)
+        yield WeightTransfer(files, adapter)

@@ -10,9 +10,9 @@ from starlette.exceptions import HTTPException
 
 from hintrl_client import HintrlError, InputError
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
+from hintrl_engine.sampler import ONE_TOKEN, Sample, SampleRequest
 from hintrl_services.common.errors import NamedRefusal, invalid
 from hintrl_services.inference.base_model import BaseModel
-from hintrl_services.inference.sampler import ONE_TOKEN, Sample, SampleRequest
 from hintrl_services.inference.vllm.loader import WeightLoader
 from hintrl_services.inference.vllm.proofs import prove_control, prove_logprobs
 from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError

@@ -16,7 +16,7 @@ from msgspec import DecodeError
 
 from hintrl_client import HintrlError
 from hintrl_client.text import without_secrets
-from hintrl_services.inference.sampler import Sample, SampleRequest
+from hintrl_engine.sampler import Sample, SampleRequest
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.completions import Choice, parse_choices
 from hintrl_services.inference.weights import Weights

@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any
 
-from hintrl.config import Reading
+from hintrl.config.settings import ReaderConfig
 from hintrl.data.files.delimited import LocalCell
 from hintrl.data.layouts import choices, settling
 from hintrl.data.layouts.answers import gold_and_solution
 from hintrl.data.layouts.cells import Cleaner, is_number, structured
 from hintrl.data.layouts.columns import Layout, cell, recognise
 from hintrl.data.layouts.questions import user_turn, without_instructions
-from hintrl.data.problem import Problem
 from hintrl.data.rows import RowError
+from hintrl.records.problem import Problem
 from hintrl_client.wire import Kind
 from hintrl_services.reward.choice import option
 
@@ -26,7 +26,7 @@ _COMMA_NUMBER = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
 
 
 class Parser:
-    def __init__(self, file: str, reading: Reading, *, insist: bool) -> None:
+    def __init__(self, file: str, reading: ReaderConfig, *, insist: bool) -> None:
         self._file = file
         self._reading = reading
         self._named = reading.columns.model_dump(exclude_none=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
 from hintrl.data.layouts.choices import Options
-from hintrl.data.problem import Problem
+from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The built-in engine: continuous batching over a KV cache. It needs torch."""

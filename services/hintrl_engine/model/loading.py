@@ -1,0 +1,74 @@
+"""Loads a model's weights."""
+
+from typing import Any, Literal
+
+import torch
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+
+from hintrl_client import InputError
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.cpu_bfloat16 import lacks_bfloat16_kernels, widen_products
+from hintrl_engine.model.layout import text_modules
+from hintrl_engine.model_files import BODY_PREFIX, adapter_base, explain_load_errors, load_config, plain_name
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def load_causal_config(name: str) -> PreTrainedConfig:
+    config = load_config(name)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+        raise InputError(f"the model {name!r} is a {config.model_type}, which is not a causal language model")
+    return config
+
+
+def local_device(index: int = 0) -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.cuda.set_device(index)
+    # cuDNN's attention plans anew for every sequence length, which costs more than it saves.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return torch.device("cuda", index)
+
+
+def load_adapted(name: str, dtype: torch.dtype) -> Any:
+    """peft's model for the adapter in the folder `name`."""
+    from peft import PeftModel
+
+    base = load_network(str(adapter_base(name)), dtype)
+    # An adapter may name a multimodal model's layers, which peft would pass over in the text model with a warning.
+    spellings = {
+        rf"^{BODY_PREFIX}(?={plain_name(layer).partition('.')[0]}\.)": layer.removesuffix(plain_name(layer))
+        for layer, module in text_modules(base).items()
+        if isinstance(module, torch.nn.Linear)
+    }
+    with explain_load_errors(name):
+        return PeftModel.from_pretrained(
+            base, name, torch_device="cpu", autocast_adapter_dtype=False, key_mapping=spellings
+        )
+
+
+def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
+    """On the CPU. An adapter stays unmerged, since in bfloat16 a merge would round small changes away."""
+    if adapter_base(name):
+        adapted: PreTrainedModel = load_adapted(name, dtype).get_base_model()
+        return adapted
+    with explain_load_errors(name):
+        result: Any = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    network: PreTrainedModel = result[0]
+    if missing := sorted(result[1]["missing_keys"]):
+        raise InputError(f"the model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}")
+    return network
+
+
+def load_model(
+    name: str, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
+) -> CausalModel:
+    if precision == "auto":
+        precision = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float32"
+    network: torch.nn.Module = load_network(name, getattr(torch, precision))
+    model = CausalModel(network.to(device), share_prefixes=share_prefixes)
+    if device.type == "cpu" and precision == "bfloat16" and lacks_bfloat16_kernels():
+        widen_products(model)
+    return model

@@ -1,1 +1,0 @@
-"""The built-in engine, which samples from any causal model of transformers. It needs torch."""

@@ -1,0 +1,103 @@
+"""The built-in engine behind the service.
+
+Whole weights become a second model, which replaces the first if it works. A patch changes the model in place, and is
+undone if the model then does not work.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from hintrl_client import InputError
+from hintrl_client.inference_wire import BROKEN_WEIGHTS
+from hintrl_engine.decoding.engine import Engine
+from hintrl_engine.model.causal_model import CausalModel
+from hintrl_engine.model.layout import as_stored, by_layer, text_parameters
+from hintrl_engine.model.loading import Precision, load_causal_config, load_model, local_device
+from hintrl_engine.sampler import ONE_TOKEN, BrokenWeightsError, Sample, SampleRequest
+from hintrl_services.common.errors import NamedRefusal, invalid
+from hintrl_services.inference.base_model import BaseModel
+from hintrl_services.inference.weights import Weights
+
+_DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
+
+
+class BuiltinBackend:
+    kind: Literal["vllm", "builtin"] = "builtin"
+    _model: CausalModel
+    _engine: Engine
+
+    def __init__(self, base: BaseModel, precision: Precision) -> None:
+        self.context: int | None = getattr(
+            load_causal_config(base.name).get_text_config(), "max_position_embeddings", None
+        )
+        self._precision = precision
+        self._checksum: str | None = None
+
+    async def load(self, weights: Weights) -> None:
+        try:
+            if not await self._try_patching(weights):
+                await self._reload(weights)
+        except BrokenWeightsError as error:
+            raise NamedRefusal(BROKEN_WEIGHTS, str(error)) from error
+        except InputError as error:
+            raise invalid(str(error)) from error
+        await self._engine.sync(weights.version)
+        self._checksum = weights.checksum
+
+    async def _reload(self, weights: Weights) -> None:
+        model = await asyncio.to_thread(lambda: load_model(weights.flatten().folder, local_device(), self._precision))
+        await (engine := Engine(model)).sample(ONE_TOKEN)
+        self._model, self._engine = model, engine
+
+    async def _try_patching(self, weights: Weights) -> bool:
+        if weights.patch_of is None or weights.patch_of != self._checksum:
+            return False
+        await self._engine.sync(weights.version)  # an abandoned sample may still be running
+        return await asyncio.to_thread(_patch_in_place, self._model, weights)
+
+    async def sample(self, request: SampleRequest) -> list[Sample]:
+        # In a task of its own, since on a CPU the engine waits for a caller until it asks again or ends.
+        return await asyncio.create_task(self._engine.sample(request))
+
+    async def sleep(self) -> None:
+        """Its caches are freed whenever it is idle."""
+
+    async def check(self) -> None:
+        """It lives in this process."""
+
+
+def _views(model: CausalModel, stored: Iterable[str]) -> dict[str, Tensor]:
+    """Returns the checkpoint's tensors that lie whole inside one of the model's, as flat views of those."""
+    views, names = {}, set(stored)
+    for part in by_layer(text_parameters(model.network)):
+        storages = {parameter.untyped_storage().data_ptr() for parameter in part.values()}
+        for name, tensor in as_stored(model.network, part, names).items():
+            if tensor.untyped_storage().data_ptr() in storages and tensor.is_contiguous():
+                views[name] = tensor.detach().view(-1)
+    return views
+
+
+@torch.no_grad()
+def _patch_in_place(model: CausalModel, weights: Weights) -> bool:
+    """Applies the last patch of `weights`. Returns False, and changes nothing, if the model has no place for it."""
+    patch = weights.last_patch()
+    views = _views(model, patch.tensors)
+    if not all(name in views and patch.tensors[name].dtype in _DTYPES for name in patch.names):
+        return False
+    undo = []
+    try:
+        for name, indices, values in patch:
+            target, places = views[name], torch.from_numpy(indices).to(model.device)
+            undo.append((target, places, target.index_select(0, places)))
+            target[places] = torch.from_numpy(values).view(_DTYPES[patch.tensors[name].dtype]).to(target)
+        if not model.logits(model.states([ONE_TOKEN.prompt[:1]])[0]).isfinite().all():
+            raise BrokenWeightsError("with the patch, the model's logits are not finite")
+    except BaseException:
+        for target, places, before in reversed(undo):
+            target[places] = before
+        raise
+    return True

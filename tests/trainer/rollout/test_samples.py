@@ -1,0 +1,42 @@
+from dataclasses import replace
+
+import pytest
+
+from hintrl.records.training_sample import Role
+from hintrl.rollout.samples import mini_batches, split_updates, training_samples
+from tests.support.groups import make_config, make_group
+
+
+def test_updates_are_runs_of_whole_groups_of_nearly_one_size():
+    groups = [make_group(slot, [0, 1]) for slot in range(7)]
+    assert split_updates(groups, 3) == [groups[:3], groups[3:5], groups[5:]]
+    assert split_updates(groups[:2], 4) == [groups[:1], groups[1:2]]
+    assert split_updates([], 4) == []
+
+
+def test_only_used_groups_become_samples_which_hold_the_samplers_own_arrays():
+    unused, hinted = make_group(0, [0, 0], used=False), make_group(0, [0, 1], hinted=True)
+    (samples,) = mini_batches([unused, hinted], make_config(), {0: 0.25})
+    for sample, rollout in zip(samples, hinted.rollouts, strict=True):
+        assert sample.tokens is rollout.sample.tokens
+        assert sample.sampler_logprobs is rollout.sample.logprobs
+        assert (sample.prompt, sample.advantage, sample.weight) == (hinted.plain_prompt, rollout.advantage, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "hinted", "ratio_to_sampler", "importance_sampled"),
+    [
+        ("plain", False, False, True),
+        ("plain", True, False, False),
+        ("corrected", False, False, True),
+        ("corrected", True, True, False),
+        ("conditioned", True, False, True),
+    ],
+)
+def test_a_sample_says_how_the_sampler_enters_its_loss(ratio, hinted, ratio_to_sampler, importance_sampled):
+    group = make_group(0, [0, 1], hinted=hinted, ratio=ratio)
+    group = replace(group, rollouts=(group.rollouts[0], replace(group.rollouts[1], seed=None)))
+    own, taught = training_samples(group, make_config(ratio=ratio, objective__tis=True))
+    assert own.role == Role.SAMPLED
+    assert (own.ratio_to_sampler, own.importance_sampled) == (ratio_to_sampler, importance_sampled)
+    assert (taught.role, taught.importance_sampled) == (Role.TEACHER, False)

@@ -1,0 +1,152 @@
+"""What this machine has, and whether what is configured answers."""
+
+import asyncio
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import platformdirs
+import redis
+from huggingface_hub import constants, try_to_load_from_cache
+
+from hintrl.config.settings import Config
+from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError
+from hintrl_client.text import without_secrets
+from hintrl_client.transport import AsyncClient
+from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.settings import usable_cores
+from hintrl_services.hints.settings import HintSettings
+from hintrl_services.hints.teacher import HttpTeacher
+
+OK, ABSENT, SKIPPED, FAILED = "ok", "absent", "skipped", "FAILED"
+
+_EXTRAS = {
+    "torch": "train",
+    "transformers": "train",
+    "deepspeed": "train",
+    "peft": "train",
+    "vllm": "vllm",
+    "trl": "trl",
+}
+_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: str
+    detail: str
+
+
+def tried(name: str, attempt: Callable[[], str]) -> Check:
+    """Runs a check, which returns its detail or raises."""
+    try:
+        return Check(name, OK, attempt())
+    except (HintrlError, OSError, ImportError, RuntimeError, ValueError, redis.RedisError) as error:
+        return Check(name, FAILED, str(error).strip().partition("\n")[0])
+
+
+def _software() -> Iterator[Check]:
+    yield Check("hintrl", OK, f"{version('hintrl')} on Python {platform.python_version()}")
+    for name, extra in _EXTRAS.items():
+        try:
+            yield Check(name, OK, version(name))
+        except PackageNotFoundError:
+            yield Check(name, ABSENT, f"the `{extra}` extra installs it")
+            continue
+        if name == "torch":
+            yield tried("device", _device)
+    for program, use in (("c++", "vLLM's kernels may need one"), ("nvcc", "the trainer compiles nothing")):
+        yield Check(program, OK, path) if (path := shutil.which(program)) else Check(program, ABSENT, use)
+
+
+def _device() -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        reason = "no GPU is visible" if torch.version.cuda else "this torch is built without CUDA"
+        return f"{usable_cores()} CPU cores ({torch.backends.cpu.get_cpu_capability()}); {reason}"
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    torch.ones(1, device="cuda").sum().item()  # a driver that is too old shows only now
+    return ", ".join(f"{card.name} ({card.total_memory / 2**30:.0f} GiB)" for card in cards)
+
+
+def _folder(path: Path) -> str:
+    nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise OSError(f"{nearest} is not a folder that can be written to")
+    return f"{path}, {shutil.disk_usage(nearest).free / 1e9:.0f} GB free"
+
+
+def _answers(peer: AsyncClient | HttpTeacher, url: str) -> str:
+    async def ask() -> None:
+        async with aclosing(peer):
+            await peer.check()
+
+    asyncio.run(ask())
+    return without_secrets(url)
+
+
+def _database(url: str) -> str:
+    with closing(Database(parse_url(url))) as database:
+        database.check()
+        return database.name
+
+
+def _redis(url: str) -> str:
+    with redis.Redis.from_url(url, socket_connect_timeout=_SECONDS, socket_timeout=_SECONDS) as client:
+        client.ping()
+    return without_secrets(url)
+
+
+def model_is_here(name: str) -> bool:
+    """Whether it is a folder, or in the hub's cache."""
+    try:
+        return Path(name).expanduser().is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+    except ValueError:  # it is no hub id either
+        return False
+
+
+def _of_run(config: Config) -> Iterator[Check]:
+    name = config.model.name
+    here = model_is_here(name)
+    yield Check("model", OK, name) if here else Check("model", ABSENT, f"{name} is in no folder or cache here")
+    yield tried("output", partial(_folder, Path(config.output).expanduser()))
+    for service, kind in (
+        ("reward", AsyncRewardClient),
+        ("hints", AsyncHintClient),
+        ("inference", AsyncInferenceClient),
+    ):
+        if url := getattr(config.services, f"{service}_url"):
+            yield tried(service, partial(_answers, kind(url, timeout=_SECONDS, retry_for=0), url))
+        else:
+            yield Check(service, OK, "the run starts its own")
+    if config.services.weights_dir:
+        yield tried("weights folder", partial(_folder, Path(config.services.weights_dir).expanduser()))
+    if config.audit.url:
+        yield tried("audit", partial(_database, config.audit.url))
+
+
+def diagnose(config: Config | None) -> Iterator[Check]:
+    settings = HintSettings.from_environment(teacher_retry_for=0)
+    yield from _software()
+    yield tried("hintrl's cache", partial(_folder, platformdirs.user_cache_path("hintrl")))
+    yield tried("model cache", partial(_folder, Path(constants.HF_HUB_CACHE)))
+    if url := settings.redis_url:
+        yield tried("Redis", partial(_redis, url))
+    else:
+        yield Check("Redis", ABSENT, "without HINTRL_REDIS_URL, caches are in memory")
+    if url := settings.database_url:
+        yield tried("hint store", partial(_database, url))
+    if teacher := settings.http_teacher():
+        yield tried("teacher", partial(_answers, teacher, str(settings.teacher_url)))
+    else:
+        yield Check("teacher", ABSENT, "without HINTRL_TEACHER_URL, no hints are generated")
+    if config:
+        yield from _of_run(config)

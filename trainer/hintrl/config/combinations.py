@@ -1,0 +1,66 @@
+"""Refuses the combinations of guidance and objective that make no sense, and settings that nothing would read."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig
+from hintrl.config.methods import GUIDANCES, defaults
+
+if TYPE_CHECKING:
+    from hintrl.config.settings import Config
+
+
+def check(config: "Config") -> None:
+    for fault in _contradictions(config):
+        raise ValueError(fault)
+    given = defaults(config.method, config.guidance.name, config.objective.name)
+    for section, names, reason in _unread(config):
+        settings = getattr(config, section)
+        for name in names.split():
+            if getattr(settings, name) != given.get(f"{section}.{name}", type(settings).model_fields[name].default):
+                raise ValueError(f"{section}.{name} would do nothing: {reason}")
+
+
+def _contradictions(config: "Config") -> Iterator[str]:
+    guidance, objective, imitation = config.guidance, config.objective, config.imitation
+    if guidance.name == "sft" and objective.name != "sft":
+        yield (
+            f"the guidance sft samples nothing, so the objective {objective.name} has no rewards to learn from. "
+            "To mix solutions with samples, use the objective chord or the guidance luffy."
+        )
+    if objective.name == "sft" and guidance.name != "sft":
+        yield f"the objective sft only imitates solutions, so what the guidance {guidance.name} samples would be wasted"
+    if objective.affinity_power and guidance.name in ("none", "retry"):
+        yield f"objective.affinity_power weighs guided groups, and the guidance {guidance.name} has none"
+    if guidance.name != "sft" and bool(imitation.share) != bool(imitation.weight or imitation.final_weight):
+        yield "imitation.share adds solutions to a step and imitation.weight gives them a loss: set both or neither"
+    if guidance.prefixes != sorted(set(guidance.prefixes)):
+        yield "guidance.prefixes must rise"
+
+
+def _unread(config: "Config") -> Iterator[tuple[str, str, str]]:
+    guidance, objective, imitation = config.guidance, config.objective, config.imitation
+    reads = {"name", *GUIDANCES[guidance.name].reads.split()}
+    others = " ".join(name for name in GuidanceConfig.model_fields if name not in reads)
+    yield "guidance", others, f"the guidance {guidance.name} does not read it"
+    if guidance.late_step is None:
+        yield "guidance", "late_prefix", "guidance.late_step is unset"
+    if not guidance.remember:
+        yield "guidance", "recheck", "guidance.remember is 0"
+    if guidance.name == "sft":
+        yield "objective", " ".join(ObjectiveConfig.model_fields), "sft samples nothing"
+        yield "imitation", "share", "sft samples nothing"
+    elif not imitation.share:
+        yield "imitation", " ".join(ImitationConfig.model_fields), "imitation.share is 0"
+    if imitation.final_weight is None:
+        yield "imitation", "decay_steps", "imitation.final_weight is unset"
+    if not objective.clip:
+        yield "objective", "clip_low clip_high dual_clip", "objective.clip is false"
+    if objective.loss == "cispo":
+        yield "objective", "clip_low dual_clip", "the loss cispo clips only from above"
+    if not objective.loss.startswith("rpg"):
+        yield "objective", "divergence beta", "it is for the rpg losses. The penalty of the others is objective.kl"
+    if objective.filter != "refill":
+        yield "objective", "draws", "objective.filter is not `refill`"
+    if guidance.name != "luffy":
+        yield "objective", "shaping", "only the guidance luffy puts a teacher's tokens in a group"

@@ -1,0 +1,86 @@
+"""The settings that make up a method. The defaults here are HINT's, and methods.py has those of the others."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section, UpToOne
+
+Ratio = Literal["plain", "corrected", "conditioned"]
+Divergence = Literal["fkl", "rkl", "ufkl", "urkl"]
+Portion = Annotated[float, Field(gt=0, le=1)]
+
+
+class GuidanceConfig(Section):
+    name: NonEmptyText = "hint"
+    """Which prompts are sampled. Unset, it is the method's."""
+    cold_start: Natural = 0
+    """This many first steps have no guidance."""
+    prefixes: Annotated[list[Portion], Field(min_length=1)] = [0.25, 0.5, 0.75]
+    """ghpo: the shares of the solution that are tried in turn."""
+    prefix: Portion = 0.5
+    """questa: the share of the solution in every prompt."""
+    late_step: Count | None = None
+    """questa: the step from which the share is `late_prefix`."""
+    late_prefix: Portion = 0.25
+    """questa: the share from `late_step` on."""
+    pieces: Count = 10
+    """bread: the runs of sentences that a solution is split into."""
+    remember: Natural = 0
+    """ladder: a problem whose last this many plain tries were all wrong starts at the rung that worked. 0 never."""
+    recheck: Annotated[int, Field(ge=2)] = 4
+    """ladder: such a problem still gets a plain try on one visit in this many."""
+
+
+class ObjectiveConfig(Section):
+    name: NonEmptyText = "grpo"
+    """The defaults of this section and of [imitation]. Unset, it is the method's."""
+    loss: Literal["ppo", "gspo", "cispo", "rpg", "rpg-reinforce"] = "ppo"
+    """The loss of a sampled token."""
+    advantage: Literal["standardised", "centred", "whitened"] = "standardised"
+    """The reward minus its group's mean: over the group's std, as it is, or whitened over the step's tokens."""
+    aggregation: Literal["sequence", "token", "constant"] = "sequence"
+    """The mean of the responses' means, the mean over tokens, or the sum over responses x `rollout.max_tokens`."""
+    clip: bool = True
+    """False turns every clip off."""
+    clip_low: BelowOne = 0.2
+    """The ratio is clipped below at 1 minus this."""
+    clip_high: NonNegative = 0.2
+    """The ratio is clipped above at 1 plus this."""
+    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    """Where the advantage is negative, the ratio is clipped above at this."""
+    kl: NonNegative = 0.0
+    """The weight of a KL penalty towards the model that the run began with. Each rank then holds a copy of it."""
+    divergence: Divergence = "urkl"
+    """rpg: the forward or reverse KL to the step's starting policy, normalised or unnormalised."""
+    beta: NonNegative = 1e-4
+    """rpg: that divergence's weight."""
+    entropy_bonus: NonNegative = 0.0
+    """The weight of a bonus for the exact entropy over the vocabulary."""
+    affinity_power: NonNegative = 0.0
+    """A guided group's loss is multiplied by its Affinity to this power."""
+    shaping: Positive = 0.1
+    """luffy: a teacher's token in a group has the loss -A p / (p + this)."""
+    filter: Literal["none", "drop", "refill"] = "none"
+    """Groups of equal accuracy are kept, dropped, or dropped and replaced from further batches."""
+    draws: Count = 10
+    """refill: the most batches that a step samples."""
+    overlong: UpToOne = 0.0
+    """Over this last share of `rollout.max_tokens`, a penalty for length grows from 0 to 1."""
+    tis: bool | None = None
+    """Weigh unguided tokens by the learner's probability over the sampler's, at most 2. Unset, it follows staleness."""
+
+
+class ImitationConfig(Section):
+    share: BelowOne = 0.0
+    """This share of a step's responses are reference solutions outside any group, on top of the sampled ones."""
+    weight: UpToOne = 0.0
+    """Their loss has this weight, and that of the groups has the rest."""
+    phi: bool = False
+    """Weigh each of their tokens by p (1 - p)."""
+    final_weight: UpToOne | None = None
+    """The weight moves to this along a cosine."""
+    decay_steps: Count = 200
+    """The cosine's length."""
+    warmup_steps: Natural = 0
+    """Before the cosine, the weight rises linearly over this many steps."""

@@ -1,0 +1,365 @@
+"""A run's settings. Their docstrings are the reference in docs/configuration.md."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from hintrl.config import combinations, methods
+from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig, Ratio
+from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section
+from hintrl_client.text import is_http_url, without_secret_flags, without_secrets
+from hintrl_client.wire import Extraction
+
+
+def _http_url(url: str) -> str:
+    if not is_http_url(url):
+        raise ValueError("must be a URL of the form http://HOST:PORT")
+    return url
+
+
+def _command(command: str) -> str:
+    shlex.split(command)  # raises ValueError for an open quote
+    return command
+
+
+def _with_fields(*fields: str) -> AfterValidator:
+    def check(template: str) -> str:
+        if missing := [field for field in fields if field not in template]:
+            raise ValueError(f"must contain {missing[0]}")
+        return template
+
+    return AfterValidator(check)
+
+
+def _replica(gpus: str) -> str:
+    if gpus != TRAINER_GPU and TRAINER_GPU in gpus.split(","):
+        raise ValueError(f'must have "{TRAINER_GPU}" as an entry of its own')
+    return gpus
+
+
+TRAINER_GPU = "trainer"
+_LORA_LR = 1e-5
+
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+
+
+class ModelConfig(Section):
+    name: NonEmptyText
+    """A causal language model: a folder, or an id on the Hugging Face hub."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 on a GPU that has it, else float32. Master weights and Adam's state are always float32."""
+    share_prefixes: bool = True
+    """Pack sequences and compute shared prefixes once, where the model allows it."""
+
+
+class ColumnsConfig(Section):
+    question: NonEmptyText | None = None
+    """The question's column. `a+b` joins two, and `a.b` leads into a nested one. Unset, it is recognised."""
+    answer: NonEmptyText | None = None
+    """The answer's column."""
+    hint: NonEmptyText | None = None
+    """The hint's column."""
+    solution: NonEmptyText | None = None
+    """The solution's column."""
+    options: NonEmptyText | None = None
+    """The column of a multiple-choice problem's options."""
+
+
+class ReaderConfig(Section):
+    """What a file may leave open."""
+
+    columns: ColumnsConfig = ColumnsConfig()
+    decimal_mark: Literal[".", ","] | None = None
+    """With `,`, an answer such as `3,5` is 3.5. With `.`, it is a list."""
+    first_option: Literal[0, 1] | None = None
+    """The number of the first option, where answers are numbers. Unset, the file's range of answers decides."""
+    shuffle_seed: Natural = 0
+    """Orders options that come as one right and several wrong ones, as GPQA's do."""
+    skip_broken: bool = False
+    """Leave out the rows that cannot be read, with a warning, instead of refusing the file."""
+
+
+class DataConfig(ReaderConfig):
+    train: NonEmptyText
+    """The training problems: a file, or a set on the Hugging Face hub."""
+    eval: Annotated[list[NonEmptyText], BeforeValidator(lambda v: [v] * bool(v) if isinstance(v, str) else v)] = []
+    """A test set or a list of them: files, hub ids, suites, or `SUITE=FILE`."""
+    holdout: NonNegative = 0
+    """Training problems to set aside as a test set: a share below 1, or else a count."""
+    holdout_seed: Natural = 0
+    """Decides which are set aside. It is apart from `seed`, so that runs with other seeds share a test set."""
+    keep_repeats: bool = False
+    """Train on a repeated row as often as it occurs."""
+
+
+class Example(Section):
+    question: str
+    response: str
+    hint: str | None = None
+
+
+class PromptConfig(Section):
+    system: str = "Solve the problem step by step, and put only the final answer in \\boxed{}."
+    """The system message. Empty leaves it out."""
+    plain: Annotated[str, _with_fields("{question}")] = "{question}"
+    """The user's turn."""
+    hinted: Annotated[str, _with_fields("{question}", "{hint}")] = "{question}\nHint: {hint}"
+    """The user's turn on a retry with a hint."""
+    prefixed: Annotated[str, _with_fields("{question}", "{prefix}")] = "{question}\nA solution begins: {prefix}"
+    """The user's turn with the beginning of the reference solution."""
+    choice: str = "\n\nAnswer with the letter of the right option."
+    """Follows a multiple-choice question."""
+    examples: list[Example] = []
+    """Worked exchanges before the question, each with `question`, `response` and, optionally, `hint`."""
+    chat: bool = True
+    """Use the tokenizer's chat template if it has one. Otherwise the prompt is plain text."""
+    template_args: dict[str, Any] = {}
+    """Arguments of the chat template, such as `enable_thinking = false`."""
+    max_tokens: Count = 2048
+    """The longest prompt allowed. A longer one is reported, never cut."""
+
+
+class RolloutConfig(Section):
+    prompts: Count = 128
+    """Problems in a step."""
+    group_size: Annotated[int, Field(ge=2)] = 8
+    """Samples of a problem, at each stage."""
+    max_tokens: Count = 1024
+    """The longest response."""
+    temperature: Positive = 0.9
+    """For sampling, and for the learner's log-probs."""
+    cut_off: Literal["wrong", "mask", "grade"] = "wrong"
+    """A response that reaches `max_tokens` counts as wrong, is left out of its group's advantages and loss,
+    or is graded as it stands."""
+    stop_tokens: list[str] = []
+    """Single tokens that end a response, besides the model's own."""
+    max_rows: Count = 128
+    """Samples that the built-in engine decodes at once."""
+    cache_tokens: Count | None = None
+    """It admits no more than could fill this many tokens of cache. Unset, the cache may take half of free memory."""
+    cuda_graphs: bool = False
+    """It decodes on a static cache, which a GPU replays as CUDA graphs. That replay has never run on a GPU."""
+    staleness: Literal[0, 1] = 0
+    """With 1, the next batch is sampled during the update, by weights that are then one step old."""
+
+
+class OptimizerConfig(Section):
+    lr: NonNegative = 1e-6
+    """AdamW's learning rate. With LoRA the default is 1e-5."""
+    updates: Count = 1
+    """Disjoint sets of whole groups that a step is cut into. Each is one optimizer step. The rpg
+    objectives default to 16."""
+    passes: Count = 1
+    """Passes over each step's groups."""
+    warmup_steps: Natural = 0
+    """The learning rate rises linearly over this many steps."""
+    max_grad_norm: NonNegative = 1.0
+    """Gradients are clipped to this norm. 0 turns clipping off."""
+    weight_decay: NonNegative = 0.0
+    """AdamW's weight decay."""
+    beta1: BelowOne = 0.9
+    """Decay of Adam's first moment."""
+    beta2: BelowOne = 0.999
+    """Decay of Adam's second moment."""
+    eps: Positive = 1e-8
+    """Adam's epsilon."""
+
+
+class LearnerConfig(Section):
+    zero_stage: Literal[0, 1, 2, 3] | None = None
+    """DeepSpeed's ZeRO stage. Unset, it is 0 for one float32 rank without offload, and otherwise 2."""
+    offload: bool = False
+    """Keep the optimizer in the host's memory."""
+    micro_batch_tokens: Count | None = None
+    """Tokens in one forward pass, counting a shared prefix once. It changes memory, not the update. Unset, it
+    follows free memory."""
+    logit_chunk: Count = 512
+    """Tokens whose logits exist at one time."""
+    activation_checkpointing: bool = True
+    """Compute each layer again in the backward pass: about a third more time, for far less memory."""
+
+    @model_validator(mode="after")
+    def _offload_needs_zero(self) -> Self:
+        if self.offload and self.zero_stage == 0:
+            raise ValueError("offload needs a zero_stage of 1 or more")
+        return self
+
+
+class LoraConfig(Section):
+    rank: Natural = 0
+    """Train a LoRA adapter of this rank. 0 trains all weights."""
+    alpha: Count = 32
+    """The adapter's output is scaled by alpha / rank."""
+    targets: list[NonEmptyText] = []
+    """The layers to adapt, such as `q_proj`. Empty is every linear layer of the text model but the head."""
+
+
+class CheckpointConfig(Section):
+    every: Natural = 0
+    """Steps between checkpoints. 0 goes by time alone."""
+    minutes: NonNegative = 30
+    """A step that ends this long after the last checkpoint is saved too. 0 goes by steps alone."""
+    keep: Count = 2
+    """The newest checkpoints to keep."""
+    final: bool = True
+    """Save the last step, so that the run can be given more steps later."""
+    time_limit: Positive | None = None
+    """Minutes after which the run saves and exits with status 75. It always takes one step first."""
+
+
+class VllmConfig(Section):
+    replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$"), AfterValidator(_replica)]] = []
+    """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs.
+    Numbers are the machine's own, whatever CUDA_VISIBLE_DEVICES says. `["trainer"]` is one on each GPU that trains."""
+    command: Annotated[NonEmptyText, AfterValidator(_command)] = "vllm serve"
+    """What starts one. The model and the flags that training needs are added."""
+    args: list[str] = []
+    """More flags, which override those."""
+    sleep: bool | None = None
+    """Put vLLM to sleep during updates. Unset, that is done if one of `replicas` shares a GPU with the trainer."""
+
+
+class EvalConfig(Section):
+    every: Natural | None = None
+    """Steps between evaluations, besides those before the first and after the last. 0 is never."""
+    samples: Count | None = None
+    """Samples of each problem. Unset, it is 32 for AIME and otherwise 1."""
+    limit: Count | None = None
+    """Use this many problems of each set: a random choice, and always the same one."""
+    max_tokens: Count | None = None
+    """The longest response. Unset, it is `rollout.max_tokens`."""
+    temperature: NonNegative | None = None
+    """0 is greedy. Unset, it is 0 for one sample and 0.6 for several."""
+    extraction: Extraction = "boxed"
+    """`math_verify` also accepts unboxed answers, as many published scores do."""
+
+
+class ServicesConfig(Section):
+    reward_url: HttpUrl | None = None
+    """The reward service. Unset, the run starts its own."""
+    hints_url: HttpUrl | None = None
+    """The hint service. Unset, the run starts its own."""
+    inference_url: HttpUrl | None = None
+    """The inference service. With neither this nor `vllm.replicas`, the built-in engine samples."""
+    weights_dir: NonEmptyText | None = None
+    """The inference service's HINTRL_SHARED_DIR, as the trainer sees it. Unset, weights are uploaded."""
+    retry_for: NonNegative = 300
+    """Seconds for which a failing service or database is tried again before the run stops."""
+
+
+class AuditConfig(Section):
+    url: NonEmptyText | None = None
+    """`postgresql://...` or `sqlite:///...`. Unset, the audit is `audit.db` in the run's folder."""
+    tokens: bool = True
+    """Keep token ids and log-probs, at 6 to 12 bytes a token. Verifying Affinity and colouring tokens need them."""
+
+
+class TrackingConfig(Section):
+    tensorboard: bool = False
+    """Also write the metrics to `tensorboard/` in the run's folder. It needs the `tensorboard` extra."""
+    wandb: NonEmptyText | None = None
+    """Also send them to this Weights & Biases project, as `NAME` or `ENTITY/NAME`. It needs the `wandb` extra."""
+
+
+class SamplingConfig(Section):
+    """What it takes to sample a model and score it. `hintrl eval` needs no more."""
+
+    seed: Natural = 0
+    """Decides the order of the data and every sample."""
+    model: ModelConfig
+    prompt: PromptConfig = PromptConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    eval: EvalConfig = EvalConfig()
+    services: ServicesConfig = ServicesConfig()
+    vllm: VllmConfig = VllmConfig()
+
+    @property
+    def samples_remotely(self) -> bool:
+        return bool(self.services.inference_url or self.vllm.replicas)
+
+    @model_validator(mode="after")
+    def _suits_the_sampler(self) -> Self:
+        if self.services.inference_url and self.vllm.replicas:
+            raise ValueError("give services.inference_url or vllm.replicas, not both")
+        if self.samples_remotely and not all(
+            0.01 <= t <= 2 for t in (self.rollout.temperature, self.eval.temperature or 1)
+        ):
+            raise ValueError("the inference service takes temperatures from 0.01 to 2")
+        return self
+
+    def public(self) -> dict[str, Any]:
+        """Every setting's value, without the passwords in URLs and the keys in vLLM's flags."""
+        values = self.model_dump(mode="json")
+        for section in (values["services"], values.get("audit", {})):
+            section |= {key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url}
+        vllm = values["vllm"]
+        vllm["command"] = shlex.join(without_secret_flags(shlex.split(vllm["command"])))
+        vllm["args"] = without_secret_flags(vllm["args"])
+        return values
+
+
+class Config(SamplingConfig):
+    method: str = "hint"
+    """It gives the defaults of `ratio`, [guidance], [objective] and [imitation]. `hintrl methods` lists them."""
+    ratio: Ratio = "plain"
+    """Which prompts the loss's ratio uses for a guided group."""
+    output: NonEmptyText
+    """The run's folder."""
+    name: NonEmptyText | None = None
+    """The run's name in the audit. Unset, it is the folder's."""
+    steps: Count | None = None
+    """The run's length in steps."""
+    epochs: Positive | None = None
+    """The run's length in passes over the data. With neither this nor `steps`, it is one."""
+    data: DataConfig
+    guidance: GuidanceConfig = GuidanceConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+    imitation: ImitationConfig = ImitationConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    learner: LearnerConfig = LearnerConfig()
+    lora: LoraConfig = LoraConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    audit: AuditConfig = AuditConfig()
+    tracking: TrackingConfig = TrackingConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, given: Any) -> Any:
+        """Those that depend on other settings."""
+        values = {key: dict(value) if isinstance(value, dict) else value for key, value in given.items()}
+
+        def read(section: str, name: str) -> Any:
+            return table.get(name) if isinstance(table := values.get(section), dict) else None
+
+        defaults = methods.defaults(values.get("method", "hint"), read("guidance", "name"), read("objective", "name"))
+        if read("lora", "rank"):
+            defaults["optimizer.lr"] = _LORA_LR
+        if "optimizer.updates" in defaults and isinstance(prompts := read("rollout", "prompts"), int):
+            defaults["optimizer.updates"] = max(1, min(defaults["optimizer.updates"], prompts))
+        for key, value in defaults.items():
+            section, _, name = key.rpartition(".")
+            if isinstance(table := values.setdefault(section, {}) if section else values, dict):
+                table.setdefault(name, value)
+        return values
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.steps is not None and self.epochs is not None:
+            raise ValueError("give steps or epochs, not both")
+        if self.rollout.staleness and (not self.samples_remotely or self.vllm.sleep):
+            raise ValueError("rollout.staleness needs a sampler that works during the update: vLLM, on GPUs of its own")
+        if self.eval.every and not (self.data.eval or self.data.holdout):
+            raise ValueError("eval.every needs something to evaluate on: set data.eval or data.holdout")
+        if self.optimizer.updates > self.rollout.prompts:
+            raise ValueError(
+                f"optimizer.updates ({self.optimizer.updates}) is more than rollout.prompts "
+                f"({self.rollout.prompts}), and an update takes whole groups"
+            )
+        combinations.check(self)
+        return self
+
+    @property
+    def run_name(self) -> str:
+        return self.name or Path(self.output).absolute().name

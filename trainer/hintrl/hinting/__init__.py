@@ -1,1 +1,0 @@
-"""Fills the hint store ahead of a run."""

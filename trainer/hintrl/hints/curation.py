@@ -1,0 +1,123 @@
+"""The HINT paper's curation: keep a problem if a teacher solves it every time, and its shortest solution with it."""
+
+import hashlib
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hintrl.config.settings import PromptConfig
+from hintrl.data.check import Grade, ungradable
+from hintrl.data.overlap import distinct
+from hintrl.records.problem import Problem
+from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.progress import Progress
+from hintrl_client import HintrlError, RewardItem, ServiceError
+from hintrl_client.text import storable
+from hintrl_services.hints.teacher import Message, Reply, Teacher
+
+KEPT = "kept"
+REFUSED = "the teacher refused the request"
+_ABOUT_ONE_REQUEST = (400, 413, 422)
+
+
+class ReplyCache:
+    """Every reply, stored as it arrives under a hash of its request, so that nothing is paid for twice."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+        except (OSError, sqlite3.Error) as error:
+            raise HintrlError(f"cannot keep the teacher's replies in {path}: {error}") from error
+        self._execute("CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, text TEXT, cut_off INTEGER)")
+
+    def get(self, request: str) -> Reply | None:
+        row = self._execute("SELECT text, cut_off FROM replies WHERE request = ?", request).fetchone()
+        return Reply(row[0], bool(row[1])) if row else None
+
+    def put(self, request: str, reply: Reply) -> None:
+        self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", request, reply.text, reply.cut_off)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+        try:
+            return self._connection.execute(statement, values)
+        except sqlite3.Error as error:
+            raise HintrlError(f"cannot keep the teacher's replies in {self._path}: {error}") from error
+
+
+@dataclass
+class Curation:
+    teacher: Teacher
+    grade: Grade
+    journal: ReplyCache
+    samples: int
+    max_tokens: int
+    temperature: float
+    counts: Counter[str] = field(default_factory=Counter)
+    """Rows, by what became of them."""
+    refusals: list[str] = field(default_factory=list)
+
+    async def run(self, rows: Sequence[Problem], concurrency: int, progress: Progress) -> list[Problem]:
+        problems = distinct(rows)
+        bad = set(await ungradable(problems, self.grade))
+        self.counts += {"a repeated row": len(rows) - len(problems), "its answer cannot be graded": len(bad)}
+        # A question with two golds is asked once, and the teacher decides between them.
+        by_question = defaultdict(list)
+        for problem in problems:
+            if problem not in bad:
+                by_question[problem.id].append(problem)
+        solutions: dict[Problem, str] = {}
+
+        async def curate(same: list[Problem]) -> None:
+            replies = await self._replies(same[0])
+            for problem in same:
+                outcome = await self._outcome(problem, replies) if replies else REFUSED
+                self.counts[outcome] += 1
+                if outcome == KEPT:
+                    solutions[problem] = min((reply.text.strip() for reply in replies), key=len)
+            progress.advance()
+
+        progress.begin("solving", len(by_question))
+        await in_parallel(curate, by_question.values(), concurrency)
+        return [replace(problem, solution=solutions[problem]) for problem in problems if problem in solutions]
+
+    async def _replies(self, problem: Problem) -> list[Reply]:
+        prompt = PromptConfig()
+        question = problem.question + (prompt.choice if problem.kind == "choice" else "")
+        messages = [Message(role="system", content=prompt.system), Message(role="user", content=question)]
+        replies = []
+        for sample in range(self.samples):
+            asked = (self.teacher.name, prompt.system, question, self.max_tokens, self.temperature, sample)
+            request = hashlib.sha256(repr(asked).encode()).hexdigest()
+            if (reply := self.journal.get(request)) is None:
+                try:
+                    reply = await self.teacher.reply(
+                        messages, seed=int(request[:7], 16), max_tokens=self.max_tokens, temperature=self.temperature
+                    )
+                except ServiceError as error:
+                    if error.status not in _ABOUT_ONE_REQUEST:
+                        raise HintrlError(f"{error} Run the command again to continue.") from error
+                    self.refusals.append(f"{problem.source}: {error}")
+                    return []
+                self.journal.put(request, reply := replace(reply, text=storable(reply.text)))
+            replies.append(reply)
+        return replies
+
+    async def _outcome(self, problem: Problem, replies: Sequence[Reply]) -> str:
+        if any(reply.cut_off for reply in replies):
+            return "a solution was cut off by --max-tokens"
+        verdicts = await self.grade(
+            [RewardItem(completion=r.text, answer=problem.answer, kind=problem.kind) for r in replies]
+        )
+        statuses = [verdict.status for verdict in verdicts]
+        if "error" in statuses:
+            raise HintrlError(f"the grader failed on {problem.source}. Run the command again to continue.")
+        if set(statuses) <= {"correct", "no_answer"}:
+            return "a solution boxed no answer" if "no_answer" in statuses else KEPT
+        return "some solutions were wrong" if "correct" in statuses else "no solution was right"

@@ -1,0 +1,42 @@
+"""Gets a hint for every problem of a file. The store remembers what is done, so a repeat continues."""
+
+from collections.abc import Sequence
+
+from hintrl.data.overlap import distinct
+from hintrl.records.problem import Problem
+from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.progress import Progress
+from hintrl_client import AsyncHintClient, HintQuery, HintResult, HintrlError, InputError
+from hintrl_services.hints.service import HintService
+
+Store = HintService | AsyncHintClient
+
+_FAILURES_IN_A_ROW = 16
+
+
+async def generate_hints(
+    problems: Sequence[Problem], store: Store, concurrency: int, progress: Progress
+) -> dict[tuple[str, str], HintResult]:
+    """By problem id and answer, for the problems that have no hint of their own."""
+    wanting = [problem for problem in distinct(problems) if not problem.hint]
+    queries = {(p.id, p.answer): HintQuery(question=p.question, answer=p.answer, solution=p.solution) for p in wanting}
+    results = dict(zip(queries, await store.lookup(list(queries.values()), generate=False), strict=True))
+    missing = [key for key, result in results.items() if result.hint is None]
+    failures = 0
+
+    async def generate(key: tuple[str, str]) -> None:
+        nonlocal failures
+        (result,) = await store.lookup([queries[key]])
+        if result.status == "missing":
+            raise InputError(
+                "the hint service has no teacher: start it with HINTRL_TEACHER_URL and HINTRL_TEACHER_MODEL"
+            )
+        failures = failures + 1 if result.status == "error" else 0
+        if failures >= _FAILURES_IN_A_ROW:
+            raise HintrlError(f"{result.reason} The hints so far are stored; run the command again to continue.")
+        results[key] = result
+        progress.advance()
+
+    progress.begin("writing hints", len(missing))
+    await in_parallel(generate, missing, concurrency)
+    return results

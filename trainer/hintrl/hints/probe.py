@@ -1,0 +1,74 @@
+"""HINT's own two stages on some problems, and on the hard ones its controls too."""
+
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from hintrl.hints.probe_session import ProbeSession
+from hintrl.metrics.report import GroupReport, UpdateReport
+from hintrl.metrics.step import step_metrics
+from hintrl.records.group import Group, Hint
+from hintrl.rollout.advantages import with_advantages
+from hintrl.rollout.guidance import retry_with_hint
+from hintrl.rollout.prefixes import answer_level
+from hintrl.rollout.slot import Slot
+
+HINT, RETRY, OTHER, PREFIX = "hint", "retry", "other hint", "prefix"
+
+
+@dataclass(frozen=True)
+class ProbedProblem:
+    """One problem's."""
+
+    first: Group
+    retries: dict[str, tuple[Group, GroupReport | None]]
+
+
+@dataclass
+class Measurements:
+    trials: list[ProbedProblem] = field(default_factory=list)
+    sampling_seconds: float = 0.0
+    forward_seconds: float = 0.0
+    """Both only of what a run would do too."""
+
+
+async def _controls(slot: Slot, hints: Sequence[str]) -> None:
+    own = slot.groups[-1].hint
+    await slot.sample(RETRY)
+    # Problems may share a hint, and the very same words would be no control.
+    if own and (others := [text for text in hints if text != own.text]):
+        other = Hint(random.Random(f"{slot.config.seed}:{slot.problem.id}").choice(others))
+        if slot.fits(other):
+            await slot.sample(OTHER, other)
+    if slot.problem.solution and slot.fits(prefix := answer_level(slot.solution, slot.config.guidance)):
+        await slot.sample(PREFIX, prefix)
+
+
+def probe(bench: ProbeSession, count: int) -> Measurements:
+    config, book, result = bench.plan.config, bench.plan.hints, Measurements()
+    assert book is not None
+    for slots in bench.batches(count, config.rollout.prompts):
+        started = time.perf_counter()
+        chosen = [group for group in bench.on_each(slots, retry_with_hint) if group.graded]
+        sampling = time.perf_counter() - started
+        reports = bench.score([group for group in chosen if not group.all_right])
+        result.sampling_seconds += sampling
+        result.forward_seconds += time.perf_counter() - started - sampling
+
+        used = {(group.slot, group.stage): group for group in with_advantages(chosen, config)}
+        stages = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
+        metrics = step_metrics(stages, UpdateReport({slot: report for (slot, _), report in reports.items()}))
+
+        hints = [hint.text for problem in bench.plan.order.problems if (hint := book.known(problem))]
+        bench.on_each([slot for slot in slots if slot.groups[0].all_wrong], partial(_controls, hints=hints))
+        groups = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
+        reports |= bench.score([g for g in groups if g.steered and (g.slot, g.stage) not in reports])
+        bench.record(slots[0].step, groups, reports, metrics | {"time_sample": sampling})
+        result.trials += [
+            ProbedProblem(first, {g.guidance: (g, reports.get((g.slot, g.stage))) for g in later})
+            for first, *later in (slot.groups for slot in slots)
+            if first.graded
+        ]
+    return result

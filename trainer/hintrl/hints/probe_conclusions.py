@@ -1,0 +1,96 @@
+"""From a probe's groups to its figures and its advice."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from hintrl.config.settings import Config
+from hintrl.evaluation.statistics import Estimate, paired, proportion
+from hintrl.hints.probe import HINT, OTHER, PREFIX, RETRY, Measurements, ProbedProblem
+from hintrl.objectives.affinity import AffinitySums
+from hintrl.records.group import Group
+
+CONTROLS = {RETRY: "a plain retry", OTHER: "another problem's hint"}
+
+_SIGNIFICANT = 0.05
+_SMALL = 0.1
+"""A share or a gain that is surely below this is not worth a hint."""
+_ENOUGH_GROUPS = 10
+
+
+@dataclass(frozen=True)
+class Arm:
+    groups: int
+    rescue_rate: Estimate
+    hints_lead: Estimate | None
+    """The hint's rescue rate minus this one's, on the problems that have both."""
+    affinity: float | None
+    hint_gap: float | None
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    problems: int
+    accuracy: float
+    all_wrong: Estimate
+    causes: dict[str, int]
+    """The all-wrong groups, by the commonest fate of their responses."""
+    arms: dict[str, Arm]
+    steps: int
+    seconds_a_step: float
+    advice: str
+
+
+def _cause(group: Group) -> str:
+    fates = Counter("cut off" if r.cut_off else "unboxed" if r.unboxed else "really wrong" for r in group.rollouts)
+    return max(("really wrong", "cut off", "unboxed"), key=fates.__getitem__)
+
+
+def _arm(name: str, trials: Sequence[ProbedProblem]) -> Arm:
+    groups, reports = zip(*(trial.retries[name] for trial in trials), strict=True)
+    gains = [t.retries[HINT][0].valid - t.retries[name][0].valid for t in trials if HINT in t.retries and name != HINT]
+    gaps = [report.hint_gap for report in reports if report and report.hint_gap is not None]
+    sums = sum((report.behaviour for report in reports if report), AffinitySums())
+    rate = proportion([group.valid for group in groups])
+    return Arm(len(groups), rate, paired(gains, 1) if gains else None, sums.affinity, fmean(gaps) if gaps else None)
+
+
+def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) -> str:
+    hard = sum(causes.values())
+    if (all_wrong.high or 0) < _SMALL:
+        return (
+            f"Hints have little to do: only {all_wrong.value:.0%} of the groups are all wrong, so plain GRPO will do."
+        )
+    if hard >= _ENOUGH_GROUPS and causes["really wrong"] < hard / 2:
+        if causes["cut off"] >= causes["unboxed"]:
+            return "Raise rollout.max_tokens first: most all-wrong groups are cut off or unboxed, and not really wrong."
+        return "Add prompt.examples first: most all-wrong groups are unboxed or cut off, and not really wrong."
+    if (tested := arms[HINT].groups if HINT in arms else 0) < hard / 2:
+        return "Most hard problems have no hint: write them with `hintrl hints generate`, and probe again."
+    leads = {words: lead for name, words in CONTROLS.items() if name in arms and (lead := arms[name].hints_lead)}
+    if leads and all(lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT for lead in leads.values()):
+        return f"Train with these hints: they rescue more groups than {' and than '.join(leads)}."
+    for words, lead in leads.items():
+        if (lead.high or 0) < _SMALL and not (lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT):
+            return (
+                f"Look for better hints: these show no gain over {words}, and any that there is lies under "
+                f"{100 * _SMALL:.0f} points."
+            )
+    return f"There is not enough data to tell: {tested} hinted groups leave it open, so probe more --problems."
+
+
+def conclude(measured: Measurements, config: Config, steps: int) -> Conclusions:
+    firsts = [trial.first for trial in measured.trials]
+    all_wrong = proportion([group.all_wrong for group in firsts])
+    counted = Counter(_cause(group) for group in firsts if group.all_wrong)
+    causes = {cause: counted[cause] for cause in ("cut off", "unboxed", "really wrong")}
+    # Where some problems have hints, the controls are of those alone, so that all rates are of the same problems.
+    trials = [trial for trial in measured.trials if HINT in trial.retries] or measured.trials
+    arms = {n: _arm(n, own) for n in (HINT, RETRY, OTHER, PREFIX) if (own := [t for t in trials if n in t.retries])}
+    # A backward pass costs two forward passes, checkpointing one more, and so does lo for all updates but the first.
+    optimizer = config.optimizer
+    passes = optimizer.passes * (3 + config.learner.activation_checkpointing) + 1 - 1 / optimizer.updates
+    seconds = (measured.sampling_seconds + passes * measured.forward_seconds) * config.rollout.prompts / len(firsts)
+    accuracy = fmean(rollout.right for group in firsts for rollout in group.rollouts)
+    return Conclusions(len(firsts), accuracy, all_wrong, causes, arms, steps, seconds, advise(all_wrong, causes, arms))

@@ -1,0 +1,117 @@
+"""A run's model, prompts, services and audit, without its optimizer."""
+
+import random
+import uuid
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hintrl.audit.query import create_location
+from hintrl.audit.rows import StepRows
+from hintrl.audit.writer import AuditWriter, RunInfo, record_run
+from hintrl.config.methods import GUIDANCES
+from hintrl.config.settings import Config
+from hintrl.data.overlap import distinct
+from hintrl.metrics.report import GroupReport
+from hintrl.objectives.advantages import standardised
+from hintrl.records.group import Group
+from hintrl.records.problem import Problem
+from hintrl.records.training_sample import Response
+from hintrl.rollout.generator import RolloutGenerator
+from hintrl.rollout.slot import Slot
+from hintrl.runtime.concurrently import concurrently
+from hintrl.runtime.progress import Progress
+from hintrl.training.preflight import PreparedRun, StartMode, prepare
+from hintrl.training.user_functions import UserFunctions
+from hintrl_services.common.database import Database
+
+if TYPE_CHECKING:
+    from hintrl.learner.scorer import Scorer
+
+_SCORED_AT_ONCE = 4096
+
+T = TypeVar("T")
+Reports = dict[tuple[int, int], GroupReport]
+"""By slot and stage."""
+
+
+def _standardised(group: Group) -> Group:
+    values = standardised([rollout.verdict.reward or 0.0 for rollout in group.rollouts])
+    return replace(group, rollouts=tuple(replace(r, advantage=a) for r, a in zip(group.rollouts, values, strict=True)))
+
+
+@dataclass
+class ProbeSession:
+    plan: PreparedRun
+    attempts: RolloutGenerator
+    scorer: "Scorer"
+    audit: AuditWriter
+    progress: Progress
+
+    def batches(self, count: int | None, size: int) -> Iterator[list[Slot]]:
+        """A random choice of the training problems. Each batch is a step in the audit."""
+        plan, problems = self.plan, distinct(self.plan.order.problems)
+        chosen = random.Random(plan.config.seed).sample(problems, min(count or len(problems), len(problems)))
+        self.progress.begin("sampling", len(chosen))
+        for step, start in enumerate(range(0, len(chosen), size), 1):
+            yield [self._slot(step, index, problem) for index, problem in enumerate(chosen[start : start + size])]
+            self.progress.advance(len(chosen[start : start + size]))
+
+    def _slot(self, step: int, index: int, problem: Problem) -> Slot:
+        return Slot(step, index, problem, self.plan.config, self.attempts, self.plan.hints, self.plan.prompt_limit)
+
+    def on_each(self, slots: Sequence[Slot], work: Callable[[Slot], Coroutine[Any, Any, T]]) -> list[T]:
+        return self.plan.background.run(concurrently(map(work, slots)))
+
+    def score(self, groups: Sequence[Group]) -> Reports:
+        """Affinity and the hint gap, of the groups that have a right answer."""
+        valid = [_standardised(group) for group in groups if group.valid]
+        # Groups may be stages of one slot, so they are numbered anew.
+        responses = [
+            Response(number, index, group.plain_prompt, rollout.sample.tokens)
+            for number, group in enumerate(valid)
+            for index, rollout in enumerate(group.rollouts)
+        ]
+        logprobs = self.scorer.score_all(responses, self.plan.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
+        return {
+            (g.slot, g.stage): GroupReport.of(g, {index: logprobs[number, index] for index in range(len(g.rollouts))})
+            for number, g in enumerate(valid)
+        }
+
+    def record(self, step: int, groups: Sequence[Group], reports: Reports, metrics: dict[str, float]) -> None:
+        tokens = self.plan.config.audit.tokens
+        self.audit.record_step(StepRows.of(step, groups, reports, metrics, self.plan.prompts, tokens=tokens))
+
+
+@contextmanager
+def open_probe_session(config: Config, purpose: str, db: str | None, progress: Progress) -> Iterator[ProbeSession]:
+    """The audit is `db`, or the run's `audit.url`, or else in a folder beside the run's, which stays free."""
+    with ExitStack() as stack:
+        plan = stack.enter_context(
+            prepare(config, StartMode.NEVER, UserFunctions(GUIDANCES["hint"].guidance), progress)
+        )
+        beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
+        database = stack.enter_context(closing(Database(create_location(db or config.audit.url or beside))))
+        progress.begin("loading the model")
+
+        from hintrl.learner.scorer import Scorer
+        from hintrl.sampling.standalone import load, open_sampler
+
+        rollout, model = config.rollout, load(config.model.name, config)
+        sampler, _ = open_sampler(stack, plan.background, config.model.name, config, plan.prompts, model)
+        attempts = RolloutGenerator.for_training(sampler, plan.judge("boxed"), plan.prompts, rollout)
+        run = RunInfo(
+            uuid.uuid4().hex,
+            f"{config.run_name}-{purpose}",
+            purpose,
+            config.model.name,
+            config.public(),
+            None,
+            plan.inputs,
+        )
+        audit = stack.enter_context(record_run(database, run, config.services.retry_for))
+        yield ProbeSession(
+            plan, attempts, Scorer(model, rollout.temperature, config.learner.logit_chunk), audit, progress
+        )

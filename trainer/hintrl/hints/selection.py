@@ -1,0 +1,96 @@
+"""Tries each hard problem's candidate hints, and keeps the one that should teach the most."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from hintrl.hints.candidates import Candidates
+from hintrl.hints.probe_session import ProbeSession, Reports
+from hintrl.records.group import Group, Hint
+from hintrl.records.problem import Problem
+from hintrl.rollout.slot import Slot
+
+CANDIDATE, CHOSEN, FORMER = "candidate", "chosen", "former"
+
+_GAP_SCALE = 0.3
+_SECOND_CHANCES = 2
+_AT_ONCE = 64
+
+
+def usefulness(pass_rate: float, hint_gap: float, group_size: int) -> float:
+    """HiLL's score (arXiv 2604.00698): the chance of a mixed group, less if the answers lean on the hint."""
+    mixed = 1 - pass_rate**group_size - (1 - pass_rate) ** group_size
+    return mixed * math.exp(min(hint_gap, 0) / _GAP_SCALE)
+
+
+@dataclass(frozen=True)
+class Choice:
+    problem: Problem
+    hint: str | None
+    """None if no candidate ever gave a right answer."""
+    changed: bool
+    chosen: Group
+    former: Group
+    """These two are sampled after the choice. Without a former hint, the second is a plain retry."""
+
+
+def _right(groups: Sequence[Group]) -> int:
+    return sum(rollout.right for group in groups for rollout in group.rollouts)
+
+
+def _under(slot: Slot, text: str) -> list[Group]:
+    return [group for group in slot.groups if group.guidance == CANDIDATE and group.hint and group.hint.text == text]
+
+
+async def _try(slot: Slot, texts: Sequence[str], groups: int) -> None:
+    for text in texts:
+        for number in range(groups + _SECOND_CHANCES):
+            if number < groups or _right(_under(slot, text)) == 1:
+                await slot.sample(CANDIDATE, Hint(text))
+
+
+def _best(slot: Slot, texts: Sequence[str], reports: Reports) -> str | None:
+    """One right answer may be luck, and luck has no hint gap, so it would beat a true hint: it ranks below two."""
+
+    def rank(text: str) -> tuple[int, float]:
+        groups, size = _under(slot, text), slot.config.rollout.group_size
+        valid = [group for group in groups if group.valid]
+        if not valid:
+            return 0, 0.0
+        tokens = [sum(len(r.sample.tokens) for r in group.rollouts if r.right) for group in valid]
+        gap = fmean([reports[group.slot, group.stage].hint_gap or 0.0 for group in valid], tokens)
+        return min(2, _right(groups)), usefulness(_right(groups) / (size * len(groups)), gap, size)
+
+    return max((text for text in texts if rank(text)[0]), key=rank, default=None)
+
+
+async def _confirm(slot: Slot, best: str | None) -> Choice:
+    current = await slot.hint()
+    former = await slot.sample(FORMER, current)
+    changed = best is not None and (current is None or best != current.text)
+    return Choice(
+        slot.problem, best, changed, await slot.sample(CHOSEN, Hint(best or "")) if changed else former, former
+    )
+
+
+def select(bench: ProbeSession, candidates: Candidates, count: int | None, groups: int) -> Iterator[list[Choice]]:
+    """A batch's choices at a time. Each candidate gets `groups` groups."""
+    texts: dict[int, list[str]] = {}
+    reports: Reports = {}
+
+    async def gather(slot: Slot) -> None:
+        current = await slot.hint()
+        found = await candidates.of(slot.problem, current.text if current else None)
+        texts[slot.index] = [text for text in found if slot.fits(Hint(text))]
+
+    for slots in bench.batches(count, max(_AT_ONCE, bench.plan.config.rollout.prompts)):
+        bench.on_each(slots, Slot.sample)
+        hard = [slot for slot in slots if slot.groups[0].all_wrong]
+        bench.on_each(hard, gather)
+        bench.on_each(hard, lambda slot: _try(slot, texts[slot.index], groups))
+        reports.clear()
+        reports.update(bench.score([group for slot in hard for group in slot.groups]))
+        choices = bench.on_each(hard, lambda slot: _confirm(slot, _best(slot, texts[slot.index], reports)))
+        bench.record(slots[0].step, [group for slot in slots for group in slot.groups], reports, {})
+        yield choices

@@ -1,0 +1,116 @@
+"""What a rollout produces, and the learner and the audit consume."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hintrl.records.problem import Problem
+from hintrl_client import Verdict
+from hintrl_engine.sampler import Sample, Tokens
+
+DEMONSTRATION = "demonstration"
+
+
+@dataclass(frozen=True)
+class Hint:
+    text: str
+    version: int | None = None
+    """Its version in the hint store, or None for a problem's own hint."""
+    is_prefix: bool = False
+    """It is the beginning of the reference solution, which has a prompt of its own."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    sample: Sample
+    seed: int | None
+    """None for a reference solution."""
+    completion: str
+    verdict: Verdict
+    advantage: float | None = None
+    """None unless the rollout counts in the loss."""
+    penalty: float = 0.0
+    """Added to the verdict's reward before advantages are taken."""
+
+    @property
+    def by_teacher(self) -> bool:
+        return self.seed is None
+
+    @property
+    def right(self) -> bool:
+        return self.verdict.status == "correct"
+
+    @property
+    def cut_off(self) -> bool:
+        return self.sample.finish_reason == "length"
+
+    @cached_property
+    def surprisal(self) -> float:
+        """The negative log-probability that the sampler gave the whole response."""
+        return -float(self.sample.logprobs.sum(dtype=float))
+
+    @property
+    def unboxed(self) -> bool:
+        return self.verdict.status == "no_answer" and not self.cut_off
+
+
+@dataclass(frozen=True)
+class Group:
+    """The samples of one problem under one prompt."""
+
+    slot: int
+    stage: int
+    problem: Problem
+    guidance: str
+    hint: Hint | None
+    plain_prompt: Tokens
+    rollout_prompt: Tokens
+    """What the sampler saw."""
+    policy_prompt: Tokens
+    """What the learner sees."""
+    rollouts: tuple[Rollout, ...]
+    used: bool = False
+
+    @property
+    def steered(self) -> bool:
+        """The sampler saw more than the plain prompt."""
+        return self.rollout_prompt != self.plain_prompt
+
+    @property
+    def same_prompt(self) -> bool:
+        """The learner sees the prompt that the sampler saw, so their log-probs should agree."""
+        return self.rollout_prompt == self.policy_prompt
+
+    @property
+    def retry(self) -> bool:
+        """A remembered rung counts too: it follows tries that failed on earlier visits."""
+        return self.stage > 1 or self.guidance == "hint"
+
+    @property
+    def guided(self) -> bool:
+        return self.steered or any(rollout.by_teacher for rollout in self.rollouts)
+
+    @property
+    def demonstration(self) -> bool:
+        """It is a lone reference solution, and no group in the method's sense."""
+        return self.guidance == DEMONSTRATION
+
+    @property
+    def sampled(self) -> list[Rollout]:
+        return [rollout for rollout in self.rollouts if not rollout.by_teacher]
+
+    @property
+    def graded(self) -> bool:
+        """False if the gold could not be graded, so that the rewards mean nothing."""
+        return all(rollout.verdict.reward is not None for rollout in self.rollouts)
+
+    @property
+    def valid(self) -> bool:
+        return any(rollout.right for rollout in self.rollouts)
+
+    @property
+    def all_wrong(self) -> bool:
+        return self.graded and not self.valid
+
+    @property
+    def all_right(self) -> bool:
+        return all(rollout.right for rollout in self.rollouts)

@@ -1,0 +1,1 @@
+"""Reads the audit: finds runs, summarises, exports and verifies them."""

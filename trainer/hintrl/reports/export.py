@@ -1,0 +1,68 @@
+"""A run's rows for use elsewhere, a step at a time, so that neither memory nor a running trainer suffers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from hintrl.audit.rows import Row
+from hintrl.audit.tables import evaluation_samples, evaluations, metrics, problems, rollout_groups, rollouts
+from hintrl.reports.catalogue import StoredRun
+
+Messages = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Export:
+    columns: dict[str, Any]
+    """Each one's Python type."""
+    batches: Iterator[list[Row]]
+
+
+def _by_step(run: StoredRun, query: sa.Select[Any], owner: sa.Table) -> Export:
+    def batches() -> Iterator[list[Row]]:
+        own = owner.c.run_id == run.id
+        for row in run.select(sa.select(owner.c.step).where(own).distinct().order_by(owner.c.step)):
+            yield run.select(query.where(own, owner.c.step == row["step"]))
+
+    return Export({str(column.name): column.type.python_type for column in query.selected_columns}, batches())
+
+
+def _rollouts() -> sa.Select[Any]:
+    groups = [rollout_groups.c[name] for name in "step slot stage problem_id guidance hint used answer kind".split()]
+    own = [column for column in rollouts.c if column.name not in ("id", "group_id")]
+    query = sa.select(*groups, problems.c.question, *own).select_from(rollouts.join(rollout_groups).join(problems))
+    return query.order_by(rollout_groups.c.slot, rollout_groups.c.stage, rollouts.c.sample)
+
+
+def _rescued(run: StoredRun) -> Iterator[list[Row]]:
+    """A response to a solution's prefix is left out, since it may begin in the middle."""
+    groups = rollout_groups.c
+    right = (rollouts.c.status == "correct", rollouts.c.finish_reason == "stop")
+    query = _rollouts().where((groups.stage > 1) | (groups.guidance == "hint"), groups.guidance != "prefix", *right)
+    seen = set()
+    for batch in _by_step(run, query, rollout_groups).batches:
+        rows = []
+        for row in batch:
+            if (key := hash((row["problem_id"], row["completion"]))) not in seen:
+                seen.add(key)
+                turns = [
+                    {"role": "user", "content": row["question"]},
+                    {"role": "assistant", "content": row["completion"]},
+                ]
+                kept = {name: row[name] for name in ("question", "answer", "kind")}
+                rows.append({"id": row["problem_id"], **kept, "solution": row["completion"], "messages": turns})
+        yield rows
+
+
+def export(run: StoredRun, what: str) -> Export:
+    if what == "sft":
+        columns: dict[str, Any] = dict.fromkeys(["id", "question", "answer", "kind", "solution"], str)
+        return Export(columns | {"messages": Messages}, _rescued(run))
+    if what == "rollouts":
+        return _by_step(run, _rollouts(), rollout_groups)
+    table = {"groups": rollout_groups, "metrics": metrics, "evaluations": evaluations, "samples": evaluation_samples}[
+        what
+    ]
+    return _by_step(run, table.select().order_by(*table.primary_key), table)

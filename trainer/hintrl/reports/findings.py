@@ -1,0 +1,86 @@
+"""What looks wrong with a run, in plain words, each with the setting to look at."""
+
+from collections.abc import Iterator
+
+from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.overview import Overview, curves
+from hintrl.training.health import gap_is_alarming
+
+_ENOUGH_GROUPS = 20
+
+
+def findings(run: StoredRun, overview: Overview) -> list[str]:
+    return [
+        *_signal(run, overview),
+        *_coverage(run),
+        *_rescues(run),
+        *_answers(run, overview),
+        *_drift(run),
+        *_transfer(overview),
+    ]
+
+
+def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
+    imitates = run.config.get("imitation", {}).get("weight")  # a teacher's tokens are seldom in the trust region
+    if (eur := overview.last.get("eur", 1)) < 0.5 and not imitates:
+        yield (
+            f"EUR has collapsed to {eur:.2f}: most of the signal is on tokens that the model would not have written "
+            "by itself. Look at vaguer hints, at guidance.name, and at objective.affinity_power."
+        )
+    if overview.last.get("valid_fraction", 1) < 0.1 and not overview.last.get("hint_rate"):
+        yield "Over nine groups in ten have no right answer and are not retried. Look at guidance.name, and the hints."
+
+
+def _coverage(run: StoredRun) -> Iterator[str]:
+    if partial := [share for share in curves(run, ["reward_coverage"])["reward_coverage"].values() if 0 < share < 1]:
+        yield (
+            f"`reward` reads too high in {len(partial)} steps, since the hardest problems skipped their plain try. "
+            "Go by held-out accuracy, or look at guidance.remember."
+        )
+
+
+def _rescues(run: StoredRun) -> Iterator[str]:
+    (totals,) = run.select(
+        "SELECT count(*) AS retried, count(CASE WHEN correct > 0 THEN 1 END) AS rescued FROM group_totals "
+        "WHERE run_id = :run AND (stage > 1 OR guidance = 'hint') AND final AND hinted"
+    )
+    if totals["retried"] >= _ENOUGH_GROUPS and totals["rescued"] < 0.1 * totals["retried"]:
+        yield (
+            f"Hints rarely help: they rescued {totals['rescued']} of {totals['retried']} groups. Look at prompt.hinted "
+            "and prompt.examples, and try `hintrl probe` and `hintrl hints select`."
+        )
+
+
+def _answers(run: StoredRun, overview: Overview) -> Iterator[str]:
+    cut_off, unboxed = overview.last.get("cut_off_rate", 0), overview.last.get("unboxed_rate", 0)
+    if cut_off + unboxed > 0.5:
+        setting = "rollout.max_tokens" if cut_off >= unboxed else "prompt.examples and prompt.system"
+        yield f"Most answers cannot be right: {cut_off:.0%} are cut off and {unboxed:.0%} unboxed. Look at {setting}."
+    (totals,) = run.select(
+        "SELECT sum(timeouts) AS timeouts, sum(samples) AS samples FROM group_totals WHERE run_id = :run"
+    )
+    if totals["samples"] and totals["timeouts"] > 0.01 * totals["samples"]:
+        yield (
+            f"The grader timed out on {totals['timeouts']:.0f} answers, which counted as wrong. "
+            "Look at the view grader_timeouts, and at HINTRL_REWARD_DEADLINE."
+        )
+
+
+def _drift(run: StoredRun) -> Iterator[str]:
+    gaps = list(curves(run, ["logprob_gap"])["logprob_gap"].values())
+    settled = gaps[run.config.get("rollout", {}).get("staleness", 0) :]  # a first batch is never stale
+    if settled and gap_is_alarming(settled[-1], min(settled)):
+        yield (
+            f"The sampler has drifted from the learner: their log-probs differ by {settled[-1]:.2g} on average. "
+            "Look at rollout.staleness and model.precision, and check that the sampler gets new weights."
+        )
+
+
+def _transfer(overview: Overview) -> Iterator[str]:
+    rise = overview.last.get("reward", 0) - overview.first.get("reward", 1)
+    gains = [series[max(series)] - series[min(series)] for series in overview.held_out.values() if len(series) > 1]
+    if rise > 0.1 and gains and max(gains) < rise / 10:
+        yield (
+            f"The reward rose by {100 * rise:.0f} points while held-out accuracy stayed flat, so the model may be "
+            "learning its problems by heart. Look at steps or epochs, and at the size of data.train."
+        )

@@ -1,0 +1,73 @@
+"""A run in a few figures."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+
+import sqlalchemy as sa
+
+from hintrl.audit import tables
+from hintrl.reports.catalogue import StoredRun
+
+Series = dict[int, float]
+"""By step, in order."""
+
+PHASES = ("sample", "grade", "update", "sync", "audit")
+_SHOWN = "reward valid_fraction hint_rate rescue_rate eur uc affinity entropy length cut_off_rate unboxed_rate".split()
+
+
+def curves(run: StoredRun, names: Iterable[str]) -> defaultdict[str, Series]:
+    query = tables.metrics.select().filter_by(run_id=run.id).where(tables.metrics.c.name.in_(list(names)))
+    found: defaultdict[str, Series] = defaultdict(dict)
+    for row in run.select(query.order_by(tables.metrics.c.step)):
+        found[row["name"]][row["step"]] = row["value"]
+    return found
+
+
+def held_out(run: StoredRun) -> defaultdict[str, Series]:
+    """Accuracy, by test set. The averages of several sets are left out."""
+    query = """SELECT * FROM evaluations WHERE run_id = :run AND metric = 'pass@1'
+        AND dataset NOT IN (SELECT dataset FROM evaluations WHERE run_id = :run AND metric = 'sets')"""
+    found: defaultdict[str, Series] = defaultdict(dict)
+    for row in run.select(f"{query} ORDER BY dataset, step"):
+        found[row["dataset"]][row["step"]] = row["value"]
+    return found
+
+
+def seconds_by_phase(run: StoredRun) -> dict[str, float]:
+    """They add up to the steps' whole time: the wait for the grader is taken out of sampling."""
+    metrics = tables.metrics.c
+    query = sa.select(metrics.name, sa.func.sum(metrics.value).label("total")).filter_by(run_id=run.id)
+    rows = run.select(query.where(metrics.name.in_([f"time_{phase}" for phase in PHASES])).group_by(metrics.name))
+    seconds = dict.fromkeys(PHASES, 0.0) | {row["name"].removeprefix("time_"): row["total"] for row in rows}
+    grading = min(seconds["grade"], seconds["sample"])  # with staleness, both go on during the update
+    return seconds | {"grade": grading, "sample": seconds["sample"] - grading}
+
+
+@dataclass(frozen=True)
+class Overview:
+    """One step is noisy, so the start and the end are each a tenth of the run, and 3 steps if it has 6."""
+
+    window: int
+    first: dict[str, float]
+    last: dict[str, float]
+    held_out: dict[str, Series]
+
+    @classmethod
+    def of(cls, run: StoredRun, names: Iterable[str] = _SHOWN) -> "Overview":
+        window, names = max(1, run.done // 10, min(3, run.done // 2)), list(names)
+        series = curves(run, names)
+
+        def means(steps: range) -> dict[str, float]:
+            values = {name: [series[name][step] for step in steps if step in series[name]] for name in names}
+            return {name: fmean(own) for name, own in values.items() if own}
+
+        return cls(
+            window, means(range(1, window + 1)), means(range(run.done - window + 1, run.done + 1)), held_out(run)
+        )
+
+    @property
+    def final_accuracy(self) -> float | None:
+        """The mean over the test sets, at their last evaluation."""
+        return fmean(series[max(series)] for series in self.held_out.values()) if self.held_out else None

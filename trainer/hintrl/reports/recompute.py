@@ -1,0 +1,113 @@
+"""What a step's rows should hold, worked out again from the rows before them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+
+from hintrl.audit.arrays import unpack_logprobs
+from hintrl.audit.rows import GroupRows, Row, StepRows
+from hintrl.audit.seal import group_name
+from hintrl.config.methods import GUIDANCES
+from hintrl.config.settings import Config
+from hintrl.metrics.report import GroupReport, UpdateReport
+from hintrl.metrics.step import step_metrics
+from hintrl.records.group import Group
+from hintrl.reports.stored import as_group
+from hintrl.rollout.advantages import is_informative, with_advantages
+
+Claim = tuple[str, str]
+"""A row's name, and what is wrong with it."""
+
+_FROM_ROWS = "reward reward_used valid_fraction hint_rate rescue_rate cut_off_rate unboxed_rate length tokens".split()
+_FROM_TOKENS = [name + part for name in ("entropy", "eur", "uc", "affinity") for part in ("", "_guided", "_plain")]
+
+
+def differs(name: str, column: str, stored: float | None, expected: float | None) -> Iterator[Claim]:
+    if stored is None or expected is None:
+        same = stored is expected
+    else:
+        same = math.isclose(stored, expected, rel_tol=1e-5, abs_tol=1e-6)
+    if not same:
+        yield name, f"{column} is {stored}, and should be {expected}"
+
+
+def _name(group: Group, sample: int | None = None) -> str:
+    place = group_name(vars(group))
+    return f"rollout_groups: {place}" if sample is None else f"rollouts: {place}, sample {sample}"
+
+
+def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tuple[str, str]]) -> Iterator[Claim]:
+    """One slot's groups against its guidance's rule."""
+    first, guidance = stages[0], GUIDANCES[config.guidance.name]
+    retries = guidance.retries if step > config.guidance.cold_start and not first.demonstration else "never"
+    for earlier, later in pairwise(stages):
+        if retries == "never" or (retries == "once" and later.stage > 2):
+            yield _name(later), f"the guidance {config.guidance.name} has no such retry"
+        elif not (earlier.all_wrong or (retries == "search" and earlier.stage > 1 and earlier.all_right)):
+            yield _name(later), "it is a retry of a group that had a right answer"
+        if earlier.used:
+            yield _name(earlier), "it is used, though a retry replaced it"
+        if (later.hint is None) != (guidance.guidance.needs is None):
+            yield _name(later), "it is a retry with a hint" if later.hint else "it is a retry without its hint"
+    # Of repeated rows, one may have a hint and another none.
+    has_hint = (first.problem.id, first.problem.answer) in had_hint and not config.data.keep_repeats
+    could_retry = guidance.guidance.needs != "hints" or has_hint
+    if retries != "never" and len(stages) == 1 and first.all_wrong and not first.hint and could_retry:
+        yield _name(first), "it is all wrong, and was not retried"
+    last, filtered = stages[-1], config.objective.filter
+    wanted = last.graded and (filtered == "none" or is_informative(last, config))
+    if last.used != wanted and not (wanted and filtered == "refill"):  # a last draw may bring more than is needed
+        yield _name(last), "it is used, and should not be" if last.used else "it should be used, and is not"
+
+
+def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[Claim]:
+    plain = {each.group["slot"]: each.group["rollout_prompt"] for each in rows if each.group["hint"] is None}
+    for row in (each.group for each in rows):
+        name, seen, learnt = f"rollout_groups: {group_name(row)}", row["rollout_prompt"], row["policy_prompt"]
+        if row["hint"] is None or config.ratio == "conditioned":
+            if learnt != seen:
+                yield name, "its policy_prompt is not its rollout_prompt"
+        elif learnt == seen or learnt != plain.get(row["slot"], learnt):
+            yield name, "its policy_prompt is not the plain prompt"
+        if row["hint"] is not None and seen == plain.get(row["slot"]):
+            yield name, "its hint did not reach the sampler"
+
+
+def _advantages(groups: Sequence[Group], config: Config) -> Iterator[Claim]:
+    right = {(g.slot, g.stage): g for g in with_advantages([group for group in groups if group.used], config)}
+    for group in groups:
+        for index, stored in enumerate(group.rollouts):
+            expected = right[group.slot, group.stage].rollouts[index] if group.used else None
+            yield from differs(
+                _name(group, index), "advantage", stored.advantage, expected.advantage if expected else None
+            )
+            yield from differs(_name(group, index), "penalty", stored.penalty, expected.penalty if expected else 0.0)
+
+
+def _report(group: Group, tokens: Sequence[Row]) -> GroupReport | None:
+    scored = {row["sample"]: unpack_logprobs(row["learner_logprobs"]) for row in tokens if row["learner_logprobs"]}
+    return GroupReport.of(group, scored) if scored else None
+
+
+def _measures(rows: StepRows, groups: Sequence[Group]) -> Iterator[Claim]:
+    report, has_tokens = UpdateReport(), all(each.tokens for each in rows.groups)
+    for group, each in zip(groups, rows.groups, strict=True) if has_tokens else ():
+        if own := _report(group, each.tokens):
+            report.groups[group.slot] = own
+        yield from differs(_name(group), "affinity", each.group["affinity"], own.behaviour.affinity if own else None)
+        yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
+    metrics = step_metrics(groups, report)
+    for name in _FROM_ROWS + _FROM_TOKENS * has_tokens:
+        yield from differs(f"metrics: {name}", "value", rows.metrics.get(name), metrics.get(name))
+
+
+def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | None) -> Iterator[Claim]:
+    """`had_hint` gathers the problems that are known to have one. It is None under a user's guidance."""
+    groups = [as_group(each, rows.questions[each.group["problem_id"]]) for each in rows.groups]
+    if had_hint is not None:
+        for _, stages in groupby(groups, key=lambda group: group.slot):
+            yield from _stages(rows.step, list(stages), config, had_hint)
+        had_hint.update((group.problem.id, group.problem.answer) for group in groups if group.hint)
+    yield from _prompts(rows.groups, config)
+    yield from _advantages(groups, config)
+    yield from _measures(rows, groups)

@@ -1,0 +1,168 @@
+"""Checks a run against its seals, the grader and its method."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+from hintrl.audit import tables
+from hintrl.audit.rows import Row, StepRows
+from hintrl.audit.seal import breaches, group_name
+from hintrl.config.loading import parse_config
+from hintrl.config.methods import METHODS
+from hintrl.config.settings import Config
+from hintrl.data.suites import Suite
+from hintrl.evaluation.log import score_rows
+from hintrl.evaluation.scores import EvalResult, SampleOutcome
+from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.recompute import Claim, differs, recompute
+from hintrl.reports.stored import read_step
+from hintrl.runtime.progress import Progress
+from hintrl.training.user_functions import INPUT
+from hintrl_client import InputError, RewardItem, problem_id
+from hintrl_client.wire import Extraction
+from hintrl_services.reward.grader import Grader, grader_version
+
+_UNREPEATABLE = ("timeout", "error")
+
+
+@dataclass(frozen=True)
+class Fault:
+    step: int
+    row: str
+    detail: str
+
+
+@dataclass
+class Verification:
+    run: StoredRun
+    grader: Grader
+    progress: Progress
+    rollouts: int = 0
+    limits: set[str] = field(default_factory=set)
+    """What could not be checked, and why."""
+
+    def __post_init__(self) -> None:
+        self._own = (self.run.inputs or {}).get(INPUT, "")
+        self._had_hint = None if "'guidance':" in self._own else set[tuple[str, str]]()
+        if self._had_hint is None and self.run.method in METHODS:
+            self.limits.add("the guidance was the user's own, so its retries were not checked")
+
+    async def faults(self) -> AsyncIterator[Fault]:
+        run = self.run
+        starts = {row["start"]: row for row in run.select(tables.starts.select().filter_by(run_id=run.id))}
+        configs = {start: self._config(row) for start, row in starts.items()}
+        newest = run.select("SELECT coalesce(max(step), 0) AS step FROM rollout_groups WHERE run_id = :run")[0]["step"]
+        last = max(run.done, newest, (run.steps or 0) * (run.status == "finished"))
+        self.progress.begin(f"verifying {run.name}", last)
+        for step in range(1, last + 1):
+            if record := run.select(tables.steps.select().filter_by(run_id=run.id, step=step)):
+                found = await self._step(read_step(run, step), record[0]["seal"], configs.get(record[0]["start"]))
+            else:
+                found = [("steps", "is missing")]
+            for claim in found:
+                yield Fault(step, *claim)
+            self.progress.advance()
+        async for fault in self._evaluations(configs.get(max(configs, default=0))):
+            yield fault
+        if len(run.select("SELECT start FROM starts WHERE run_id = :run")) != len(starts):
+            self.limits.add("it was resumed during the check, which may explain missing rows: verify it again")
+
+    def _config(self, start: Row) -> Config | None:
+        if start["environment"] and start["environment"]["grader"] != grader_version():
+            self.limits.add("the grader has changed since the run, which may explain a verdict that differs")
+        if self.run.method not in METHODS:
+            self.limits |= {"it trained nothing, so only seals and rewards were checked"} if self.run.done else set()
+            return None
+        try:
+            return parse_config(start["config"], "the run's settings")
+        except InputError as error:
+            self.limits.add(f"advantages, retries and Affinity were not checked: {error}")
+            return None
+
+    async def _step(self, rows: StepRows, sealed: dict[str, str] | None, config: Config | None) -> list[Claim]:
+        self.rollouts += sum(len(each.rollouts) for each in rows.groups)
+        if sealed is None:
+            self.limits.add("some steps were stored before there were seals")
+        if not all(each.tokens for each in rows.groups):
+            self.limits.add("Affinity was not checked where the tokens were not stored (audit.tokens)")
+        broken = breaches(sealed, rows) if sealed else {}
+        for problem in dict.fromkeys(each.group["problem_id"] for each in rows.groups):
+            if problem not in rows.questions or problem_id(rows.questions[problem]) != problem:
+                broken[f"problems: {problem}"] = "was altered" if problem in rows.questions else "is missing"
+        try:
+            claims = await self._rewards(rows, config) + (
+                list(recompute(rows, config, self._had_hint)) if config else []
+            )
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            claims = [("steps", f"its rows do not fit together: {error!r}")]
+        details = defaultdict(list, {name: [what] for name, what in broken.items()})
+        for name, detail in claims:
+            if not broken or name in broken:  # one changed row upsets all that follows from it, and is the news
+                details[name].append(detail)
+        return [(name, "; ".join(own)) for name, own in details.items()]
+
+    async def _rewards(self, rows: StepRows, config: Config | None) -> list[Claim]:
+        settings = config.public() if config else self.run.config
+        grade_cut_off = settings.get("rollout", {}).get("cut_off") == "grade"
+        named = []
+        for each in rows.groups:
+            opening = "<think>" if each.group["rollout_prompt"].rstrip().endswith("<think>") else ""
+            for row in each.rollouts:
+                text = opening + row["completion"] if row["finish_reason"] == "stop" or grade_cut_off else ""
+                name = f"rollouts: {group_name(each.group)}, sample {row['sample']}"
+                named.append((name, each.group | row | {"completion": text}))
+        return await self._regrade(named, "boxed")
+
+    async def _regrade(self, named: Sequence[tuple[str, Row]], extraction: Extraction) -> list[Claim]:
+        if "'reward':" in self._own:
+            self.limits.add("the reward was the user's own function, so it was not recomputed")
+            return []
+        items = [RewardItem(completion=r["completion"], answer=r["answer"], kind=r["kind"]) for _, r in named]
+        claims: list[Claim] = []
+        for (name, row), verdict in zip(named, await self.grader.grade(items, extraction), strict=True):
+            if row["status"] in _UNREPEATABLE or verdict.status in _UNREPEATABLE:
+                self.limits.add("answers on which the grader timed out, then or now, were not compared")
+            else:
+                claims += differs(name, "reward", row["reward"], verdict.reward)
+                if row["status"] != verdict.status:
+                    claims.append((name, f"status is {row['status']}, and should be {verdict.status}"))
+        return claims
+
+    async def _evaluations(self, config: Config | None) -> AsyncIterator[Fault]:
+        run = self.run
+        scored = run.select("""SELECT DISTINCT step, dataset FROM evaluations WHERE run_id = :run
+            AND dataset NOT IN (SELECT dataset FROM evaluations WHERE run_id = :run AND metric = 'sets')""")
+        places = {(row["step"], row["dataset"]) for row in scored}
+        if config and run.status == "finished" and config.eval.every != 0 and (config.data.eval or config.data.holdout):
+            places |= {(step, name) for step in (0, run.done) for name in {n for _, n in places} or {"every test set"}}
+        for step, dataset in sorted(places):
+            for claim in await self._evaluation(step, dataset):
+                yield Fault(step, *claim)
+
+    async def _evaluation(self, step: int, dataset: str) -> list[Claim]:
+        place, samples = {"run_id": self.run.id, "step": step, "dataset": dataset}, tables.evaluation_samples
+        rows = self.run.select(samples.select().filter_by(**place).order_by(samples.c.item, samples.c.sample))
+        stored = {r["metric"]: r["value"] for r in self.run.select(tables.evaluations.select().filter_by(**place))}
+        if not {"problems", "samples"} <= stored.keys():
+            return [(f"evaluations: {dataset}", "is missing")]
+        self.rollouts += len(rows)
+        # The prompt is not stored. If it opened a thinking block, an answer that never closed it had none.
+        named = [
+            (f"evaluation_samples: {dataset}, item {row['item']}, sample {row['sample']}", row)
+            for row in rows
+            if (row["status"], row["reward"]) != ("no_answer", 0)
+        ]
+        claims = await self._regrade(named, self.run.config.get("eval", {}).get("extraction", "boxed"))
+        ungraded, outcomes = {row["item"] for row in rows if row["status"] == "bad_gold"}, defaultdict(list)
+        for row in (row for row in rows if row["item"] not in ungraded):
+            outcomes[row["item"]].append(SampleOutcome(row["status"], row["finish_reason"], row["tokens"]))
+        expected, found = int(stored["problems"] * stored["samples"]), sum(map(len, outcomes.values()))
+        if found < expected:
+            return [*claims, (f"evaluation_samples: {dataset}", f"{expected - found} of {expected} are missing")]
+        if found > expected:
+            self.limits.add(f"{dataset} had other problems in an earlier evaluation, so its scores were not checked")
+            return claims
+        again = score_rows(EvalResult(Suite(dataset, dataset), int(stored["samples"]), outcomes).metrics())
+        for metric in stored | again:
+            claims += differs(f"evaluations: {dataset}, {metric}", "value", stored.get(metric), again.get(metric))
+        return claims

@@ -1,0 +1,46 @@
+"""The hints of one run."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hintrl.records.group import Hint
+from hintrl.records.problem import Problem
+from hintrl_client import AsyncHintClient, HintQuery
+
+log = logging.getLogger(__name__)
+
+
+class HintLookup:
+    """A problem's own hint wins. The service answers for the rest, and the version it first gives is kept."""
+
+    def __init__(self, client: AsyncHintClient) -> None:
+        self.client = client
+        self._received: dict[tuple[str, str], Hint] = {}
+
+    def remembered(self) -> list[tuple[str, str, str, int | None]]:
+        return [(*key, hint.text, hint.version) for key, hint in self._received.items()]
+
+    def remember(self, received: Iterable[Sequence[Any]]) -> None:
+        """From a checkpoint. These are older than any that the store has given since, and so they win."""
+        self._received |= {(problem, answer): Hint(text, version) for problem, answer, text, version in received}
+
+    def known(self, problem: Problem) -> Hint | None:
+        return Hint(problem.hint) if problem.hint else self._received.get((problem.id, problem.answer))
+
+    async def prefetch(self, problems: Sequence[Problem]) -> None:
+        """Take what the store holds now, without setting the teacher to work."""
+        await self._look_up([problem for problem in problems if not self.known(problem)], generate=False)
+
+    async def get(self, problem: Problem) -> Hint | None:
+        if not self.known(problem):
+            await self._look_up([problem], generate=True)
+        return self.known(problem)
+
+    async def _look_up(self, problems: Sequence[Problem], *, generate: bool) -> None:
+        queries = [HintQuery(question=problem.question, answer=problem.answer) for problem in problems]
+        for problem, result in zip(problems, await self.client.lookup(queries, generate=generate), strict=True):
+            if result.hint is not None:
+                self._received.setdefault((problem.id, problem.answer), Hint(result.hint, result.version))
+            elif result.status == "error":
+                log.warning("%s gets no hint this time: %s", problem.source, result.reason)

@@ -1,0 +1,85 @@
+"""What a model's files say about its text: how prompts are written, where responses end, how much fits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TypeVar
+
+from hintrl.config.settings import PromptConfig
+from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.records.group import Hint
+from hintrl.records.problem import Problem
+from hintrl.rollout.prompts import PromptBuilder
+from hintrl.runtime.progress import Progress
+from hintrl_client import InputError
+from hintrl_engine.model.loading import load_causal_config
+from hintrl_engine.model_files import declared_eos, load_tokenizer
+
+T = TypeVar("T")
+
+_BATCH = 512
+_SILENT = Progress()
+
+
+def load_prompts(model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()) -> tuple[PromptBuilder, int | None]:
+    """The model's prompts, and the length of its context if it has one."""
+    architecture = load_causal_config(model)
+    prompts = PromptBuilder(
+        config, load_tokenizer(model), eos_ids=declared_eos(model, architecture), stop_tokens=stop_tokens
+    )
+    return prompts, getattr(architecture.get_text_config(), "max_position_embeddings", None)
+
+
+@dataclass(frozen=True)
+class PromptLimit:
+    tokens: int
+    advice: str
+
+    @classmethod
+    def of(cls, allowed: int, context: int | None, response: int, response_setting: str) -> "PromptLimit":
+        if context is None or allowed <= context - response:
+            return cls(allowed, "Raise prompt.max_tokens")
+        if response >= context:
+            raise InputError(f"{response_setting} ({response}) leaves no room in the model's context of {context}")
+        return cls(context - response, f"The model's context is {context} tokens: lower {response_setting}")
+
+    def check(
+        self, prompts: PromptBuilder, problems: Sequence[tuple[Problem, Sequence[Hint]]], progress: Progress = _SILENT
+    ) -> None:
+        """Raises if a prompt is too long. Each problem comes with the hints that its prompt may get."""
+        over = []
+        for batch in _batches(problems, progress):
+            cases = [(problem, hint) for problem, hints in batch for hint in (None, *hints)]
+            lengths = iter(prompts.lengths(cases, exact_above=self.tokens))
+            for problem, hints in batch:
+                if (length := max(islice(lengths, 1 + len(hints)))) > self.tokens:
+                    over.append((length, problem.source))
+        if over:
+            length, source = max(over)
+            raise InputError(
+                f"{len(over)} of the prompts are over the limit of {self.tokens} tokens, and none is ever cut. "
+                f"The longest has {length} ({source}). {self.advice}, or remove those problems."
+            )
+
+
+def _batches(items: Sequence[T], progress: Progress) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), _BATCH):
+        yield (batch := items[start : start + _BATCH])
+        progress.advance(len(batch))
+
+
+def check_solutions(problems: Sequence[Problem], prompts: PromptBuilder, context: int, progress: Progress) -> None:
+    """Raises if a prompt and its reference solution do not fit the model's context together."""
+    for problem in chain.from_iterable(_batches(problems, progress)):
+        length = len(prompt := prompts.of(problem)) + len(prompts.response(problem.solution or "", prompt))
+        if length > context:
+            raise InputError(
+                f"with its solution, {problem.source} has {length} tokens, and the model's context is {context}. "
+                "None is ever cut: remove the problem, or give it a shorter solution."
+            )
+
+
+def check_eval_prompts(exams: Sequence[EvalSet], prompts: PromptBuilder, allowed: int, context: int | None) -> None:
+    for exam in exams:
+        limit = PromptLimit.of(allowed, context, exam.max_tokens, "eval.max_tokens")
+        limit.check(prompts, [(problem, ()) for problem in exam.problems.values()])

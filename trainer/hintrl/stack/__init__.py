@@ -1,0 +1,1 @@
+"""Starts the services that a run needs, and connects to them."""

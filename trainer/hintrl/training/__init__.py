@@ -1,0 +1,1 @@
+"""A training run: its checks, its loop, the weight sync and checkpoints."""

@@ -1,0 +1,57 @@
+"""Signs in a step's metrics that a run is going wrong in silence."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+from hintrl.config.settings import Config
+
+log = logging.getLogger(__name__)
+
+_ROUNDING = 1e-3
+_ALWAYS_TOO_LARGE = 0.1
+_GROWTH = 5
+
+
+def gap_is_alarming(gap: float, smallest: float) -> bool:
+    """What is normal depends on the precision and the staleness, so the run's own smallest gap is the measure."""
+    return gap > min(_ALWAYS_TOO_LARGE, max(_ROUNDING, _GROWTH * smallest))
+
+
+class HealthMonitor:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._steps_seen = 0
+        self._smallest_gap = math.inf
+        self._warned_gap = 0.0
+
+    def see(self, step: int, metrics: Mapping[str, float]) -> None:
+        self._steps_seen += 1
+        if step == 1:
+            self._lost_answers(metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0))
+        if "logprob_gap" in metrics:
+            self._gap(step, metrics["logprob_gap"])
+
+    def _lost_answers(self, cut_off: float, unboxed: float) -> None:
+        if cut_off + unboxed > 0.5:
+            advice = (
+                f"Raise rollout.max_tokens (now {self._config.rollout.max_tokens})."
+                if cut_off >= unboxed
+                else "Show the model a few boxed answers with prompt.examples."
+            )
+            log.warning(
+                "most first answers cannot earn a reward: %.0f%% are cut off and %.0f%% are unboxed. %s",
+                *(100 * cut_off, 100 * unboxed, advice),
+            )
+
+    def _gap(self, step: int, gap: float) -> None:
+        if gap_is_alarming(gap, self._smallest_gap) and gap > 2 * self._warned_gap:
+            self._warned_gap = gap
+            log.warning(
+                "at step %d the sampler's log-probs are %.2g from the learner's on average, which is growing or large. "
+                "Check that it gets the weights and has the same precision, or lower"
+                " rollout.staleness or optimizer.lr.",
+                *(step, gap),
+            )
+        if self._steps_seen > self._config.rollout.staleness:  # a first batch is never stale
+            self._smallest_gap = min(self._smallest_gap, gap)

@@ -1,0 +1,112 @@
+"""Screens the data's own hints in the background, while a run's other checks go on."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypedDict
+
+from hintrl.data.check import leaks
+from hintrl.records.problem import Problem
+from hintrl.runtime.background import BackgroundLoop
+from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.progress import Progress
+from hintrl.training.resuming import digest
+from hintrl_client import AsyncHintClient
+from hintrl_services.hints.screen import GRADER_FAILED
+
+log = logging.getLogger(__name__)
+
+_BATCH = 512
+_BATCHES_AT_ONCE = 3
+"""The service reads one batch while its grader's workers finish another."""
+
+
+class ScreenResult(TypedDict):
+    """What the screen found, as a run's record keeps it."""
+
+    key: str | None
+    """A hash of the problems, their hints and the screen's rules. None if the result may not be used again."""
+    failed: int
+    first_index: int
+    """Of the first problem whose hint failed, among those that the run trains on."""
+    first_reason: str
+
+
+class HintScreening:
+    """Starts at once, unless `earlier` is the result for these very hints and rules."""
+
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        connect: Callable[[], AsyncHintClient],
+        background: BackgroundLoop,
+        earlier: ScreenResult | None,
+    ) -> None:
+        self._hinted = list(dict.fromkeys(problem for problem in problems if problem.hint))
+        self._earlier = earlier
+        self._reasons: dict[tuple[str, ...], str] = {}
+        self._done: int | None = None
+        """Problems screened so far. None until it is known that they must be."""
+        self._work = background.start(self._screen(connect))
+
+    def close(self) -> None:
+        self._work.cancel()
+
+    def finish(self, trained: Sequence[Problem], progress: Progress) -> ScreenResult:
+        """Waits for the screen, and warns of the hints that failed it among the problems that are `trained` on."""
+        shown: int | None = None
+
+        def show() -> None:
+            nonlocal shown
+            if (done := self._done) is None:
+                return
+            if shown is None:
+                progress.begin(f"screening the hints of {len(self._hinted):,} problems", len(self._hinted))
+            progress.advance(done - (shown or 0))
+            shown = done
+
+        key = self._work.result(show)
+        show()
+        result = self._remembered(key) or self._result(key, trained)
+        if result["failed"]:
+            log.warning(
+                "%d of the data's own hints fail the screen, such as that of %s: %s. They are used all the same; "
+                "`hintrl data convert --drop leaks` removes them.",
+                result["failed"],
+                trained[result["first_index"]].source,
+                result["first_reason"],
+            )
+        return result
+
+    async def _screen(self, connect: Callable[[], AsyncHintClient]) -> str | None:
+        """Returns the result's key."""
+        client = await asyncio.to_thread(connect)
+        rules = await client.screen_version()
+        key = rules and digest([rules, *map(_screened, self._hinted)])
+        if self._remembered(key):
+            return key
+
+        async def screen_batch(start: int) -> None:
+            batch = self._hinted[start : start + _BATCH]
+            for finding in await leaks(batch, client.screen):
+                self._reasons[_screened(finding.problems[0])] = finding.detail
+            self._done = (self._done or 0) + len(batch)
+
+        self._done = 0 if self._hinted else None
+        await in_parallel(screen_batch, range(0, len(self._hinted), _BATCH), _BATCHES_AT_ONCE)
+        return None if GRADER_FAILED in self._reasons.values() else key
+
+    def _remembered(self, key: str | None) -> ScreenResult | None:
+        return self._earlier if key and self._earlier and self._earlier["key"] == key else None
+
+    def _result(self, key: str | None, trained: Sequence[Problem]) -> ScreenResult:
+        failed = dict.fromkeys(problem for problem in trained if _screened(problem) in self._reasons)
+        if (first := next(iter(failed), None)) is None:
+            return ScreenResult(key=key, failed=0, first_index=0, first_reason="")
+        reason = self._reasons[_screened(first)]
+        return ScreenResult(key=key, failed=len(failed), first_index=trained.index(first), first_reason=reason)
+
+
+def _screened(problem: Problem) -> tuple[str, ...]:
+    """All that the screen sees of a problem."""
+    return problem.question, problem.answer, *problem.hints

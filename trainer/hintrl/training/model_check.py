@@ -1,0 +1,41 @@
+"""Finds out from config.json alone whether a model can be trained as the config asks, and served while it is."""
+
+from typing import Any
+
+from hintrl.config.settings import Config
+from hintrl_client import InputError
+from hintrl_engine.model.loading import load_causal_config
+
+
+def check_model(config: Config) -> None:
+    """Refuses now what would otherwise fail when the weights have loaded, or at the first sync."""
+    name = config.model.name
+    architecture = load_causal_config(name)
+    if config.samples_remotely and getattr(architecture, "quantization_config", None):
+        raise InputError(
+            f"{name} is quantised, and the inference service could not load trained weights in its layout. "
+            "Use the model's bfloat16 release."
+        )
+    if config.lora.rank and config.lora.targets:
+        _check_targets(config, architecture)
+
+
+def _check_targets(config: Config, architecture: Any) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from hintrl.learner.lora import add_adapter, linear_layers
+
+    with torch.device("meta"):
+        network = AutoModelForCausalLM.from_config(architecture, trust_remote_code=False)
+        servable, head = set(linear_layers(network)), network.get_output_embeddings()
+        if head.weight is not network.get_input_embeddings().weight:
+            servable |= {name for name, module in network.named_modules() if module is head}
+        add_adapter(network, config)
+    adapted = {name.partition(".lora_")[0] for name, _ in network.named_parameters() if ".lora_" in name}
+    if config.samples_remotely and (others := sorted(adapted - servable)):
+        raise InputError(
+            f"lora.targets includes {others[0].removesuffix('.base_layer')}, and the inference service takes adapters "
+            "only for linear layers with a matrix of their own: no experts, embeddings or tied head. "
+            "Leave it out of lora.targets, or unset them."
+        )

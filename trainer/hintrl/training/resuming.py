@@ -1,0 +1,65 @@
+"""What may not change when a run is resumed."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from hintrl.config.sections import flatten_settings
+from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.records.problem import Problem
+from hintrl_client import InputError
+
+log = logging.getLogger(__name__)
+
+# Each would make the steps to come part of another experiment, or of another order of the data.
+_FIXED = (
+    "method",
+    "guidance.name",
+    "objective.name",
+    "ratio",
+    "seed",
+    "rollout.prompts",
+    "eval.extraction",
+    "prompt.",
+    "lora.",
+)
+
+
+def digest(values: Iterable[object]) -> str:
+    hashed = hashlib.sha256()
+    for value in values:
+        hashed.update(repr(value).encode())
+    return hashed.hexdigest()[:16]
+
+
+def data_inputs(problems: Sequence[Problem], exams: Sequence[EvalSet]) -> dict[str, str]:
+    """By content, so that a file may move."""
+    tests = [(sorted(exam.problems), exam.samples, exam.temperature, exam.max_tokens) for exam in exams]
+    return {
+        "the number of training problems": str(len(problems)),
+        "the training questions or their order": digest(problem.question for problem in problems),
+        "the training answers": digest((problem.answer, problem.kind) for problem in problems),
+        "the training data's hints": digest((problem.hint, *problem.further_hints) for problem in problems),
+        "the training data's solutions": digest(problem.solution for problem in problems),
+        "the test sets or their [eval] settings": digest(tests),
+    }
+
+
+def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    earlier = dict(flatten_settings(before))
+    changes = {
+        key: f"{key} was {earlier[key]!r} and is {value!r}"
+        for key, value in flatten_settings(now)
+        if earlier.get(key, value) != value
+    }
+    if refused := [change for key, change in changes.items() if key.startswith(_FIXED)]:
+        raise InputError(f"cannot resume with other settings: {'; '.join(refused)}")
+    for change in changes.values():
+        log.info(change)
+
+
+def check_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> None:
+    for name, value in now.items():
+        if before.get(name, value) != value:
+            raise InputError(f"cannot resume, because of a change in {name} ({before[name][:16]}, now {value[:16]})")

@@ -1,1 +1,0 @@
-"""`hintrl doctor --train`: a whole run of a tiny model, and checks of what it did."""
