@@ -37,7 +37,7 @@ model: install
 	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.txt' --include '*.safetensors'
 
 docs: install
-	$(BIN)/python -m hintrl.reference > docs/configuration.md
+	$(BIN)/python -m hintrl.cli.reference > docs/configuration.md
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,15 +1,15 @@
 """What the reward functions for other trainers share."""
 
 import os
-import time
 from collections.abc import Sequence
 from functools import cache
 
+import tenacity
+
 from hintrl_client.errors import InputError, ServiceError
+from hintrl_client.grading import RETRY_GRADER_ERRORS, TRIES
 from hintrl_client.reward import RewardClient
 from hintrl_client.wire import RewardItem
-
-_TRIES = 4
 
 
 @cache
@@ -22,9 +22,8 @@ def rewards(items: Sequence[RewardItem], url: str | None, api_key: str | None) -
     """None stands for a gold that cannot be graded. A grader that keeps failing raises, and is never a 0."""
     if not (url := url or os.environ.get("HINTRL_REWARD_URL")):
         raise InputError("give the reward service's url, or set HINTRL_REWARD_URL")
-    for attempt in range(_TRIES):
-        verdicts = _client(url, api_key, os.getpid()).grade(items)
-        if all(verdict.status != "error" for verdict in verdicts):
-            return [verdict.reward for verdict in verdicts]
-        time.sleep(attempt / 2)
-    raise ServiceError(f"the reward service failed {_TRIES} times on an answer; its log has the cause")
+    try:
+        verdicts = tenacity.Retrying(**RETRY_GRADER_ERRORS)(_client(url, api_key, os.getpid()).grade, items)
+    except tenacity.RetryError:
+        raise ServiceError(f"the reward service failed {TRIES} times on an answer; its log has the cause") from None
+    return [verdict.reward for verdict in verdicts]

@@ -10,12 +10,14 @@ from itertools import islice
 from pathlib import Path
 
 from hintrl_client import HintItem, HintrlError, RewardItem
+from hintrl_client.grading import Grader, as_response
+from hintrl_client.wire import Kind
 from hintrl_services.hints.formulas import surely_differs
 from hintrl_services.hints.mentions import claimed_at, mentions, spelling
 from hintrl_services.reward.extract import final_answer
-from hintrl_services.reward.grader import Grader, grader_version, usable_gold
 from hintrl_services.reward.numbers import exact_value, quickly_equal
 from hintrl_services.reward.readings import readings
+from hintrl_services.reward.service import grader_version, usable_gold
 from hintrl_services.reward.spelling import normalise
 
 MAX_CHARACTERS = 4000
@@ -50,6 +52,8 @@ class _Suspects:
 
     answer: str
     values: list[str]
+    kind: Kind = "math"
+    source: str = "a hint"
 
 
 class Screen:
@@ -59,23 +63,14 @@ class Screen:
     async def objections(self, items: Sequence[HintItem]) -> list[str | HintrlError | None]:
         """For each hint: why it must not be served, the failure that kept it from being screened, or None."""
         found = await asyncio.to_thread(lambda: [_read(item) for item in items])
-        pairs = [
-            RewardItem(completion=_boxed(value), answer=each.answer)
-            for each in found
-            if isinstance(each, _Suspects)
-            for value in each.values
-        ]
-        statuses = (verdict.status for verdict in await self._grader.grade(pairs))
+        values = [(each, value) for each in found if isinstance(each, _Suspects) for value in each.values]
+        statuses = (verdict.status for verdict in await self._grader.grade_answers(values))
         return [
             each if isinstance(each, str) else _judge(each, list(islice(statuses, len(each.values)))) for each in found
         ]
 
     async def reasons(self, items: Sequence[HintItem]) -> list[str | None]:
         return [str(objection) if objection else None for objection in await self.objections(items)]
-
-
-def _boxed(value: str) -> str:
-    return f"\\boxed{{{value}}}"
 
 
 def _judge(suspects: _Suspects, statuses: Sequence[str]) -> str | HintrlError | None:
@@ -125,7 +120,7 @@ def _read(item: HintItem) -> str | _Suspects:
 
 def _may_equal(gold: str, value: str) -> bool:
     """False only if the grader would find `value` wrong."""
-    if (answer := final_answer(_boxed(value))) is None:
+    if (answer := final_answer(as_response(value))) is None:
         return False
     if max(len(gold), len(answer)) > _SHORT_CHARACTERS:
         return True

@@ -7,6 +7,7 @@ from functools import partial
 from prometheus_client import CollectorRegistry, Counter
 
 from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, StoredHint
+from hintrl_client.grading import get_grader
 from hintrl_client.wire import HintPage
 from hintrl_services.common.cache import open_cache
 from hintrl_services.common.single_flight import SingleFlight
@@ -15,15 +16,15 @@ from hintrl_services.hints.screen import Screen
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
 from hintrl_services.hints.teacher import Teacher
-from hintrl_services.reward.grader import Grader
+from hintrl_services.reward.service import RewardService
 
 
 class HintService:
     def __init__(self, settings: HintSettings, teacher: Teacher | None, registry: CollectorRegistry) -> None:
         self._cache = open_cache(settings.redis_url, registry)
         self._store = HintStore(settings.database_url)
-        self._grader = Grader(settings, self._cache, registry)
-        self._screen = Screen(self._grader)
+        self._rewards = RewardService(settings, self._cache, registry)
+        self._screen = Screen(get_grader(self._rewards))
         self._teacher = teacher
         self._generator = teacher and Generator(teacher, self._store, self._screen, settings, registry)
         self._flights = SingleFlight[HintResult](settings.max_queue, "hints")
@@ -70,7 +71,7 @@ class HintService:
 
     async def aclose(self) -> None:
         await self._flights.aclose()
-        await self._grader.aclose()
+        await self._rewards.aclose()
         await self._cache.aclose()
         if self._teacher:
             await self._teacher.aclose()

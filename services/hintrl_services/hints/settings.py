@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hintrl_services.hints.teacher import HttpTeacher
-from hintrl_services.reward.grader import GraderSettings
+from hintrl_services.reward.service import GraderSettings
 
 
 class HintSettings(GraderSettings):

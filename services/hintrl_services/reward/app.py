@@ -9,13 +9,13 @@ from prometheus_client import CollectorRegistry
 from hintrl_client.wire import Results, RewardRequest, Verdict
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.cache import open_cache
-from hintrl_services.reward.grader import Grader, GraderSettings
+from hintrl_services.reward.service import GraderSettings, RewardService
 
 
 def create_app(settings: GraderSettings) -> FastAPI:
     registry = CollectorRegistry()
     cache = open_cache(settings.redis_url, registry)
-    grader = Grader(settings, cache, registry)
+    grader = RewardService(settings, cache, registry)
 
     @asynccontextmanager
     async def resources() -> AsyncIterator[None]:

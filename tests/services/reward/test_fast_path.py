@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from hintrl_client import RewardItem, Verdict
 from hintrl_services.reward.equivalence import matches
-from hintrl_services.reward.grader import triage
+from hintrl_services.reward.service import triage
 
 VALUES = st.one_of(
     st.integers(-2000, 2000).map(Fraction),

@@ -11,7 +11,7 @@ from hintrl.dashboard.settings import DashboardSettings
 from hintrl_services.common.settings import ServiceSettings
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.inference.settings import InferenceSettings
-from hintrl_services.reward.grader import GraderSettings
+from hintrl_services.reward.service import GraderSettings
 
 _INTRODUCTION = """# Configuration
 

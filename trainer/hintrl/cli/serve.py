@@ -74,7 +74,7 @@ def serve(
 def _app(service: Service, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
     if service is Service.REWARD:
         from hintrl_services.reward import app as reward
-        from hintrl_services.reward.grader import GraderSettings
+        from hintrl_services.reward.service import GraderSettings
 
         return reward.create_app(GraderSettings.from_environment())
     if service is Service.HINTS:

@@ -20,7 +20,7 @@ from hintrl.sampling.standalone import open_sampler
 from hintrl_client import AsyncRewardClient
 from hintrl_engine import model_files
 from hintrl_services.common.database import Database
-from hintrl_services.reward.grader import grader_version
+from hintrl_services.reward.service import grader_version
 
 METHOD = "eval"
 

@@ -20,7 +20,7 @@ from hintrl.runtime.progress import Progress
 from hintrl.training.user_functions import INPUT
 from hintrl_client import InputError, RewardItem, problem_id
 from hintrl_client.wire import Extraction
-from hintrl_services.reward.grader import Grader, grader_version
+from hintrl_services.reward.service import RewardService, grader_version
 
 _UNREPEATABLE = ("timeout", "error")
 
@@ -35,7 +35,7 @@ class Fault:
 @dataclass
 class Verification:
     run: StoredRun
-    grader: Grader
+    grader: RewardService
     progress: Progress
     rollouts: int = 0
     limits: set[str] = field(default_factory=set)

@@ -21,7 +21,7 @@ from hintrl_client.transport import AsyncClient
 from hintrl_services.common.cache import MemoryCache
 from hintrl_services.common.server import listen
 from hintrl_services.hints import screen
-from hintrl_services.reward.grader import Grader, GraderSettings
+from hintrl_services.reward.service import RewardService, GraderSettings
 
 ClientT = TypeVar("ClientT", bound=AsyncClient)
 
@@ -68,8 +68,8 @@ def connect(
     return ready
 
 
-def local_grader() -> aclosing[Grader]:
-    return aclosing(Grader(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry()))
+def local_grader() -> aclosing[RewardService]:
+    return aclosing(RewardService(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry()))
 
 
 @asynccontextmanager

@@ -102,7 +102,7 @@ def _short_verdict(gold: str, answer: str) -> bool | None:
     return True if True in results else None if None in results else False
 
 
-class Grader:
+class RewardService:
     def __init__(self, settings: GraderSettings, cache: Cache, registry: CollectorRegistry) -> None:
         self._cache = cache
         self._prefix = f"hintrl:verdict:{grader_version()}:"
