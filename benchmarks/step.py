@@ -54,7 +54,7 @@ def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    from hintrl.rollout.prompt_limits import load_prompts
+    from hintrl.rollout.model_prompts import load_prompts
     from hintrl_services.reward.extract import final_answer
 
     rollout, (prompts, _) = config.rollout, load_prompts(config.model.name, config.prompt)

@@ -26,7 +26,7 @@ def make_collector(config, script, reward_url, hints_url):
     sampler, judge = ScriptedSampler(script), ServiceJudge(AsyncRewardClient(reward_url, retry_for=0.2))
     prompts = PromptBuilder(config.prompt, sampler.tokenizer)
     attempts = RolloutGenerator(sampler, judge, prompts, 0.9, 40, config.rollout.cut_off == "grade")
-    strategy = GUIDANCES[config.guidance.name].guidance.strategy
+    strategy = get_guidance(config.guidance.name).strategy
     return Collector(config, strategy, attempts, HintLookup(AsyncHintClient(hints_url)), 200, None)
 
 

@@ -60,7 +60,7 @@ def check(case, ranks, folder):
     assert torch.equal(state(resumed), state(unbroken))
 
     resumed.export(folder / "export")
-    resumed.refresh_sampled()
+    resumed.refresh_sampling_model()
     if ranks.rank == 0:
         exported, start = load_network(str(folder / "export"), dtype), models.network().to(dtype)
         assert exported.lm_head.weight is exported.model.embed_tokens.weight

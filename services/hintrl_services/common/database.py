@@ -49,6 +49,21 @@ def sqlite_url(path: Path) -> sa.URL:
     return sa.URL.create("sqlite", database=str(path.absolute()))
 
 
+def _alembic_config(migrations: Path) -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).with_name("alembic")).replace("%", "%%"))
+    config.set_main_option("path_separator", "newline")
+    config.set_main_option("version_locations", str(migrations).replace("%", "%%"))
+    return config
+
+
+def check_revision(revision: str | None, migrations: Path, database: str) -> None:
+    """Refuses a schema that a newer release has made."""
+    known = ScriptDirectory.from_config(_alembic_config(migrations)).walk_revisions()
+    if revision and revision not in {script.revision for script in known}:
+        raise InputError(f"the database {database} has the newer schema {revision}. Upgrade hintrl.")
+
+
 class Database:
     """Hands out transactions, and turns the database's failures into errors that name it."""
 
@@ -108,28 +123,27 @@ class Database:
             sa.inspect(connection).get_table_names()
 
     def migrate(self, migrations: Path, version_table: str) -> None:
-        """Create or upgrade the tables, all or nothing. A newer release's database is refused untouched."""
-        config = Config()
-        config.set_main_option("script_location", str(Path(__file__).with_name("alembic")).replace("%", "%%"))
-        config.set_main_option("path_separator", "newline")
-        config.set_main_option("version_locations", str(migrations).replace("%", "%%"))
-        scripts = ScriptDirectory.from_config(config)
+        """Creates or upgrades the tables in one transaction. A newer release's database is refused untouched."""
 
-        def is_current(connection: sa.Connection) -> bool:
-            current = MigrationContext.configure(
-                connection, opts={"version_table": version_table}
-            ).get_current_revision()
-            if current and current not in {script.revision for script in scripts.walk_revisions()}:
-                raise InputError(f"the database {self.name} has the newer schema {current}. Upgrade hintrl.")
-            return current == scripts.get_current_head()
+        def revision(connection: sa.Connection) -> str | None:
+            context = MigrationContext.configure(connection, opts={"version_table": version_table})
+            check_revision(found := context.get_current_revision(), migrations, self.name)
+            return found
 
-        with self.transaction() as connection:  # so that a reader needs no right to write
-            if is_current(connection):
-                return
-        with self.transaction(exclusive=True) as connection:
-            is_current(connection)
-            config.attributes.update(connection=connection, version_table=version_table)
-            command.upgrade(config, "head")
+        config = _alembic_config(migrations)
+        with self.transaction() as connection:  # not exclusive, so that a reader needs no right to write
+            found = revision(connection)
+        if found == ScriptDirectory.from_config(config).get_current_head():
+            return
+        try:
+            with self.transaction(exclusive=True) as connection:
+                revision(connection)
+                config.attributes.update(connection=connection, version_table=version_table)
+                command.upgrade(config, "head")
+        except HintrlError as error:
+            if found and not isinstance(error, OutageError | InputError):
+                error.args = (f"{error}. Its schema {found} needs an upgrade: open it once with the right to write.",)
+            raise
 
     def insert_new(self, connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
         """Insert the rows whose primary key is not there yet."""

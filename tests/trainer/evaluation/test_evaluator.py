@@ -54,9 +54,9 @@ def evaluate(benchmarks, script, reward_url, database_url, **settings):
     async def run():
         setup = make_config(**settings)
         async with AsyncRewardClient(reward_url) as rewards:
-            exams = await prepare_eval_sets(benchmarks, setup, rewards.grade)
+            eval_sets = await prepare_eval_sets(benchmarks, setup, rewards.grade)
             return await Evaluator(setup, script, ServiceJudge(rewards, setup.eval.extraction), script, Progress()).run(
-                exams, EvaluationLog(audit, 0)
+                eval_sets, EvaluationLog(audit, 0)
             )
 
     with (

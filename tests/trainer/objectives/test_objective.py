@@ -169,5 +169,5 @@ def test_a_users_loss_must_give_a_value_for_each_token():
 
     with pytest.raises(HintrlError, match="one value for each token"):
         our_loss(
-            replace(objective_of("grpo"), own_loss=lambda scored, _: scored.logprobs.mean()), random_rows("grpo", 0)
+            replace(objective_of("grpo"), custom_loss=lambda scored, _: scored.logprobs.mean()), random_rows("grpo", 0)
         )

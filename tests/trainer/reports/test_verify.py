@@ -6,7 +6,7 @@ import pytest
 from hintrl.reports.catalogue import Catalogue
 from hintrl.reports.verify import Verification
 from hintrl.runtime.progress import Progress
-from hintrl.stack.services import local_grader
+from hintrl.stack.services import local_rewards
 from tests.support import history
 from tests.support.processes import hintrl, succeeded
 
@@ -19,7 +19,7 @@ UNSEAL = "UPDATE steps SET seal = NULL"
 
 def faults(url):
     async def verify(run):
-        async with local_grader() as grader:
+        async with local_rewards() as grader:
             return {(f.step, f.row): f.detail async for f in Verification(run, grader, Progress()).faults()}
 
     with closing(Catalogue([url])) as catalogue:

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from hintrl.audit import tables
 from hintrl_client import HintrlError, InputError
 from hintrl_client.text import without_secrets
-from hintrl_services.common.database import parse_url, sqlite_url
+from hintrl_services.common.database import check_revision, parse_url, sqlite_url
 
 AUDIT_FILE = "audit.db"
 
@@ -66,9 +66,8 @@ def refuse_newer(url: sa.URL) -> None:
             versions = [version for (version,) in result.rows]
     except InputError:  # it is no audit, but perhaps a hint store, which may be queried too
         return
-    known = {f"audit_{file.name[:4]}" for file in tables.MIGRATIONS.glob("*.py")}
-    for version in set(versions) - known:
-        raise InputError(f"the database has the newer schema {version}. Upgrade hintrl.")
+    for version in versions:
+        check_revision(version, tables.MIGRATIONS, str(url.database))
 
 
 def _authorize(action: int, subject: str | None, *details: str | None) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hintrl.records.group import is_retry
 from hintrl_services.common.database import Id
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -20,6 +21,11 @@ def _run_id() -> sa.Column[int]:
 
 def _group_id() -> sa.Column[int]:
     return sa.Column("group_id", Id, sa.ForeignKey("rollout_groups.id"), primary_key=True, autoincrement=False)
+
+
+def retry_column() -> sa.Column[bool]:
+    """The database computes it, so it is right for rows that an earlier release has written or is still writing."""
+    return sa.Column("retry", sa.Boolean, sa.Computed(is_retry(sa.column("stage"), sa.column("guidance"))))
 
 
 def _result() -> list[sa.Column[Any]]:
@@ -113,6 +119,7 @@ group_totals = sa.Table(
     *(sa.Column(name, sa.Boolean, nullable=False) for name in ("hinted", "used", "final")),
     *(sa.Column(n, sa.Integer, nullable=False) for n in "samples correct cut_off unboxed timeouts tokens".split()),
     sa.Column("surprisal", sa.Double),
+    retry_column(),
     sa.Index("ix_group_totals_place", "run_id", "step", "slot", "stage"),
     sa.Index("ix_group_totals_problem", "run_id", "problem_id"),
 )

@@ -38,13 +38,16 @@ class Fault(StrEnum):
 def _find(problems: list["Problem"], faults: set[Fault], against: list[str], reading: "ReaderConfig") -> "Findings":
     from hintrl.data.check import find_faults
     from hintrl.data.suites import load_benchmarks
-    from hintrl.stack.services import local_grading
+    from hintrl.stack.services import local_rewards
+    from hintrl_client.grading import get_grader
+    from hintrl_services.hints.screen import Screen
 
     tests = [problem for benchmark in load_benchmarks(against, reading) for problem in benchmark.problems]
 
     async def find() -> "Findings":
-        async with local_grading() as (grade, screen):
-            return await find_faults(problems, {fault.value for fault in faults}, tests, grade, screen)
+        async with local_rewards() as rewards:
+            grader = get_grader(rewards)
+            return await find_faults(problems, {fault.value for fault in faults}, tests, grader, Screen(grader).reasons)
 
     return asyncio.run(find())
 
@@ -145,8 +148,9 @@ def curate(
     from hintrl.data.writer import check_writable, write_rows
     from hintrl.hints.curation import Curation, ReplyCache
     from hintrl.runtime.display import show_progress
-    from hintrl.stack.services import local_grading
+    from hintrl.stack.services import local_rewards
     from hintrl_client import HintrlError, InputError
+    from hintrl_client.grading import get_grader
     from hintrl_services.hints.settings import HintSettings
 
     settings = HintSettings.from_environment(
@@ -158,9 +162,11 @@ def curate(
     rows = read_problems(file, reading)
 
     async def run() -> tuple[Curation, list["Problem"]]:
-        async with aclosing(teacher), local_grading() as (grade, _):
+        async with aclosing(teacher), local_rewards() as rewards:
             await teacher.check()
-            curation = Curation(teacher, grade, journal, samples, max_tokens, settings.teacher_temperature)
+            curation = Curation(
+                teacher, get_grader(rewards), journal, samples, max_tokens, settings.teacher_temperature
+            )
             return curation, await curation.run(rows, settings.teacher_concurrency, progress)
 
     with (

@@ -30,9 +30,11 @@ def evaluate(
     data: Annotated[list[str], typer.Option(metavar="FILE_OR_SUITE...", help="Files, hub ids, suites or SUITE=FILE.")],
     more_data: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
-    config: Annotated[
+    config_file: Annotated[
         Path | None,
-        typer.Option(help="Take the prompt and [eval] from this config. Default: the prompt of MODEL's run."),
+        typer.Option(
+            "--config", help="Take the prompt and [eval] from this config. Default: the prompt of MODEL's run."
+        ),
     ] = None,
     overrides: Overrides = None,
     samples: Annotated[int | None, typer.Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
@@ -47,43 +49,45 @@ def evaluate(
     from hintrl.cli.eval_report import DIFFERENCE, print_report
     from hintrl.config.loading import load_sampling_config
     from hintrl.data.suites import load_benchmarks
-    from hintrl.evaluation.eval_sets import prepare_eval_sets
+    from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
     from hintrl.runtime.background import BackgroundLoop
     from hintrl.runtime.display import show_progress
     from hintrl.stack.services import connect
     from hintrl.training.run_folder import find_model
     from hintrl_client import AsyncRewardClient
+    from hintrl_client.grading import get_grader
     from hintrl_services.common.database import Database
 
     name, run_settings = find_model(model)
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
     settings = [*(overrides or ()), *(f"eval.{key}={value}" for key, value in flags.items() if value is not None)]
-    setup = load_sampling_config(config or run_settings, name, settings)
-    if run_settings and not config:
+    config = load_sampling_config(config_file or run_settings, name, settings)
+    if run_settings and not config_file:
         log.info("the prompt and the length limit are those of %s", run_settings)
     benchmarks = load_benchmarks([*data, *(more_data or ())], reading)
 
     with ExitStack() as stack:
         background = stack.enter_context(BackgroundLoop())
-        rewards = connect(stack, background, AsyncRewardClient, setup.services.reward_url, setup.services.retry_for)()
-        exams = background.run(prepare_eval_sets(benchmarks, setup, rewards.grade))
+        rewards = connect(stack, background, AsyncRewardClient, config.services.reward_url, config.services.retry_for)()
+        grader = get_grader(rewards, config.eval.extraction)
+        eval_sets = background.run(prepare_eval_sets(benchmarks, config, grader))
 
         from hintrl.evaluation.standalone import evaluate_model
-        from hintrl.rollout.prompt_limits import check_eval_prompts, load_prompts
+        from hintrl.rollout.model_prompts import load_prompts
 
         names = [find_model(baseline)[0], name] if baseline else [name]
-        texts = [load_prompts(each, setup.prompt, setup.rollout.stop_tokens) for each in names]
+        texts = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]
         for prompts, context in texts:
-            check_eval_prompts(exams, prompts, setup.prompt.max_tokens, context)
+            check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         database = stack.enter_context(closing(Database(create_location(db))))
         progress = stack.enter_context(show_progress())
         results = [
-            evaluate_model(each, setup, prompts, exams, rewards, database, background, progress)
+            evaluate_model(each, config, prompts, eval_sets, grader, database, background, progress)
             for each, (prompts, _) in zip(names, texts, strict=True)
         ]
     labels = [f"{baseline} (baseline)", model] if baseline else [model]
     scores = dict(zip(labels, map(score, results), strict=True))
     scores |= {DIFFERENCE: compare(results[1], results[0])} if baseline else {}
-    print_report(scores, [exam.suite for exam in exams], form)
+    print_report(scores, [eval_set.suite for eval_set in eval_sets], form)
     log.info("every sample is in the table evaluation_samples of %s", database.name)

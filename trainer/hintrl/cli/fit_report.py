@@ -43,7 +43,8 @@ def estimate_run(config: Config, ranks: int | None = None, nodes: int | None = N
     if uneven:
         raise InputError(f"--ranks ({ranks}) must be a multiple of --nodes ({nodes})")
     visible = visible_gpus() or []
-    placement = Placement(config, visible[:here] if len(visible) >= here else list(map(str, range(here))))
+    trainer = visible[:here] if len(visible) >= here else list(map(str, range(here)))
+    placement = Placement(config.vllm, trainer, config.rollout.staleness)
     if config.rollout.staleness and placement.sleeps:
         raise InputError(
             f"rollout.staleness needs vllm.replicas on other GPUs than those of the {here} ranks. "
@@ -125,7 +126,7 @@ def _what_would_fit(estimate: MemoryEstimate, card: float) -> Iterator[str]:
             shape = estimate.shape if same_model else shape_of(changed)
         except InputError:  # peft cannot adapt every model, and then LoRA is no advice
             continue
-        if MemoryEstimate(changed, shape, estimate.ranks, replace(placement, setup=changed)).fits(card):
+        if MemoryEstimate(changed, shape, estimate.ranks, replace(placement, config=changed.vllm)).fits(card):
             yield " ".join(map(_spelt, change, change.values()))
     for ranks in range(estimate.ranks + 1, _MOST_RANKS + 1):
         if replace(estimate, ranks=ranks).fits(card):

@@ -12,7 +12,7 @@ def methods(form: Annotated[Format, typer.Option("--format")] = Format.TABLE) ->
     from hintrl.config.methods import GUIDANCES, METHODS, OBJECTIVES
 
     def needs(guidance: str, objective: str) -> str:
-        own = GUIDANCES[guidance].guidance.needs
+        own = GUIDANCES[guidance].needs
         return "solutions" if own == "prefixes" or "imitation.share" in OBJECTIVES[objective].defaults else own or ""
 
     rows = [

@@ -32,13 +32,13 @@ def probe(
     from hintrl.runtime.display import show_progress
 
     config = load_config(config_file, overrides or ())
-    with show_progress() as progress, open_probe_session(config, "probe", db, progress) as bench:
-        conclusions = conclude(probing.probe(bench, problems), config, bench.plan.order.steps)
+    with show_progress() as progress, open_probe_session(config, "probe", db, progress) as session:
+        conclusions = conclude(probing.probe(session, problems), config, session.run.data.order.steps)
     if form is Format.JSON:
         print(json.dumps(asdict(conclusions), indent=2))
     else:
         _print(conclusions)
-    log.info("every sample is in %s, as the run %d", bench.audit.database.name, bench.audit.run_id)
+    log.info("every sample is in %s, as the run %d", session.audit.database.name, session.audit.run_id)
 
 
 def _duration(seconds: float) -> str:

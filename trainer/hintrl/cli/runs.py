@@ -103,12 +103,13 @@ def verify(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) ->
     """Recompute rewards, advantages, retries and Affinity, and name altered or missing rows. Exits with 1 if any."""
     from hintrl.reports.verify import Verification
     from hintrl.runtime.display import show_progress
-    from hintrl.stack.services import local_grader
+    from hintrl.stack.services import local_rewards
 
     async def check(catalogue: "Catalogue") -> list[tuple["Verification", list["Fault"]]]:
-        async with local_grader() as grader:
+        async with local_rewards() as rewards:
             chosen = [
-                Verification(run, grader, progress) for run in (map(catalogue.find, runs) if runs else catalogue.runs())
+                Verification(run, rewards, progress)
+                for run in (map(catalogue.find, runs) if runs else catalogue.runs())
             ]
             return [(each, [fault async for fault in each.faults()]) for each in chosen]
 

@@ -54,26 +54,30 @@ def select(
         raise InputError("--teacher needs --teacher-url and --teacher-model, or HINTRL_TEACHER_URL")
     check_writable(output)
     listed, choices, writers = read_candidates(candidates or (), config.data), list["Choice"](), []
-    with show_progress() as progress, open_probe_session(config, "select", db, progress) as bench:
+    with show_progress() as progress, open_probe_session(config, "select", db, progress) as session:
         from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
-        run, book, temperature = bench.plan.background.run, bench.plan.hints, settings.teacher_temperature
-        assert book is not None
-        if listed and not any((p.id, p.answer) in listed for p in bench.plan.order.problems):
+        wait_for, lookup, temperature = (
+            session.run.connections.background.run,
+            session.run.connections.hints,
+            settings.teacher_temperature,
+        )
+        assert lookup is not None
+        if listed and not any((p.id, p.answer) in listed for p in session.run.data.order.problems):
             raise InputError("no candidate has the question and the answer of a training problem")
         if teacher and (server := settings.http_teacher()):
-            run(server.check())
+            wait_for(server.check())
             turns = asyncio.Semaphore(settings.teacher_concurrency)
             writers.append(
                 HintWriter(server, teacher, settings.teacher_max_tokens, temperature, turns, settings.teacher_template)
             )
         if policy:
-            itself = LocalTeacher(config.model.name, bench.attempts.sampler)
+            itself = LocalTeacher(config.model.name, session.generator.sampler)
             writers.append(
                 HintWriter(itself, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows))
             )
-        sources = Candidates(listed, writers, book.client, config.seed)
-        for batch in selection.select(bench, sources, problems, groups):
+        sources = Candidates(listed, writers, lookup.client, config.seed)
+        for batch in selection.select(session, sources, problems, groups):
             choices += batch
             best = [
                 HintItem(question=c.problem.question, answer=c.problem.answer, hint=c.hint)
@@ -81,7 +85,7 @@ def select(
                 if c.hint and c.changed
             ]
             if failed := [
-                result.reason for result in run(book.client.put(best, origin="selection")) if not result.hint
+                result.reason for result in wait_for(lookup.client.put(best, origin="selection")) if not result.hint
             ]:
                 raise HintrlError(f"a chosen hint could not be stored: {failed[0]}")
     if output:
@@ -91,7 +95,7 @@ def select(
     elif own := sum(choice.changed and bool(choice.problem.hint) for choice in choices):
         log.warning("%d problems have hints of their own, which a run prefers to the store's. Use --output FILE.", own)
     _report(choices, sources.leaks, form)
-    log.info("every sample is in %s, as the run %d", bench.audit.database.name, bench.audit.run_id)
+    log.info("every sample is in %s, as the run %d", session.audit.database.name, session.audit.run_id)
 
 
 def _report(choices: Sequence["Choice"], leaks: int, form: Format) -> None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from hintrl.audit import tables
 from hintrl.evaluation.scores import ACCURACY
 from hintrl.runtime.terminal import printable
-from hintrl.training.preflight import PreparedRun
+from hintrl.training.prepared_run import PreparedRun
 
 if TYPE_CHECKING:
     from hintrl.training.run import RunResult
@@ -38,33 +38,33 @@ def _field(label: str, value: Any) -> str:
     return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
 
-def _held_out(plan: PreparedRun, ending: "RunResult", connection: sa.Connection) -> list[str]:
+def _held_out(run: PreparedRun, result: "RunResult", connection: sa.Connection) -> list[str]:
     rows = tables.evaluations.c
-    query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=ending.run_id, metric=ACCURACY)
+    query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=result.run_id, metric=ACCURACY)
     scores = {(dataset, step): value for dataset, step, value in connection.execute(query)}
-    steps = {"before": 0, "last": plan.order.steps} | (
-        {f"best (step {ending.best})": ending.best} if ending.best else {}
+    steps = {"before": 0, "last": run.data.order.steps} | (
+        {f"best (step {result.best})": result.best} if result.best else {}
     )
     lines = [
         f"  {printable(title)}: "
         + ", ".join(f"{name} {scores[title, s]:.1%}" for name, s in steps.items() if (title, s) in scores)
-        for title in (exam.suite.title for exam in plan.exams)
+        for title in (eval_set.suite.title for eval_set in run.data.eval_sets)
     ]
     return ["", "Accuracy without hints:", *lines] if lines else []
 
 
-def summary(plan: PreparedRun, ending: "RunResult") -> str:
-    run_id = ending.run_id
-    with plan.database.transaction() as connection:
+def summary(run: PreparedRun, result: "RunResult") -> str:
+    run_id = result.run_id
+    with run.connections.database.transaction() as connection:
         retried, rescued, rollouts, updates = connection.execute(sa.text(_TOTALS.format(run=run_id))).one()
         rescue = connection.execute(sa.text(_RESCUE.format(run=run_id))).mappings().first()
-        held_out = _held_out(plan, ending, connection)
-    where = plan.config.public()["audit"]["url"] or str(plan.output.path)
+        held_out = _held_out(run, result, connection)
+    where = run.config.public()["audit"]["url"] or str(run.folder.path)
 
     def command(query: str) -> str:
         return textwrap.indent(f'hintrl sql --db {shlex.quote(where)} "{query.format(run=run_id)}"', "  ")
 
-    lines = [f"Finished {plan.order.steps} steps: {rollouts} rollouts and {updates:.0f} updates."]
+    lines = [f"Finished {run.data.order.steps} steps: {rollouts} rollouts and {updates:.0f} updates."]
     if not updates:
         lines.append("No group had both a right and a wrong answer, so the weights are unchanged.")
     if retried:
@@ -72,16 +72,16 @@ def summary(plan: PreparedRun, ending: "RunResult") -> str:
     if rescue:
         lines += [
             "",
-            f"Rescued at step {rescue['step']}, after {plan.config.rollout.group_size} wrong answers:",
+            f"Rescued at step {rescue['step']}, after {run.config.rollout.group_size} wrong answers:",
         ]
         lines += [_field(name.replace("_", " "), value) for name, value in rescue.items() if name != "step"]
         lines += ["", "Found by:", command(_RESCUE)]
     lines += [*held_out, ""]
-    lines += [f"Best: {plan.output.best}"] if ending.best else []
-    lines += [f"Adapter: {plan.output.adapter}"] if plan.config.lora.rank else []
-    lines += [f"Model: {plan.output.model}", f"Audit: {plan.config.public()['audit']['url'] or plan.output.audit}"]
+    lines += [f"Best: {run.folder.best}"] if result.best else []
+    lines += [f"Adapter: {run.folder.adapter}"] if run.config.lora.rank else []
+    lines += [f"Model: {run.folder.model}", f"Audit: {run.config.public()['audit']['url'] or run.folder.audit}"]
     lines += ["", "Next, see how the run went:", command(_CURVE)]
-    if tests := plan.config.data.eval:
-        scoring = ["hintrl", "eval", str(plan.output.path), "--baseline", plan.config.model.name, "--data", *tests]
+    if tests := run.config.data.eval:
+        scoring = ["hintrl", "eval", str(run.folder.path), "--baseline", run.config.model.name, "--data", *tests]
         lines += ["and compare the model with the one that it started from:", f"  {shlex.join(scoring)}"]
     return "\n".join(lines)

@@ -55,13 +55,13 @@ def train(
     with launch(config, start, dry_run=dry_run) as outcome:
         if outcome is None:
             return
-        plan, ending = outcome
-        if ending is None:
+        run, result = outcome
+        if result is None:
             if not asks_about_hardware:
                 report()
-            steps, output = plan.order.steps, plan.config.output
+            steps, output = run.data.order.steps, run.config.output
             print(f"The config, data and services are in order. {steps} steps would go to {output}.")
         else:
             from hintrl.cli.summary import summary
 
-            print(summary(plan, ending))
+            print(summary(run, result))

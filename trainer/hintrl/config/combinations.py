@@ -1,28 +1,24 @@
 """Refuses the combinations of guidance and objective that make no sense, and settings that nothing would read."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig
 from hintrl.config.methods import GUIDANCES, defaults
 
-if TYPE_CHECKING:
-    from hintrl.config.settings import Config
 
-
-def check(config: "Config") -> None:
-    for fault in _contradictions(config):
+def check(method: str, guidance: GuidanceConfig, objective: ObjectiveConfig, imitation: ImitationConfig) -> None:
+    """Raises a ValueError for the first contradiction, or for a setting that was changed and would do nothing."""
+    for fault in _contradictions(guidance, objective, imitation):
         raise ValueError(fault)
-    given = defaults(config.method, config.guidance.name, config.objective.name)
-    for section, names, reason in _unread(config):
-        settings = getattr(config, section)
+    given = defaults(method, guidance.name, objective.name)
+    for section, names, reason in _unread(guidance, objective, imitation):
+        settings = {"guidance": guidance, "objective": objective, "imitation": imitation}[section]
         for name in names.split():
             if getattr(settings, name) != given.get(f"{section}.{name}", type(settings).model_fields[name].default):
                 raise ValueError(f"{section}.{name} would do nothing: {reason}")
 
 
-def _contradictions(config: "Config") -> Iterator[str]:
-    guidance, objective, imitation = config.guidance, config.objective, config.imitation
+def _contradictions(guidance: GuidanceConfig, objective: ObjectiveConfig, imitation: ImitationConfig) -> Iterator[str]:
     if guidance.name == "sft" and objective.name != "sft":
         yield (
             f"the guidance sft samples nothing, so the objective {objective.name} has no rewards to learn from. "
@@ -30,7 +26,7 @@ def _contradictions(config: "Config") -> Iterator[str]:
         )
     if objective.name == "sft" and guidance.name != "sft":
         yield f"the objective sft only imitates solutions, so what the guidance {guidance.name} samples would be wasted"
-    if objective.affinity_power and guidance.name in ("none", "retry"):
+    if objective.affinity_power and GUIDANCES[guidance.name].needs is None:
         yield f"objective.affinity_power weighs guided groups, and the guidance {guidance.name} has none"
     if guidance.name != "sft" and bool(imitation.share) != bool(imitation.weight or imitation.final_weight):
         yield "imitation.share adds solutions to a step and imitation.weight gives them a loss: set both or neither"
@@ -38,8 +34,10 @@ def _contradictions(config: "Config") -> Iterator[str]:
         yield "guidance.prefixes must rise"
 
 
-def _unread(config: "Config") -> Iterator[tuple[str, str, str]]:
-    guidance, objective, imitation = config.guidance, config.objective, config.imitation
+def _unread(
+    guidance: GuidanceConfig, objective: ObjectiveConfig, imitation: ImitationConfig
+) -> Iterator[tuple[str, str, str]]:
+    """Yields a section, the names in it that nothing would read, and the reason."""
     reads = {"name", *GUIDANCES[guidance.name].reads.split()}
     others = " ".join(name for name in GuidanceConfig.model_fields if name not in reads)
     yield "guidance", others, f"the guidance {guidance.name} does not read it"

@@ -1,6 +1,7 @@
-"""A method is a named pair of a guidance and an objective, and each of those is a set of defaults.
+"""The table of methods. A method pairs a guidance, which decides what is sampled, with an objective.
 
-Nothing else asks for a method's name: the rest of the trainer reads the settings that it stands for.
+These rows are data. A guidance's coroutine is in `rollout/guidance.py`, and a loss's function in `objectives/`.
+The rest of the trainer reads the settings that a method stands for, never its name.
 """
 
 import difflib
@@ -8,28 +9,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from hintrl.rollout import guidance, ladder, prefixes
-from hintrl.rollout.guidance import Guidance
-
 T = TypeVar("T")
 Defaults = Mapping[str, Any]
-"""By dotted key."""
+"""Settings' values, by dotted key."""
+Needs = Literal["hints", "prefixes", "solutions"] | None
+"""The data that is gathered and checked before weights load. Prefixes are solutions that only ever go in prompts."""
 Retries = Literal["never", "once", "while wrong", "search"]
 
 
 @dataclass(frozen=True)
-class NamedGuidance:
+class GuidanceSpec:
     about: str
-    guidance: Guidance
+    needs: Needs = None
     reads: str = ""
-    """The settings of [guidance] that it uses."""
+    """The settings of [guidance] that it uses, separated by spaces. Setting any other is an error."""
     defaults: Defaults = field(default_factory=dict)
     retries: Retries = "never"
     """When a stage may follow another. `hintrl runs verify` holds a run's rows to it."""
 
 
 @dataclass(frozen=True)
-class NamedObjective:
+class ObjectiveSpec:
     about: str
     defaults: Defaults
 
@@ -43,48 +43,42 @@ class Method:
 _CONDITIONED = {"ratio": "conditioned"}
 
 GUIDANCES = {
-    "none": NamedGuidance("the plain prompt, once", Guidance(guidance.unguided)),
-    "retry": NamedGuidance(
-        "if all wrong, the plain prompt again", Guidance(guidance.retry_plainly), "cold_start", retries="once"
-    ),
-    "hint": NamedGuidance(
-        "if all wrong, again with the hint", Guidance(guidance.retry_with_hint, "hints"), "cold_start", retries="once"
-    ),
-    "ladder": NamedGuidance(
+    "none": GuidanceSpec("the plain prompt, once"),
+    "retry": GuidanceSpec("if all wrong, the plain prompt again", reads="cold_start", retries="once"),
+    "hint": GuidanceSpec("if all wrong, again with the hint", needs="hints", reads="cold_start", retries="once"),
+    "ladder": GuidanceSpec(
         "while all wrong, again with the next hint",
-        Guidance(ladder.climb, "hints"),
-        "cold_start remember recheck",
+        needs="hints",
+        reads="cold_start remember recheck",
         retries="while wrong",
     ),
-    "ghpo": NamedGuidance(
+    "ghpo": GuidanceSpec(
         "while all wrong, again with more of the solution",
-        Guidance(prefixes.lengthen, "prefixes"),
-        "cold_start prefixes",
-        _CONDITIONED,
-        "while wrong",
+        needs="prefixes",
+        reads="cold_start prefixes",
+        defaults=_CONDITIONED,
+        retries="while wrong",
     ),
-    "questa": NamedGuidance(
+    "questa": GuidanceSpec(
         "always with half of the solution",
-        Guidance(prefixes.always, "prefixes"),
-        "cold_start prefix late_step late_prefix",
-        _CONDITIONED,
+        needs="prefixes",
+        reads="cold_start prefix late_step late_prefix",
+        defaults=_CONDITIONED,
     ),
-    "bread": NamedGuidance(
+    "bread": GuidanceSpec(
         "if all wrong, a search for the solution's best prefix",
-        Guidance(prefixes.search, "prefixes"),
-        "cold_start pieces",
-        _CONDITIONED,
-        "search",
+        needs="prefixes",
+        reads="cold_start pieces",
+        defaults=_CONDITIONED,
+        retries="search",
     ),
-    "luffy": NamedGuidance(
-        "the solution is one of each group", Guidance(guidance.join_teacher, "solutions"), "cold_start"
-    ),
-    "sft": NamedGuidance("the solution, and no sampling", Guidance(guidance.demonstrate, "solutions")),
+    "luffy": GuidanceSpec("the solution is one of each group", needs="solutions", reads="cold_start"),
+    "sft": GuidanceSpec("the solution, and no sampling", needs="solutions"),
 }
 
 
-def _objective(about: str, more: Defaults | None = None, **settings: Any) -> NamedObjective:
-    return NamedObjective(about, {f"objective.{name}": value for name, value in settings.items()} | dict(more or {}))
+def _objective(about: str, more: Defaults | None = None, **settings: Any) -> ObjectiveSpec:
+    return ObjectiveSpec(about, {f"objective.{name}": value for name, value in settings.items()} | dict(more or {}))
 
 
 _DAPO: dict[str, Any] = {
@@ -154,7 +148,7 @@ def _find(kind: str, name: object, table: Mapping[str, T]) -> T:
 
 
 def defaults(method: object, guidance: object = None, objective: object = None) -> dict[str, Any]:
-    """What a method stands for, with either half replaced."""
+    """Returns the settings that a method stands for. `guidance` or `objective` replaces that half of it."""
     pair = _find("method", method, METHODS)
     guidance, objective = (
         pair.guidance if guidance is None else guidance,

@@ -357,7 +357,7 @@ class Config(SamplingConfig):
                 f"optimizer.updates ({self.optimizer.updates}) is more than rollout.prompts "
                 f"({self.rollout.prompts}), and an update takes whole groups"
             )
-        combinations.check(self)
+        combinations.check(self.method, self.guidance, self.objective, self.imitation)
         return self
 
     @property

@@ -8,11 +8,11 @@ from itertools import islice
 
 from hintrl.data.overlap import distinct, overlaps, several_answers
 from hintrl.records.problem import Problem
-from hintrl_client import HintItem, InputError, RewardItem, Verdict, problem_id
+from hintrl_client import HintItem, InputError, problem_id
+from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)
 
-Grade = Callable[[Sequence[RewardItem]], Awaitable[list[Verdict]]]
 Screen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
 
 HEADINGS = {
@@ -35,21 +35,14 @@ Findings = dict[str, list[Finding]]
 """By the keys of HEADINGS."""
 
 
-def _boxed(gold: Problem, answer: str) -> RewardItem:
-    return RewardItem(completion=f"\\boxed{{{answer}}}", answer=gold.answer, kind=gold.kind)
+async def ungradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
+    """Returns the problems that even a response with their own answer would get wrong."""
+    return [problem for problem, usable in zip(problems, await grader.can_grade(problems), strict=True) if not usable]
 
 
-async def ungradable(problems: Sequence[Problem], grade: Grade) -> list[Problem]:
-    """Those that would not be marked right if the model boxed their very gold."""
-    golds = {(problem.answer, problem.kind): problem for problem in problems}
-    verdicts = await grade([_boxed(problem, problem.answer) for problem in golds.values()])
-    bad = {gold for gold, verdict in zip(golds, verdicts, strict=True) if verdict.status != "correct"}
-    return [problem for problem in problems if (problem.answer, problem.kind) in bad]
-
-
-async def gradable(problems: Sequence[Problem], grade: Grade) -> list[Problem]:
+async def gradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
     """The others are left out, with a warning."""
-    if not (bad := await ungradable(problems, grade)):
+    if not (bad := await ungradable(problems, grader)):
         return list(problems)
     examples = "; ".join(f"{problem.answer[:60]!r} in {problem.source}" for problem in bad[:3])
     if len(bad) == len(problems):
@@ -73,10 +66,12 @@ def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
     return [Finding((row,), f"repeats row {original.row}") for row, original in pairs if row is not original]
 
 
-async def _conflicts(problems: Sequence[Problem], grade: Grade) -> list[Finding]:
+async def _conflicts(problems: Sequence[Problem], grader: Grader) -> list[Finding]:
     """`0.5` and `1/2` are no conflict."""
     groups = several_answers(problems)
-    verdicts = iter(await grade([_boxed(first, other.answer) for first, *others in groups for other in others]))
+    verdicts = iter(
+        await grader.grade_answers([(first, other.answer) for first, *others in groups for other in others])
+    )
     return [
         Finding(group, ", but ".join(f"{problem.answer} in row {problem.row}" for problem in group))
         for group in groups
@@ -97,16 +92,16 @@ def unreadable(file: str, faults: Mapping[str, Sequence[int]]) -> list[Finding]:
 
 
 async def find_faults(
-    rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grade: Grade, screen: Screen
+    rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grader: Grader, screen: Screen
 ) -> Findings:
     problems = distinct(rows)
     findings = {}
     if "duplicates" in wanted:
         findings["duplicates"] = _duplicates(rows)
     if "conflicts" in wanted:
-        findings["conflicts"] = await _conflicts(problems, grade)
+        findings["conflicts"] = await _conflicts(problems, grader)
     if "ungradable" in wanted:
-        findings["ungradable"] = [Finding([problem], problem.answer) for problem in await ungradable(problems, grade)]
+        findings["ungradable"] = [Finding([problem], problem.answer) for problem in await ungradable(problems, grader)]
     if "leaks" in wanted:
         findings["leaks"] = await leaks(rows, screen)
     if "overlap" in wanted:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hintrl.records.problem import Problem
-from hintrl.rollout.grading import Judge
 from hintrl.runtime.concurrently import in_parallel
 from hintrl_client import InputError
+from hintrl_client.grading import Grader, as_response
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,15 @@ def require_solutions(problems: Sequence[Problem], user: str) -> None:
         )
 
 
-async def worth_imitating(problems: Sequence[Problem], judge: Judge) -> list[Problem]:
+async def worth_imitating(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
     """A solution without a boxed answer gets one, or the model would learn to write what earns nothing."""
     fit: dict[Problem, Problem] = {}
 
     async def check(problem: Problem) -> None:
-        (verdict,) = await judge(problem, [solution := problem.solution or ""])
+        (verdict,) = await grader.grade_group(problem, [solution := problem.solution or ""])
         if verdict.status == "no_answer":
-            (verdict,) = await judge(problem, [solution := f"{solution}\nThe answer is \\boxed{{{problem.answer}}}."])
+            solution = f"{solution}\nThe answer is {as_response(problem.answer)}."
+            (verdict,) = await grader.grade_group(problem, [solution])
         if verdict.status == "correct":
             fit[problem] = replace(problem, solution=solution)
 

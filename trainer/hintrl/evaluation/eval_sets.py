@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hintrl.config.settings import SamplingConfig
-from hintrl.data.check import Grade, gradable
+from hintrl.data.check import gradable
 from hintrl.data.suites import Benchmark, Suite
 from hintrl.records.problem import Problem
+from hintrl.rollout.prompt_limits import PromptLimit
+from hintrl.rollout.prompts import PromptBuilder
+from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +32,26 @@ def _item(problem: Problem) -> str:
     return hashlib.sha256(f"{problem.id}:{problem.kind}:{problem.answer}".encode()).hexdigest()[:32]
 
 
-async def prepare_eval_sets(
-    benchmarks: Sequence[Benchmark], setup: SamplingConfig, grade: Grade | None
-) -> list[EvalSet]:
-    """Problems whose answers `grade` cannot take are left out."""
-    config, exams = setup.eval, []
+async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingConfig, grader: Grader) -> list[EvalSet]:
+    """Settles each benchmark's problems and sampling. Problems whose answers cannot be graded are left out."""
+    settings, eval_sets = config.eval, []
     for benchmark in benchmarks:
-        usable = await gradable(benchmark.problems, grade) if grade else benchmark.problems
+        usable = await gradable(benchmark.problems, grader)
         problems = {_item(p): replace(p, hint=None, solution=None, further_hints=()) for p in usable}
-        if config.limit:  # in the order of their hashes, so that a slice is a fair one and the same for every run
-            problems = dict(sorted(problems.items())[: config.limit])
-        samples = config.samples or benchmark.suite.samples
-        temperature = _SAMPLING_TEMPERATURE * (samples > 1) if config.temperature is None else config.temperature
+        if settings.limit:  # in the order of their hashes, so that a slice is a fair one and the same for every run
+            problems = dict(sorted(problems.items())[: settings.limit])
+        samples = settings.samples or benchmark.suite.samples
+        temperature = _SAMPLING_TEMPERATURE * (samples > 1) if settings.temperature is None else settings.temperature
         if samples > 1 and not temperature:
             log.warning("%s: at temperature 0 its %d samples of a problem are the same", benchmark.suite.title, samples)
-        exams.append(
-            EvalSet(benchmark.suite, problems, samples, temperature, config.max_tokens or setup.rollout.max_tokens)
+        eval_sets.append(
+            EvalSet(benchmark.suite, problems, samples, temperature, settings.max_tokens or config.rollout.max_tokens)
         )
-    return exams
+    return eval_sets
+
+
+def check_eval_prompts(eval_sets: Sequence[EvalSet], prompts: PromptBuilder, allowed: int, context: int | None) -> None:
+    """Raises if a prompt is longer than `allowed`, or leaves no room for its response in the model's context."""
+    for eval_set in eval_sets:
+        limit = PromptLimit.of(allowed, context, eval_set.max_tokens, "eval.max_tokens")
+        limit.check(prompts, [(problem, ()) for problem in eval_set.problems.values()])

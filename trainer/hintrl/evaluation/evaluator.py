@@ -10,11 +10,11 @@ from hintrl.evaluation.eval_sets import EvalSet
 from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.scores import EvalResult, SampleOutcome, score
 from hintrl.rollout.generator import RolloutGenerator
-from hintrl.rollout.grading import Judge
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.concurrently import in_parallel
 from hintrl.runtime.progress import Progress
 from hintrl_client import InputError
+from hintrl_client.grading import Grader
 from hintrl_engine.sampler import Sampler, sample_seeds
 
 log = logging.getLogger(__name__)
@@ -23,32 +23,38 @@ _SAVE_SECONDS = 1.0
 _REMOTE_ROWS = 1024
 
 
+def samples_at_once(config: SamplingConfig) -> int:
+    """Returns how many samples to have under way, so that the sampler stays busy."""
+    return _REMOTE_ROWS if config.samples_remotely else 2 * config.rollout.max_rows
+
+
 @dataclass(frozen=True)
 class Evaluator:
-    setup: SamplingConfig
     sampler: Sampler
-    judge: Judge
+    grader: Grader
     prompts: PromptBuilder
     progress: Progress
+    seed: int
+    samples_at_once: int
 
-    async def run(self, exams: Sequence[EvalSet], record: EvaluationLog) -> list[EvalResult]:
-        results = [await self._take(exam, record) for exam in exams]
+    async def run(self, eval_sets: Sequence[EvalSet], record: EvaluationLog) -> list[EvalResult]:
+        results = [await self._evaluate(eval_set, record) for eval_set in eval_sets]
         record.save_scores(score(results))
         return results
 
-    async def _take(self, exam: EvalSet, record: EvaluationLog) -> EvalResult:
-        title = exam.suite.title
+    async def _evaluate(self, eval_set: EvalSet, record: EvaluationLog) -> EvalResult:
+        title = eval_set.suite.title
         outcomes = record.outcomes(title)
-        missing = [item for item in exam.problems if item not in outcomes]
-        if done := len(exam.problems) - len(missing):
-            log.info("%s: %d of %d problems are in the audit already", title, done, len(exam.problems))
+        missing = [item for item in eval_set.problems if item not in outcomes]
+        if done := len(eval_set.problems) - len(missing):
+            log.info("%s: %d of %d problems are in the audit already", title, done, len(eval_set.problems))
         # What a cut-off response boxed counts, as it does in published scores.
-        attempts = RolloutGenerator(
+        generator = RolloutGenerator(
             self.sampler,
-            self.judge,
+            self.grader,
             self.prompts,
-            exam.temperature,
-            exam.max_tokens,
+            eval_set.temperature,
+            eval_set.max_tokens,
             grade_cut_off=True,
             cache=True,
         )
@@ -57,10 +63,10 @@ class Evaluator:
 
         async def attempt(item: str) -> None:
             nonlocal saved_at
-            problem = exam.problems[item]
+            problem = eval_set.problems[item]
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
-            seeds = sample_seeds(exam.samples, self.setup.seed, "eval", item)
-            rollouts = await attempts.make(problem, self.prompts.of(problem), seeds)
+            seeds = sample_seeds(eval_set.samples, self.seed, "eval", item)
+            rollouts = await generator.generate(problem, self.prompts.of(problem), seeds)
             outcomes[item] = [
                 SampleOutcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts
             ]
@@ -72,18 +78,19 @@ class Evaluator:
             self.progress.advance()
 
         self.progress.begin(f"evaluating {title}", len(missing))
-        rows = _REMOTE_ROWS if self.setup.samples_remotely else 2 * self.setup.rollout.max_rows
         try:
-            await in_parallel(attempt, missing, max(2, rows // exam.samples))
+            await in_parallel(attempt, missing, max(2, self.samples_at_once // eval_set.samples))
         finally:
             record.save_samples(title, unsaved)
-        graded = {item: outcomes[item] for item in exam.problems if all(o.status != "bad_gold" for o in outcomes[item])}
+        graded = {
+            item: outcomes[item] for item in eval_set.problems if all(o.status != "bad_gold" for o in outcomes[item])
+        }
         if not graded:
             raise InputError(f"no answer of {title} can be graded")
-        if len(graded) < len(exam.problems):
+        if len(graded) < len(eval_set.problems):
             log.warning(
                 "%s: %d problems are left out, as the grader hangs on their answers",
                 title,
-                len(exam.problems) - len(graded),
+                len(eval_set.problems) - len(graded),
             )
-        return EvalResult(exam.suite, exam.samples, graded)
+        return EvalResult(eval_set.suite, eval_set.samples, graded)

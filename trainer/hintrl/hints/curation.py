@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hintrl.config.settings import PromptConfig
-from hintrl.data.check import Grade, ungradable
+from hintrl.data.check import ungradable
 from hintrl.data.overlap import distinct
 from hintrl.records.problem import Problem
 from hintrl.runtime.concurrently import in_parallel
 from hintrl.runtime.progress import Progress
-from hintrl_client import HintrlError, RewardItem, ServiceError
+from hintrl_client import HintrlError, ServiceError
+from hintrl_client.grading import Grader
 from hintrl_client.text import storable
 from hintrl_services.hints.teacher import Message, Reply, Teacher
 
@@ -54,7 +55,7 @@ class ReplyCache:
 @dataclass
 class Curation:
     teacher: Teacher
-    grade: Grade
+    grader: Grader
     journal: ReplyCache
     samples: int
     max_tokens: int
@@ -65,7 +66,7 @@ class Curation:
 
     async def run(self, rows: Sequence[Problem], concurrency: int, progress: Progress) -> list[Problem]:
         problems = distinct(rows)
-        bad = set(await ungradable(problems, self.grade))
+        bad = set(await ungradable(problems, self.grader))
         self.counts += {"a repeated row": len(rows) - len(problems), "its answer cannot be graded": len(bad)}
         # A question with two golds is asked once, and the teacher decides between them.
         by_question = defaultdict(list)
@@ -112,9 +113,7 @@ class Curation:
     async def _outcome(self, problem: Problem, replies: Sequence[Reply]) -> str:
         if any(reply.cut_off for reply in replies):
             return "a solution was cut off by --max-tokens"
-        verdicts = await self.grade(
-            [RewardItem(completion=r.text, answer=problem.answer, kind=problem.kind) for r in replies]
-        )
+        verdicts = await self.grader.grade([(problem, reply.text) for reply in replies])
         statuses = [verdict.status for verdict in verdicts]
         if "error" in statuses:
             raise HintrlError(f"the grader failed on {problem.source}. Run the command again to continue.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hintrl.config.settings import Example, PromptConfig
-from hintrl.rollout.prompt_limits import load_prompts
+from hintrl.rollout.model_prompts import load_prompts
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl_client import HintrlError
 from hintrl_engine.decoding.engine import Engine

@@ -46,26 +46,26 @@ async def _controls(slot: Slot, hints: Sequence[str]) -> None:
         await slot.sample(PREFIX, prefix)
 
 
-def probe(bench: ProbeSession, count: int) -> Measurements:
-    config, book, result = bench.plan.config, bench.plan.hints, Measurements()
-    assert book is not None
-    for slots in bench.batches(count, config.rollout.prompts):
+def probe(session: ProbeSession, count: int) -> Measurements:
+    config, lookup, result = session.run.config, session.run.connections.hints, Measurements()
+    assert lookup is not None
+    for slots in session.batches(count, config.rollout.prompts):
         started = time.perf_counter()
-        chosen = [group for group in bench.on_each(slots, retry_with_hint) if group.graded]
+        chosen = [group for group in session.on_each(slots, retry_with_hint) if group.graded]
         sampling = time.perf_counter() - started
-        reports = bench.score([group for group in chosen if not group.all_right])
+        reports = session.score([group for group in chosen if not group.all_right])
         result.sampling_seconds += sampling
         result.forward_seconds += time.perf_counter() - started - sampling
 
-        used = {(group.slot, group.stage): group for group in with_advantages(chosen, config)}
+        used = {(group.slot, group.stage): group for group in with_advantages(chosen, config.objective, config.rollout)}
         stages = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
         metrics = step_metrics(stages, UpdateReport({slot: report for (slot, _), report in reports.items()}))
 
-        hints = [hint.text for problem in bench.plan.order.problems if (hint := book.known(problem))]
-        bench.on_each([slot for slot in slots if slot.groups[0].all_wrong], partial(_controls, hints=hints))
+        hints = [hint.text for problem in session.run.data.order.problems if (hint := lookup.known(problem))]
+        session.on_each([slot for slot in slots if slot.groups[0].all_wrong], partial(_controls, hints=hints))
         groups = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
-        reports |= bench.score([g for g in groups if g.steered and (g.slot, g.stage) not in reports])
-        bench.record(slots[0].step, groups, reports, metrics | {"time_sample": sampling})
+        reports |= session.score([g for g in groups if g.steered and (g.slot, g.stage) not in reports])
+        session.record(slots[0].step, groups, reports, metrics | {"time_sample": sampling})
         result.trials += [
             ProbedProblem(first, {g.guidance: (g, reports.get((g.slot, g.stage))) for g in later})
             for first, *later in (slot.groups for slot in slots)

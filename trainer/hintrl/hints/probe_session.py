@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hintrl.audit.query import create_location
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
-from hintrl.config.methods import GUIDANCES
 from hintrl.config.settings import Config
 from hintrl.data.overlap import distinct
 from hintrl.metrics.report import GroupReport
 from hintrl.objectives.advantages import standardised
 from hintrl.records.group import Group
-from hintrl.records.problem import Problem
 from hintrl.records.training_sample import Response
 from hintrl.rollout.generator import RolloutGenerator
+from hintrl.rollout.guidance import get_guidance
 from hintrl.rollout.slot import Slot
 from hintrl.runtime.concurrently import concurrently
 from hintrl.runtime.progress import Progress
-from hintrl.training.preflight import PreparedRun, StartMode, prepare
+from hintrl.training.preflight import StartMode, prepare
+from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.user_functions import UserFunctions
 from hintrl_services.common.database import Database
 
@@ -44,26 +44,23 @@ def _standardised(group: Group) -> Group:
 
 @dataclass
 class ProbeSession:
-    plan: PreparedRun
-    attempts: RolloutGenerator
+    run: PreparedRun
+    generator: RolloutGenerator
     scorer: "Scorer"
     audit: AuditWriter
     progress: Progress
 
     def batches(self, count: int | None, size: int) -> Iterator[list[Slot]]:
         """A random choice of the training problems. Each batch is a step in the audit."""
-        plan, problems = self.plan, distinct(self.plan.order.problems)
-        chosen = random.Random(plan.config.seed).sample(problems, min(count or len(problems), len(problems)))
+        problems, new_slot = distinct(self.run.data.order.problems), self.run.slot_factory(self.generator)
+        chosen = random.Random(self.run.config.seed).sample(problems, min(count or len(problems), len(problems)))
         self.progress.begin("sampling", len(chosen))
         for step, start in enumerate(range(0, len(chosen), size), 1):
-            yield [self._slot(step, index, problem) for index, problem in enumerate(chosen[start : start + size])]
+            yield [new_slot(step, index, problem) for index, problem in enumerate(chosen[start : start + size])]
             self.progress.advance(len(chosen[start : start + size]))
 
-    def _slot(self, step: int, index: int, problem: Problem) -> Slot:
-        return Slot(step, index, problem, self.plan.config, self.attempts, self.plan.hints, self.plan.prompt_limit)
-
     def on_each(self, slots: Sequence[Slot], work: Callable[[Slot], Coroutine[Any, Any, T]]) -> list[T]:
-        return self.plan.background.run(concurrently(map(work, slots)))
+        return self.run.connections.background.run(concurrently(map(work, slots)))
 
     def score(self, groups: Sequence[Group]) -> Reports:
         """Affinity and the hint gap, of the groups that have a right answer."""
@@ -74,24 +71,22 @@ class ProbeSession:
             for number, group in enumerate(valid)
             for index, rollout in enumerate(group.rollouts)
         ]
-        logprobs = self.scorer.score_all(responses, self.plan.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
+        logprobs = self.scorer.score_all(responses, self.run.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
         return {
             (g.slot, g.stage): GroupReport.of(g, {index: logprobs[number, index] for index in range(len(g.rollouts))})
             for number, g in enumerate(valid)
         }
 
     def record(self, step: int, groups: Sequence[Group], reports: Reports, metrics: dict[str, float]) -> None:
-        tokens = self.plan.config.audit.tokens
-        self.audit.record_step(StepRows.of(step, groups, reports, metrics, self.plan.prompts, tokens=tokens))
+        tokens = self.run.config.audit.tokens
+        self.audit.record_step(StepRows.of(step, groups, reports, metrics, self.run.data.prompts, tokens=tokens))
 
 
 @contextmanager
 def open_probe_session(config: Config, purpose: str, db: str | None, progress: Progress) -> Iterator[ProbeSession]:
     """The audit is `db`, or the run's `audit.url`, or else in a folder beside the run's, which stays free."""
     with ExitStack() as stack:
-        plan = stack.enter_context(
-            prepare(config, StartMode.NEVER, UserFunctions(GUIDANCES["hint"].guidance), progress)
-        )
+        run = stack.enter_context(prepare(config, StartMode.NEVER, UserFunctions(get_guidance("hint")), progress))
         beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
         database = stack.enter_context(closing(Database(create_location(db or config.audit.url or beside))))
         progress.begin("loading the model")
@@ -99,19 +94,19 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         from hintrl.learner.scorer import Scorer
         from hintrl.sampling.standalone import load, open_sampler
 
-        rollout, model = config.rollout, load(config.model.name, config)
-        sampler, _ = open_sampler(stack, plan.background, config.model.name, config, plan.prompts, model)
-        attempts = RolloutGenerator.for_training(sampler, plan.judge("boxed"), plan.prompts, rollout)
-        run = RunInfo(
+        rollout, model = config.rollout, load(config.model.name, config.model)
+        sampler, _ = open_sampler(stack, run.connections.background, config.model.name, config, run.data.prompts, model)
+        generator = RolloutGenerator.for_training(sampler, run.connections.grader, run.data.prompts, rollout)
+        info = RunInfo(
             uuid.uuid4().hex,
             f"{config.run_name}-{purpose}",
             purpose,
             config.model.name,
             config.public(),
             None,
-            plan.inputs,
+            run.data.hashes,
         )
-        audit = stack.enter_context(record_run(database, run, config.services.retry_for))
+        audit = stack.enter_context(record_run(database, info, config.services.retry_for))
         yield ProbeSession(
-            plan, attempts, Scorer(model, rollout.temperature, config.learner.logit_chunk), audit, progress
+            run, generator, Scorer(model, rollout.temperature, config.learner.logit_chunk), audit, progress
         )

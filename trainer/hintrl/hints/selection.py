@@ -74,7 +74,7 @@ async def _confirm(slot: Slot, best: str | None) -> Choice:
     )
 
 
-def select(bench: ProbeSession, candidates: Candidates, count: int | None, groups: int) -> Iterator[list[Choice]]:
+def select(session: ProbeSession, candidates: Candidates, count: int | None, groups: int) -> Iterator[list[Choice]]:
     """A batch's choices at a time. Each candidate gets `groups` groups."""
     texts: dict[int, list[str]] = {}
     reports: Reports = {}
@@ -84,13 +84,13 @@ def select(bench: ProbeSession, candidates: Candidates, count: int | None, group
         found = await candidates.of(slot.problem, current.text if current else None)
         texts[slot.index] = [text for text in found if slot.fits(Hint(text))]
 
-    for slots in bench.batches(count, max(_AT_ONCE, bench.plan.config.rollout.prompts)):
-        bench.on_each(slots, Slot.sample)
+    for slots in session.batches(count, max(_AT_ONCE, session.run.config.rollout.prompts)):
+        session.on_each(slots, Slot.sample)
         hard = [slot for slot in slots if slot.groups[0].all_wrong]
-        bench.on_each(hard, gather)
-        bench.on_each(hard, lambda slot: _try(slot, texts[slot.index], groups))
+        session.on_each(hard, gather)
+        session.on_each(hard, lambda slot: _try(slot, texts[slot.index], groups))
         reports.clear()
-        reports.update(bench.score([group for slot in hard for group in slot.groups]))
-        choices = bench.on_each(hard, lambda slot: _confirm(slot, _best(slot, texts[slot.index], reports)))
-        bench.record(slots[0].step, [group for slot in slots for group in slot.groups], reports, {})
+        reports.update(session.score([group for slot in hard for group in slot.groups]))
+        choices = session.on_each(hard, lambda slot: _confirm(slot, _best(slot, texts[slot.index], reports)))
+        session.record(slots[0].step, [group for slot in slots for group in slot.groups], reports, {})
         yield choices

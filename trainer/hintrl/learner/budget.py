@@ -19,7 +19,7 @@ def fitting_tokens(footprint: Footprint, room: float, device_type: str) -> int:
 
     It is a power of two, so that a run on a machine with room to spare repeats exactly.
     """
-    if given := footprint.config.learner.micro_batch_tokens:
+    if given := footprint.config.micro_batch_tokens:
         return given
     tokens, room = _MOST[device_type], room - total_bytes(footprint.gradients())
     while tokens > _LEAST and (1 + HEADROOM) * total_bytes(footprint.working(tokens)) > room:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from hintrl.config.settings import Config
+from hintrl.config.settings import LearnerConfig
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.zero import ZeroSettings
 
@@ -27,16 +27,32 @@ def total_bytes(terms: Iterable[Allocation]) -> float:
 
 
 @dataclass(frozen=True)
+class Workload:
+    """What the rest of a run asks of the learner, as far as that decides its memory."""
+
+    prompt_tokens: int
+    response_tokens: int
+    lora: bool
+    kl_reference: bool
+    entropy: bool
+    builtin_sampler: bool
+    """The built-in engine samples from the learner's model."""
+
+
+@dataclass(frozen=True)
 class Footprint:
     """During an update the device holds `resident`, `gradients` and `working` at once."""
 
     shape: ModelShape
-    config: Config
+    config: LearnerConfig
+    workload: Workload
     zero: ZeroSettings
 
     @classmethod
-    def of(cls, shape: ModelShape, config: Config, ranks: int) -> Self:
-        return cls(shape, config, ZeroSettings.of(config.learner, ranks, sum(shape.trained), bf16=shape.itemsize == 2))
+    def of(cls, shape: ModelShape, config: LearnerConfig, workload: Workload, ranks: int) -> Self:
+        return cls(
+            shape, config, workload, ZeroSettings.of(config, ranks, sum(shape.trained), bf16=shape.itemsize == 2)
+        )
 
     @property
     def _partition(self) -> int:
@@ -54,18 +70,16 @@ class Footprint:
 
     def longest(self, response: int) -> int:
         """The tokens of the longest prompt with a response of so many."""
-        longest = self.config.prompt.max_tokens + response
+        longest = self.workload.prompt_tokens + response
         return min(longest, self.shape.context or longest)
 
     def copies(self) -> list[Allocation]:
         """The whole models that rank 0 keeps beside the one that it trains."""
-        config, weights, partitioned = self.config, self.shape.weights, self.zero.stage == 3
-        reference = bool(config.objective.kl) and (partitioned or not config.lora.rank)
+        workload, weights, partitioned = self.workload, self.shape.weights, self.zero.stage == 3
+        reference = workload.kl_reference and (partitioned or not workload.lora)
         return [
             Allocation("KL reference", weights * reference),
-            Allocation(
-                "the built-in engine's copy of the model", weights * (partitioned and not config.samples_remotely)
-            ),
+            Allocation("the built-in engine's copy of the model", weights * (partitioned and workload.builtin_sampler)),
         ]
 
     def resident(self) -> list[Allocation]:
@@ -127,16 +141,16 @@ class Footprint:
         return max(self._phases(tokens), key=total_bytes)
 
     def _phases(self, tokens: int) -> list[list[Allocation]]:
-        shape, learner, size = self.shape, self.config.learner, self.shape.itemsize
+        shape, learner, size = self.shape, self.config, self.shape.itemsize
         if learner.activation_checkpointing:
             kept, recomputed = len(shape.layers) * shape.width * size, max(shape.layers)
         else:
             kept, recomputed = sum(shape.layers), 0
-        at_once = tokens if shape.packed else min(tokens, self.longest(self.config.rollout.max_tokens))
+        at_once = tokens if shape.packed else min(tokens, self.longest(self.workload.response_tokens))
         name = f"activations of {tokens:,} tokens"
         states = (4 + 3 * size) * shape.width  # the last norm's, and the copy that is cut into chunks
         backward = 2 * size * (shape.mlp_width + shape.routed)
-        copies = _LOGIT_COPIES + _ENTROPY_COPIES * (self.config.objective.entropy_bonus > 0)
+        copies = _LOGIT_COPIES + _ENTROPY_COPIES * self.workload.entropy
         logits = 4 * copies * min(tokens, learner.logit_chunk) * shape.vocabulary
         head = size * shape.trained_head
         gathered, unreduced = self._gathered(), self._unreduced()

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hintrl.config.settings import Config
+from hintrl.config.settings import LearnerConfig, OptimizerConfig
 from hintrl.learner.budget import micro_batch_tokens
 from hintrl.learner.cpu_allocator import keep_freed_memory
-from hintrl.learner.footprint import Footprint
+from hintrl.learner.footprint import Footprint, Workload
 from hintrl.learner.micro_batches import FILLER, ResponseT, assign_to_ranks
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.ranks import Ranks
@@ -20,9 +20,9 @@ from hintrl.learner.result import StepResult
 from hintrl.learner.scorer import Scorer, TokenScores, by_key, checkpoint_layers
 from hintrl.learner.zero import DivergedError, ZeroEngine
 from hintrl.objectives.affinity import AffinitySums
-from hintrl.objectives.losses import Loss, Scored, kl_estimate, truncated_weights
-from hintrl.objectives.objective import LossScales, Objective, TokenExtras
-from hintrl.records.training_sample import Logprobs, Response, Role, TrainingSample
+from hintrl.objectives.losses import Scored, kl_estimate, truncated_weights
+from hintrl.objectives.objective import Objective, TokenExtras
+from hintrl.records.training_sample import Logprobs, LossScales, MiniBatch, Response, Role, TrainingSample
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.memory import explain_oom
 from hintrl_engine.sampler import LogprobArray
@@ -41,39 +41,36 @@ class Learner:
     def __init__(
         self,
         model: CausalModel,
-        config: Config,
         ranks: Ranks,
-        loss: Loss | None = None,
+        *,
+        config: LearnerConfig,
+        optimizer: OptimizerConfig,
+        objective: Objective,
+        workload: Workload,
+        temperature: float,
         reference: CausalModel | None = None,
     ) -> None:
-        self._model = model
-        self._config = config
-        self._objective = Objective(config.objective, config.imitation, config.rollout.max_tokens, loss)
-        self._ranks = ranks
+        self._model, self._ranks = model, ranks
+        self._optimizer, self._objective = optimizer, objective
         shape = ModelShape.of(model.network, packed=model.unpackable is None)
-        self._footprint = Footprint.of(shape, config, ranks.size)
+        self._footprint = Footprint.of(shape, config, workload, ranks.size)
         self._budget = 0
-        self._in_lockstep = config.learner.zero_stage == 3
-        """Every forward pass of a layer is then a collective."""
-        if config.learner.activation_checkpointing:
+        self._in_lockstep = config.zero_stage == 3
+        """Under ZeRO-3 every forward pass of a layer is a collective."""
+        if config.activation_checkpointing:
             checkpoint_layers(model)
-        temperature, chunk = config.rollout.temperature, config.learner.logit_chunk
-        self._reference = Scorer(reference, temperature, chunk) if reference else None
-        scorer = Scorer(model, temperature, chunk, entropy=config.objective.entropy_bonus > 0)
-        self.zero = ZeroEngine(scorer, config.optimizer, config.learner, ranks)
+        self._reference = Scorer(reference, temperature, config.logit_chunk) if reference else None
+        scorer = Scorer(model, temperature, config.logit_chunk, entropy=workload.entropy)
+        self.zero = ZeroEngine(scorer, optimizer, config, ranks)
 
     def step(
-        self,
-        step: int,
-        mini_batches: Sequence[Sequence[TrainingSample]],
-        on_progress: Callable[[float], None] = lambda _: None,
+        self, step: int, mini_batches: Sequence[MiniBatch], on_progress: Callable[[float], None] = lambda _: None
     ) -> StepResult:
         """Takes an update on each mini-batch. `on_progress` is told the share of the work that each micro-batch was."""
-        optimizer = self._config.optimizer
-        result = StepResult(lr=optimizer.lr * min(1.0, step / max(1, optimizer.warmup_steps)))
+        result = StepResult(lr=self._optimizer.lr * min(1.0, step / max(1, self._optimizer.warmup_steps)))
         try:
             with self._budgeted():
-                self._learn(self._plan(step, mini_batches), result, on_progress)
+                self._learn(self._own_updates(mini_batches), result, on_progress)
         except DivergedError as error:
             error.harmless &= not result.losses
             raise
@@ -82,7 +79,7 @@ class Learner:
     def score(self, responses: Sequence[Response]) -> Logprobs:
         """Returns the log-probs of all the responses under the present weights."""
         with self._budgeted():
-            own = self._score(self._deal(responses))
+            own = self._score(self._own_micro_batches(responses))
         return {key: logprobs for part in self._ranks.gather(own) for key, logprobs in part.items()}
 
     def idle(self) -> None:
@@ -106,15 +103,14 @@ class Learner:
         scores: TokenScores = self.zero.forward(batch, max(self._ranks.gather(tokens)) if self._in_lockstep else 0)
         return scores
 
-    def _plan(self, step: int, mini_batches: Sequence[Sequence[TrainingSample]]) -> list[_Update]:
-        """A sample that would add nothing to the gradient skips the model, and still counts in the loss's mean."""
-        updates = []
-        for samples in mini_batches:
-            if needed := [sample for sample in samples if sample.advantage or self._objective.learns_without_advantage]:
-                lengths = [len(sample.tokens) for sample in samples if sample.role != Role.DEMONSTRATION]
-                demonstrations = [len(sample.tokens) for sample in samples if sample.role == Role.DEMONSTRATION]
-                updates.append(_Update(self._deal(needed), self._objective.scales(step, lengths, demonstrations)))
-        return updates
+    def _own_updates(self, mini_batches: Sequence[MiniBatch]) -> list[_Update]:
+        """Returns this rank's part of each update. A sample that would add nothing to the gradient is left out."""
+        keep_all = self._objective.learns_without_advantage
+        return [
+            _Update(self._own_micro_batches(needed), batch.scales)
+            for batch in mini_batches
+            if (needed := [sample for sample in batch.samples if sample.advantage or keep_all])
+        ]
 
     def _learn(self, updates: list[_Update], result: StepResult, on_progress: Callable[[float], None]) -> None:
         # The first update runs on the step's starting weights, so its own forward pass yields its old log-probs.
@@ -123,7 +119,7 @@ class Learner:
         if self._reference:
             reference = self._score([batch for update in updates for batch in update.micro_batches], self._reference)
 
-        schedule = updates * self._config.optimizer.passes
+        schedule = updates * self._optimizer.passes
         share = 1 / max(1, sum(len(update.micro_batches) for update in schedule))
         for update in schedule:
             total = 0.0
@@ -139,7 +135,7 @@ class Learner:
             ours = torch.from_numpy(result.old_logprobs[key])
             result.kl.append(float(kl_estimate(ours, torch.from_numpy(theirs)).mean()))
 
-    def _deal(self, responses: Sequence[ResponseT]) -> list[Sequence[ResponseT | TrainingSample]]:
+    def _own_micro_batches(self, responses: Sequence[ResponseT]) -> list[Sequence[ResponseT | TrainingSample]]:
         budget, shared = self._budget, self._model.unpackable is None
         if self._in_lockstep and not shared:
             budget = 0  # such a model runs once for each response

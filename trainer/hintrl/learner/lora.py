@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from hintrl.config.settings import Config
+from hintrl.config.settings import LoraConfig
 from hintrl.learner.shards import writing_tensors
 from hintrl_client import InputError
 from hintrl_engine.model.layout import text_modules
@@ -21,11 +21,13 @@ def linear_layers(network: Any) -> list[str]:
     return [name for name, module in modules if isinstance(module, torch.nn.Linear | Conv1D) and module is not head]
 
 
-def add_adapter(network: Any, config: Config, *, with_experts: bool = False) -> Any:
-    """Changes `network` in place, and returns peft's view of it. `with_experts` widens the default targets."""
+def add_adapter(network: Any, lora: LoraConfig, *, base: str = "", seed: int = 0, with_experts: bool = False) -> Any:
+    """Adds an adapter to `network` in place, and returns peft's view of it.
+
+    `base` is the model that a saved adapter names. `with_experts` widens the default targets to a mixture's experts.
+    """
     import peft
 
-    lora, name = config.lora, config.model.name
     text = text_modules(network)
     beside_text = [name for name, module in network.named_modules() if name not in text and hasattr(module, "weight")]
     settings = peft.LoraConfig(
@@ -35,12 +37,12 @@ def add_adapter(network: Any, config: Config, *, with_experts: bool = False) -> 
         exclude_modules=beside_text if lora.targets and beside_text else None,
         task_type="CAUSAL_LM",
     )
-    torch.manual_seed(config.seed)
+    torch.manual_seed(seed)
     try:
         adapted = peft.get_peft_model(network, settings, autocast_adapter_dtype=False)
     except ValueError as error:
         raise InputError(f"lora.targets does not fit the model: {str(error).splitlines()[0]}") from error
-    settings.base_model_name_or_path = str(Path(name).absolute()) if Path(name).is_dir() else name
+    settings.base_model_name_or_path = str(Path(base).absolute()) if Path(base).is_dir() else base
     network.eval()
     return adapted
 

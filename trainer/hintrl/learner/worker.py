@@ -3,45 +3,62 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from hintrl.config.settings import Config
+from hintrl.config.settings import LearnerConfig, OptimizerConfig
 from hintrl.learner.export import Exporter
+from hintrl.learner.footprint import Workload
 from hintrl.learner.learner import Learner
-from hintrl.learner.lora import add_adapter, save_adapter
+from hintrl.learner.lora import save_adapter
 from hintrl.learner.optimizer_state import read_optimizer, write_optimizer
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.result import StepResult
-from hintrl.objectives.losses import Loss
-from hintrl.records.training_sample import Logprobs, Response, TrainingSample
+from hintrl.objectives.objective import Objective
+from hintrl.records.training_sample import Logprobs, MiniBatch, Response
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.layout import freeze_all_but_text
 
 
-def _frozen_copy(model: CausalModel, config: Config) -> CausalModel:
-    """Under LoRA it shares the base's tensors, which never change, unless ZeRO-3 is about to cut them up."""
-    shared = config.lora.rank and config.learner.zero_stage != 3
-    return copy.deepcopy(model, {id(p): p for p in model.parameters()} if shared else {}).requires_grad_(False)
-
-
 class Worker:
     def __init__(
-        self, model: CausalModel, config: Config, ranks: Ranks, loss: Loss | None = None, *, adapt_experts: bool = False
+        self,
+        model: CausalModel,
+        ranks: Ranks,
+        *,
+        config: LearnerConfig,
+        optimizer: OptimizerConfig,
+        objective: Objective,
+        workload: Workload,
+        temperature: float,
+        add_adapter: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.model = model
+        self.model, self._leads = model, ranks.rank == 0
         freeze_all_but_text(model.network)
         self.exporter = Exporter(model.network)
-        reference = _frozen_copy(model, config) if config.objective.kl else None
-        self._leads = ranks.rank == 0
-        self._adapted = add_adapter(model.network, config, with_experts=adapt_experts) if config.lora.rank else None
+        partitioned, reference = config.zero_stage == 3, None
+        if workload.kl_reference:
+            # Under LoRA the base's tensors never change, so the copy shares them, unless ZeRO-3 will cut them up.
+            shared = {id(p): p for p in model.parameters()} if workload.lora and not partitioned else {}
+            reference = copy.deepcopy(model, shared).requires_grad_(False)
+        self.adapter = add_adapter(model.network) if add_adapter else None
         self._trained: dict[str, Tensor] = {n: p for n, p in model.network.named_parameters() if p.requires_grad}
-        self._needs_copy = config.learner.zero_stage == 3 and not config.samples_remotely
-        self.sampled = copy.deepcopy(model).requires_grad_(False) if self._needs_copy and self._leads else model
-        """What the built-in engine runs. Under ZeRO-3 one rank cannot run the learner's own model."""
-        self.learner = Learner(model, config, ranks, loss, reference)
+        self._needs_copy = partitioned and workload.builtin_sampler
+        self.sampling_model = copy.deepcopy(model).requires_grad_(False) if self._needs_copy and self._leads else model
+        """The model that the built-in engine runs. Under ZeRO-3 one rank cannot run the learner's own."""
+        self.learner = Learner(
+            model,
+            ranks,
+            config=config,
+            optimizer=optimizer,
+            objective=objective,
+            workload=workload,
+            temperature=temperature,
+            reference=reference,
+        )
         self.on_progress: Callable[[float], None] = lambda _: None
         self.on_weights: Callable[[Iterator[dict[str, Tensor]]], None] = lambda layers: None
         try:
@@ -49,14 +66,15 @@ class Worker:
         except ValueError:  # transformers loads contradictory sampling defaults, but refuses to save them
             model.network.generation_config = GenerationConfig.from_model_config(model.network.config)
 
-    def step(self, step: int, mini_batches: Sequence[Sequence[TrainingSample]]) -> StepResult:
+    def step(self, step: int, mini_batches: Sequence[MiniBatch]) -> StepResult:
         return self.learner.step(step, mini_batches, self.on_progress)
 
     def score(self, responses: Sequence[Response]) -> Logprobs:
         return self.learner.score(responses)
 
-    def refresh_sampled(self) -> None:
-        copies = dict(self.sampled.network.named_parameters())
+    def refresh_sampling_model(self) -> None:
+        """Copies the trained weights into the built-in engine's model, if that is a separate one."""
+        copies = dict(self.sampling_model.network.named_parameters())
         for name, parameter in self._trained.items() if self._needs_copy else ():
             whole = self.learner.zero.whole(parameter)
             if self._leads:
@@ -68,8 +86,8 @@ class Worker:
 
     def export(self, folder: Path) -> None:
         """Saves the model in its base's layout, or the adapter as peft does. Nothing is copied on the device."""
-        if self._adapted:
-            save_adapter(self._adapted, folder if self._leads else None, self.learner.zero.whole)
+        if self.adapter:
+            save_adapter(self.adapter, folder if self._leads else None, self.learner.zero.whole)
         else:
             self.exporter.save(folder if self._leads else None, self.learner.zero.whole)
 

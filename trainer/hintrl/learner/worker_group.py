@@ -1,4 +1,4 @@
-"""Rank 0 decides what happens next, and every rank does it."""
+"""Runs a Worker's methods on every rank. Rank 0 decides what is called, and the others follow."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,37 +13,40 @@ T = TypeVar("T")
 
 
 class WorkerGroup:
-    def __init__(self, member: Worker, ranks: Ranks) -> None:
-        self.member = member
+    def __init__(self, local: Worker, ranks: Ranks) -> None:
+        self.local = local
+        """Rank 0's own worker."""
         self._ranks = ranks
-        self.in_step = True
-        """False once an action has broken off, after which the ranks may be waiting for different things."""
+        self.ranks_in_sync = True
+        """False once a call has broken off, after which the ranks may be waiting for different things."""
 
-    def do(self, action: Callable[Concatenate[Worker, P], T], *arguments: P.args, **options: P.kwargs) -> T:
-        """`action` is a method of Member. Returns rank 0's result."""
-        self.in_step = False
-        self._ranks.broadcast((action, arguments, options))
+    def call_all(self, method: Callable[Concatenate[Worker, P], T], *arguments: P.args, **options: P.kwargs) -> T:
+        """Calls a method of Worker on every rank, and returns rank 0's result."""
+        self.ranks_in_sync = False
+        self._ranks.broadcast((method, arguments, options))
         try:
-            result = action(self.member, *arguments, **options)
-        except (DivergedError, OSError):  # all ranks raise the one, and only rank 0, at its very end, the other
-            self.in_step = True
+            result = method(self.local, *arguments, **options)
+        except (DivergedError, OSError):  # all ranks raise the first; only rank 0 the second, after the collectives
+            self.ranks_in_sync = True
             raise
-        self.in_step = True
+        self.ranks_in_sync = True
         return result
 
 
 @contextmanager
-def open_worker_group(member: Worker, ranks: Ranks) -> Iterator[WorkerGroup]:
-    team = WorkerGroup(member, ranks)
+def open_worker_group(local: Worker, ranks: Ranks) -> Iterator[WorkerGroup]:
+    """Yields the group on rank 0, and releases the other ranks when the block ends."""
+    workers = WorkerGroup(local, ranks)
     try:
-        yield team
+        yield workers
     finally:
-        if team.in_step:
+        if workers.ranks_in_sync:
             ranks.broadcast(None)
 
 
-def serve_calls(member: Worker, ranks: Ranks) -> None:
-    while (order := ranks.broadcast(None)) is not None:
-        action, arguments, options = order
+def serve_calls(worker: Worker, ranks: Ranks) -> None:
+    """Makes the calls that rank 0 broadcasts, until it closes the group."""
+    while (call := ranks.broadcast(None)) is not None:
+        method, arguments, options = call
         with suppress(DivergedError):  # rank 0 has it too, and reports it
-            action(member, *arguments, **options)
+            method(worker, *arguments, **options)

@@ -1,7 +1,5 @@
 """Puts a method's terms together into the loss of an update."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +8,7 @@ from torch import Tensor
 from hintrl.config.method_settings import ImitationConfig, ObjectiveConfig
 from hintrl.objectives import losses, rpg
 from hintrl.objectives.losses import Loss, Scored
-from hintrl.records.training_sample import Role
+from hintrl.records.training_sample import LossScales, Role
 from hintrl_client import HintrlError
 
 LOSSES: dict[str, Loss] = {
@@ -35,48 +33,23 @@ class TokenExtras:
 
 
 @dataclass(frozen=True)
-class LossScales:
-    """What the sums over an update's groups and over its demonstrations are multiplied by."""
-
-    groups: float
-    demonstrations: float
-
-
-def imitation_weight(config: ImitationConfig, step: int) -> float:
-    """CHORD's mu. Without warm-up, step 1 has the full weight."""
-    if step <= config.warmup_steps:
-        return config.weight * step / config.warmup_steps
-    if config.final_weight is None:
-        return config.weight
-    progress = min(1.0, (step - 1 - config.warmup_steps) / config.decay_steps)
-    return config.final_weight + (config.weight - config.final_weight) * (1 + math.cos(math.pi * progress)) / 2
-
-
-@dataclass(frozen=True)
 class Objective:
     config: ObjectiveConfig
     imitation: ImitationConfig
-    max_tokens: int
-    own_loss: Loss | None = None
+    custom_loss: Loss | None = None
 
     @property
     def learns_without_advantage(self) -> bool:
         """Whether some term outlives A = 0. Of a user's loss that is not known, so it is assumed."""
         config = self.config
         return bool(
-            self.own_loss or config.kl or config.entropy_bonus or (config.loss.startswith("rpg") and config.beta)
+            self.custom_loss or config.kl or config.entropy_bonus or (config.loss.startswith("rpg") and config.beta)
         )
-
-    def scales(self, step: int, lengths: Sequence[int], demonstrations: Sequence[int]) -> LossScales:
-        """From the lengths of all the update's responses, on every rank and with or without advantage."""
-        denominator = {"sequence": len(lengths), "token": sum(lengths), "constant": len(lengths) * self.max_tokens}
-        mu = imitation_weight(self.imitation, step)
-        return LossScales((1 - mu) / max(1, denominator[self.config.aggregation]), mu / max(1, sum(demonstrations)))
 
     def loss(self, scored: Scored, extras: TokenExtras, scales: LossScales) -> Tensor:
         """A micro-batch's share of the update's loss. Shares add up over micro-batches and ranks."""
         config = self.config
-        tokens = (self.own_loss or LOSSES[config.loss])(scored, config)
+        tokens = (self.custom_loss or LOSSES[config.loss])(scored, config)
         if not isinstance(tokens, Tensor) or tokens.shape != scored.logprobs.shape:
             raise HintrlError("a loss must return a tensor with one value for each token")
         if extras.reference is not None:

@@ -2,12 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from hintrl.records.problem import Problem
 from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample, Tokens
 
 DEMONSTRATION = "demonstration"
+
+
+def is_retry(stage: Any, guidance: Any) -> Any:
+    """Whether a group follows a failed try. A ladder that starts at a remembered hint does, from an earlier visit.
+
+    It takes values or SQL columns. The audit's `group_totals.retry` is generated from it, so a change needs a migration.
+    """
+    return (stage > 1) | (guidance == "hint")
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,7 @@ class Group:
 
     @property
     def retry(self) -> bool:
-        """A remembered rung counts too: it follows tries that failed on earlier visits."""
-        return self.stage > 1 or self.guidance == "hint"
+        return bool(is_retry(self.stage, self.guidance))
 
     @property
     def guided(self) -> bool:

@@ -1,5 +1,6 @@
 """What the learner is given. Whatever a method decides has been decided by the time one of these exists."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -56,3 +57,19 @@ class TrainingSample(Response):
     """The loss's ratio is taken against the sampler, in place of the step's starting policy."""
     importance_sampled: bool = False
     """Each token's loss is weighted by the truncated ratio of the starting policy to the sampler."""
+
+
+@dataclass(frozen=True)
+class LossScales:
+    """The factors that turn an update's sums of losses into means: one for its groups, one for its demonstrations."""
+
+    groups: float
+    demonstrations: float
+
+
+@dataclass(frozen=True)
+class MiniBatch:
+    """The samples of one optimizer update, on all ranks."""
+
+    samples: Sequence[TrainingSample]
+    scales: LossScales

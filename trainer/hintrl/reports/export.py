@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from hintrl.audit.rows import Row
 from hintrl.audit.tables import evaluation_samples, evaluations, metrics, problems, rollout_groups, rollouts
+from hintrl.records.group import is_retry
 from hintrl.reports.catalogue import StoredRun
 
 Messages = list[dict[str, str]]
@@ -40,7 +41,7 @@ def _rescued(run: StoredRun) -> Iterator[list[Row]]:
     """A response to a solution's prefix is left out, since it may begin in the middle."""
     groups = rollout_groups.c
     right = (rollouts.c.status == "correct", rollouts.c.finish_reason == "stop")
-    query = _rollouts().where((groups.stage > 1) | (groups.guidance == "hint"), groups.guidance != "prefix", *right)
+    query = _rollouts().where(is_retry(groups.stage, groups.guidance), groups.guidance != "prefix", *right)
     seen = set()
     for batch in _by_step(run, query, rollout_groups).batches:
         rows = []

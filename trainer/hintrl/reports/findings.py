@@ -42,7 +42,7 @@ def _coverage(run: StoredRun) -> Iterator[str]:
 def _rescues(run: StoredRun) -> Iterator[str]:
     (totals,) = run.select(
         "SELECT count(*) AS retried, count(CASE WHEN correct > 0 THEN 1 END) AS rescued FROM group_totals "
-        "WHERE run_id = :run AND (stage > 1 OR guidance = 'hint') AND final AND hinted"
+        "WHERE run_id = :run AND retry AND final AND hinted"
     )
     if totals["retried"] >= _ENOUGH_GROUPS and totals["rescued"] < 0.1 * totals["retried"]:
         yield (

@@ -47,15 +47,15 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
             yield _name(later), "it is a retry of a group that had a right answer"
         if earlier.used:
             yield _name(earlier), "it is used, though a retry replaced it"
-        if (later.hint is None) != (guidance.guidance.needs is None):
+        if (later.hint is None) != (guidance.needs is None):
             yield _name(later), "it is a retry with a hint" if later.hint else "it is a retry without its hint"
     # Of repeated rows, one may have a hint and another none.
     has_hint = (first.problem.id, first.problem.answer) in had_hint and not config.data.keep_repeats
-    could_retry = guidance.guidance.needs != "hints" or has_hint
+    could_retry = guidance.needs != "hints" or has_hint
     if retries != "never" and len(stages) == 1 and first.all_wrong and not first.hint and could_retry:
         yield _name(first), "it is all wrong, and was not retried"
     last, filtered = stages[-1], config.objective.filter
-    wanted = last.graded and (filtered == "none" or is_informative(last, config))
+    wanted = last.graded and (filtered == "none" or is_informative(last, config.rollout))
     if last.used != wanted and not (wanted and filtered == "refill"):  # a last draw may bring more than is needed
         yield _name(last), "it is used, and should not be" if last.used else "it should be used, and is not"
 
@@ -74,7 +74,10 @@ def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[Claim]:
 
 
 def _advantages(groups: Sequence[Group], config: Config) -> Iterator[Claim]:
-    right = {(g.slot, g.stage): g for g in with_advantages([group for group in groups if group.used], config)}
+    right = {
+        (g.slot, g.stage): g
+        for g in with_advantages([group for group in groups if group.used], config.objective, config.rollout)
+    }
     for group in groups:
         for index, stored in enumerate(group.rollouts):
             expected = right[group.slot, group.stage].rollouts[index] if group.used else None

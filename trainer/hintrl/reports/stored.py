@@ -15,7 +15,7 @@ from hintrl.reports.catalogue import StoredRun
 from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample
 
-_GIVEN_BY_THE_DATABASE = ("id", "group_id", "run_id", "step")
+_GIVEN_BY_THE_DATABASE = ("id", "group_id", "run_id", "step", "retry")
 
 
 def _own(row: sa.RowMapping) -> Row:

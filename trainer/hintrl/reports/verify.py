@@ -13,14 +13,18 @@ from hintrl.config.settings import Config
 from hintrl.data.suites import Suite
 from hintrl.evaluation.log import score_rows
 from hintrl.evaluation.scores import EvalResult, SampleOutcome
+from hintrl.records.problem import Problem
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.recompute import Claim, differs, recompute
 from hintrl.reports.stored import read_step
+from hintrl.rollout.generator import text_to_grade
+from hintrl.rollout.prompts import opens_thinking
 from hintrl.runtime.progress import Progress
-from hintrl.training.user_functions import INPUT
-from hintrl_client import InputError, RewardItem, problem_id
+from hintrl.training.user_functions import FUNCTIONS_KEY
+from hintrl_client import InputError, problem_id
+from hintrl_client.grading import RewardBackend, get_grader
 from hintrl_client.wire import Extraction
-from hintrl_services.reward.service import RewardService, grader_version
+from hintrl_services.reward.service import grader_version
 
 _UNREPEATABLE = ("timeout", "error")
 
@@ -35,14 +39,14 @@ class Fault:
 @dataclass
 class Verification:
     run: StoredRun
-    grader: RewardService
+    rewards: RewardBackend
     progress: Progress
     rollouts: int = 0
     limits: set[str] = field(default_factory=set)
     """What could not be checked, and why."""
 
     def __post_init__(self) -> None:
-        self._own = (self.run.inputs or {}).get(INPUT, "")
+        self._own = (self.run.inputs or {}).get(FUNCTIONS_KEY, "")
         self._had_hint = None if "'guidance':" in self._own else set[tuple[str, str]]()
         if self._had_hint is None and self.run.method in METHODS:
             self.limits.add("the guidance was the user's own, so its retries were not checked")
@@ -106,9 +110,11 @@ class Verification:
         grade_cut_off = settings.get("rollout", {}).get("cut_off") == "grade"
         named = []
         for each in rows.groups:
-            opening = "<think>" if each.group["rollout_prompt"].rstrip().endswith("<think>") else ""
+            thinking = opens_thinking(each.group["rollout_prompt"])
             for row in each.rollouts:
-                text = opening + row["completion"] if row["finish_reason"] == "stop" or grade_cut_off else ""
+                text = text_to_grade(
+                    row["completion"], row["finish_reason"], opens_thinking=thinking, grade_cut_off=grade_cut_off
+                )
                 name = f"rollouts: {group_name(each.group)}, sample {row['sample']}"
                 named.append((name, each.group | row | {"completion": text}))
         return await self._regrade(named, "boxed")
@@ -117,9 +123,10 @@ class Verification:
         if "'reward':" in self._own:
             self.limits.add("the reward was the user's own function, so it was not recomputed")
             return []
-        items = [RewardItem(completion=r["completion"], answer=r["answer"], kind=r["kind"]) for _, r in named]
+        responses = [(Problem("", row["answer"], row["kind"]), row["completion"]) for _, row in named]
+        verdicts = await get_grader(self.rewards, extraction).grade(responses)
         claims: list[Claim] = []
-        for (name, row), verdict in zip(named, await self.grader.grade(items, extraction), strict=True):
+        for (name, row), verdict in zip(named, verdicts, strict=True):
             if row["status"] in _UNREPEATABLE or verdict.status in _UNREPEATABLE:
                 self.limits.add("answers on which the grader timed out, then or now, were not compared")
             else:

@@ -1,53 +1,61 @@
-"""One attempt at a problem: sample a prompt, and have the samples graded."""
+"""Turns a prompt into rollouts: samples it, and has the samples graded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 from hintrl.config.settings import RolloutConfig
 from hintrl.records.group import Rollout
 from hintrl.records.problem import Problem
-from hintrl.rollout.grading import Judge
 from hintrl.rollout.prompts import PromptBuilder
+from hintrl.runtime.timers import WaitTimer
+from hintrl_client.grading import Grader
 from hintrl_engine.sampler import Sample, Sampler, SampleRequest, Tokens
+
+
+def text_to_grade(completion: str, finish_reason: str, *, opens_thinking: bool, grade_cut_off: bool) -> str:
+    """Returns what the grader sees of a response. One that was cut off has no final answer, and so no text."""
+    if finish_reason != "stop" and not grade_cut_off:
+        return ""
+    return f"<think>{completion}" if opens_thinking else completion
 
 
 @dataclass(frozen=True)
 class RolloutGenerator:
     sampler: Sampler
-    judge: Judge
+    grader: Grader
     prompts: PromptBuilder
     temperature: float
     max_tokens: int
     grade_cut_off: bool
     cache: bool = False
+    """Whether the inference service may answer from its cache."""
+    grading_time: WaitTimer = field(default_factory=WaitTimer)
 
     @classmethod
-    def for_training(
-        cls, sampler: Sampler, judge: Judge, prompts: PromptBuilder, config: RolloutConfig
-    ) -> "RolloutGenerator":
-        return cls(sampler, judge, prompts, config.temperature, config.max_tokens, config.cut_off == "grade")
+    def for_training(cls, sampler: Sampler, grader: Grader, prompts: PromptBuilder, config: RolloutConfig) -> Self:
+        return cls(sampler, grader, prompts, config.temperature, config.max_tokens, config.cut_off == "grade")
 
-    async def make(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
+    async def generate(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
+        """Returns one rollout for each seed."""
         request = SampleRequest(prompt, tuple(seeds), self.temperature, self.max_tokens, self.prompts.stop, self.cache)
-        return await self._graded(problem, prompt, await self.sampler.sample(request), seeds)
+        return await self._grade(problem, prompt, await self.sampler.sample(request), seeds)
 
-    async def copy(self, problem: Problem, prompt: Tokens, solution: str, version: int) -> Rollout:
-        """The solution as a teacher's rollout. Each of its tokens counts as sampled with probability 1."""
+    async def from_solution(self, problem: Problem, prompt: Tokens, solution: str, version: int) -> Rollout:
+        """Returns a reference solution as a rollout. Each of its tokens counts as sampled with probability 1."""
         tokens = self.prompts.response(solution, prompt)
-        (rollout,) = await self._graded(
-            problem, prompt, [Sample(tokens, (0.0,) * len(tokens), "stop", version)], [None]
-        )
+        sample = Sample(tokens, (0.0,) * len(tokens), "stop", version)
+        (rollout,) = await self._grade(problem, prompt, [sample], [None])
         return rollout
 
-    async def _graded(
+    async def _grade(
         self, problem: Problem, prompt: Tokens, samples: Sequence[Sample], seeds: Sequence[int | None]
     ) -> tuple[Rollout, ...]:
-        completions = [self.prompts.completion(sample) for sample in samples]
-        opening = "<think>" if self.prompts.opens_thinking(prompt) else ""
-        # A cut-off response has no final answer, whatever it boxed on the way.
+        completions, thinking = list(map(self.prompts.completion, samples)), self.prompts.opens_thinking(prompt)
         texts = [
-            opening + completion if sample.finish_reason == "stop" or self.grade_cut_off else ""
+            text_to_grade(completion, sample.finish_reason, opens_thinking=thinking, grade_cut_off=self.grade_cut_off)
             for sample, completion in zip(samples, completions, strict=True)
         ]
-        verdicts = await self.judge(problem, texts)
+        with self.grading_time:
+            verdicts = await self.grader.grade_group(problem, texts)
         return tuple(Rollout(*parts) for parts in zip(samples, seeds, completions, verdicts, strict=True))

@@ -1,14 +1,10 @@
 """The hint ladder: a problem's hints in turn, from the vaguest to the most concrete."""
 
-from typing import TYPE_CHECKING
-
 from hintrl.records.group import Group
-
-if TYPE_CHECKING:
-    from hintrl.rollout.slot import Slot
+from hintrl.rollout.slot import Slot
 
 
-async def climb(slot: "Slot") -> Group:
+async def climb(slot: Slot) -> Group:
     """The problem's memory holds how many plain tries in a row `failed`, how many were `skipped` since the last,
     and the `rung` that worked.
     """

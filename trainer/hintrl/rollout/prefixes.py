@@ -1,13 +1,10 @@
 """Guidances that put the beginning of the reference solution in the prompt."""
 
 import re
-from typing import TYPE_CHECKING
 
 from hintrl.config.method_settings import GuidanceConfig
 from hintrl.records.group import Group, Hint
-
-if TYPE_CHECKING:
-    from hintrl.rollout.slot import Slot
+from hintrl.rollout.slot import Slot
 
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。！？]|\S(?=[^\S\n]*\n)")
 
@@ -41,7 +38,7 @@ def longest(solution: str, config: GuidanceConfig) -> Hint:
     return Hint(solution, is_prefix=True)
 
 
-async def lengthen(slot: "Slot") -> Group:
+async def lengthen(slot: Slot) -> Group:
     """GHPO: ever more of the solution's characters, until an answer is right."""
     group = await slot.sample()
     for prefix in _rising(slot.solution, slot.config.guidance):
@@ -50,14 +47,14 @@ async def lengthen(slot: "Slot") -> Group:
     return group
 
 
-async def always(slot: "Slot") -> Group:
+async def always(slot: Slot) -> Group:
     """QuestA: no plain try at all."""
     config = slot.config.guidance
     late = config.late_step is not None and slot.step >= config.late_step
     return await slot.sample("prefix", answer_level(slot.solution, config, late=late))
 
 
-async def search(slot: "Slot") -> Group:
+async def search(slot: Slot) -> Group:
     """BREAD: a binary search for a prefix after which some answers are right and some are wrong."""
     group = await slot.sample()
     candidates = _by_sentences(slot.solution, slot.config.guidance) if group.all_wrong else []

@@ -1,33 +1,20 @@
-"""What a model's files say about its text: how prompts are written, where responses end, how much fits."""
+"""Checks that prompts and reference solutions fit the model's context. None is ever truncated."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeVar
 
-from hintrl.config.settings import PromptConfig
-from hintrl.evaluation.eval_sets import EvalSet
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.progress import Progress
 from hintrl_client import InputError
-from hintrl_engine.model.loading import load_causal_config
-from hintrl_engine.model_files import declared_eos, load_tokenizer
 
 T = TypeVar("T")
 
 _BATCH = 512
 _SILENT = Progress()
-
-
-def load_prompts(model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()) -> tuple[PromptBuilder, int | None]:
-    """The model's prompts, and the length of its context if it has one."""
-    architecture = load_causal_config(model)
-    prompts = PromptBuilder(
-        config, load_tokenizer(model), eos_ids=declared_eos(model, architecture), stop_tokens=stop_tokens
-    )
-    return prompts, getattr(architecture.get_text_config(), "max_position_embeddings", None)
 
 
 @dataclass(frozen=True)
@@ -77,9 +64,3 @@ def check_solutions(problems: Sequence[Problem], prompts: PromptBuilder, context
                 f"with its solution, {problem.source} has {length} tokens, and the model's context is {context}. "
                 "None is ever cut: remove the problem, or give it a shorter solution."
             )
-
-
-def check_eval_prompts(exams: Sequence[EvalSet], prompts: PromptBuilder, allowed: int, context: int | None) -> None:
-    for exam in exams:
-        limit = PromptLimit.of(allowed, context, exam.max_tokens, "eval.max_tokens")
-        limit.check(prompts, [(problem, ()) for problem in exam.problems.values()])

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 _MARK = "\ufdd0"  # a Unicode noncharacter, reserved for a program's internal use
 
 
+def opens_thinking(prompt: str) -> bool:
+    """Whether the response begins inside a thinking block. Some chat templates write `<think>` themselves."""
+    return prompt.rstrip().endswith("<think>")
+
+
 class PromptBuilder:
     def __init__(
         self,
@@ -131,8 +136,7 @@ class PromptBuilder:
         return self._detokenize(sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens)
 
     def opens_thinking(self, prompt: Tokens) -> bool:
-        """Some templates write `<think>` themselves, so that the response begins inside it."""
-        return self.decode(prompt[-8:]).rstrip().endswith("<think>")
+        return opens_thinking(self.decode(prompt[-8:]))
 
     def _set_aside(self, text: str) -> str:
         """A special token that a question spells out must not end the turn. Mark it to be encoded as text."""

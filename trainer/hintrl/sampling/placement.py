@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
-from hintrl.config.settings import TRAINER_GPU, SamplingConfig
+from hintrl.config.settings import TRAINER_GPU, SamplingConfig, VllmConfig
 from hintrl_client import InputError
 from hintrl_services.inference.vllm.launcher import same_gpu, visible_gpus
 
@@ -22,20 +22,23 @@ def local_ranks() -> int:
 
 @dataclass(frozen=True)
 class Placement:
-    setup: SamplingConfig
+    config: VllmConfig
     trainer: list[str]
     """The GPUs of this machine's ranks, as CUDA_VISIBLE_DEVICES names them."""
+    staleness: int = 0
 
     @classmethod
-    def of(cls, setup: SamplingConfig) -> Self:
+    def of(cls, config: SamplingConfig) -> Self:
         """The placement in this process's environment."""
         visible, ranks = visible_gpus(), local_ranks()
-        return cls(setup, list(map(str, range(ranks))) if visible is None else visible[:ranks])
+        return cls(
+            config.vllm, list(map(str, range(ranks))) if visible is None else visible[:ranks], config.rollout.staleness
+        )
 
     @property
     def replicas(self) -> list[str]:
         """Each replica's CUDA_VISIBLE_DEVICES, or `cpu`."""
-        named = self.setup.vllm.replicas
+        named = self.config.replicas
         if TRAINER_GPU in named and not self.trainer:
             raise InputError(f'vllm.replicas has "{TRAINER_GPU}", but CUDA_VISIBLE_DEVICES leaves the trainer no GPU')
         return [gpus for replica in named for gpus in (self.trainer if replica == TRAINER_GPU else [replica])]
@@ -51,12 +54,12 @@ class Placement:
 
     def _may_be_same(self, one: str, other: str) -> bool:
         if one.isdecimal() != other.isdecimal():  # a number may be any UUID's, unless staleness says that it is not
-            return not self.setup.rollout.staleness
+            return not self.staleness
         return same_gpu(one, other)
 
     @property
     def sleeps(self) -> bool:
-        return self.shared if self.setup.vllm.sleep is None else self.setup.vllm.sleep
+        return self.shared if self.config.sleep is None else self.config.sleep
 
     @property
     def most_on_one_gpu(self) -> int:
@@ -81,7 +84,7 @@ class Placement:
         try:
             in_args, in_command = (
                 parser.parse_known_args(words)[0].share
-                for words in (self.setup.vllm.args, shlex.split(self.setup.vllm.command))
+                for words in (self.config.args, shlex.split(self.config.command))
             )
         except argparse.ArgumentError as error:
             raise InputError(f"vLLM's {names[0]} takes a number: {error.message}") from error

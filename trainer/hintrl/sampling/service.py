@@ -3,9 +3,9 @@
 import shlex
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hintrl.config.settings import SamplingConfig
+from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.sampling.placement import Placement
 from hintrl.sampling.remote import RemoteSampler
@@ -15,28 +15,25 @@ from hintrl_client import AsyncInferenceClient, InputError, ServiceError
 from hintrl_engine.model_files import adapter_base, architecture, load_config, vocabulary_hash
 from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
 
-if TYPE_CHECKING:
-    from hintrl.rollout.prompts import PromptBuilder
-
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
 
-def sleeps(setup: SamplingConfig) -> bool:
+def vllm_sleeps(config: SamplingConfig) -> bool:
     """Whether vLLM sleeps during updates."""
-    return Placement.of(setup).sleeps
+    return Placement.of(config).sleeps
 
 
 def _variables(
-    setup: SamplingConfig, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool, beside_model: bool
+    config: SamplingConfig, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool, beside_model: bool
 ) -> dict[str, str]:
-    placement = Placement.of(setup)
-    longest = setup.prompt.max_tokens + max(setup.rollout.max_tokens, setup.eval.max_tokens or 0)
+    placement = Placement.of(config)
+    longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
     context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
     flags = ["--max-model-len", str(min(longest, context))]
-    flags += [] if setup.model.precision == "auto" else ["--dtype", setup.model.precision]
+    flags += [] if config.model.precision == "auto" else ["--dtype", config.model.precision]
     if lora_rank:
         flags += ["--enable-lora", "--max-lora-rank", str(next((r for r in _LORA_RANKS if r >= lora_rank), lora_rank))]
-    if sleep and "cpu" not in setup.vllm.replicas:
+    if sleep and "cpu" not in config.vllm.replicas:
         flags += ["--enable-sleep-mode"]
     if cap := placement.cap(beside_model=beside_model):
         flags += ["--gpu-memory-utilization", str(cap)]
@@ -44,8 +41,8 @@ def _variables(
         "HINTRL_MODEL": adapter_base(model) or model,
         "HINTRL_VLLM_URLS": "",
         "HINTRL_VLLM_REPLICAS": " ".join(placement.replicas),
-        "HINTRL_VLLM_COMMAND": setup.vllm.command,
-        "HINTRL_VLLM_ARGS": shlex.join([*flags, *setup.vllm.args]),
+        "HINTRL_VLLM_COMMAND": config.vllm.command,
+        "HINTRL_VLLM_ARGS": shlex.join([*flags, *config.vllm.args]),
         "HINTRL_VLLM_LOGS": str(logs.absolute()),
         "HINTRL_WEIGHTS_DIR": str(folder / "served"),
         "HINTRL_SHARED_DIR": str(folder),
@@ -55,7 +52,7 @@ def _variables(
 def start_service(
     stack: ExitStack,
     background: BackgroundLoop,
-    setup: SamplingConfig,
+    config: SamplingConfig,
     model: str,
     folder: Path,
     logs: Path,
@@ -68,12 +65,12 @@ def start_service(
 
     `beside_model` is whether this process has a model on its GPU, for which a replica there must leave room.
     """
-    warn_of_hidden_gpus(setup.vllm.replicas)  # the service's own log is not shown
-    variables = _variables(setup, model, folder, logs, lora_rank, sleep, beside_model)
-    return connect(stack, background, AsyncInferenceClient, None, setup.services.retry_for, variables)()
+    warn_of_hidden_gpus(config.vllm.replicas)  # the service's own log is not shown
+    variables = _variables(config, model, folder, logs, lora_rank, sleep, beside_model)
+    return connect(stack, background, AsyncInferenceClient, None, config.services.retry_for, variables)()
 
 
-async def served_context(client: AsyncInferenceClient, model: str, prompts: "PromptBuilder") -> int | None:
+async def served_context(client: AsyncInferenceClient, model: str, prompts: PromptBuilder) -> int | None:
     """Raises unless the service has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from hintrl.config.settings import SamplingConfig
+from hintrl.config.settings import ModelConfig, RolloutConfig, SamplingConfig
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.sampling.service import leased_sampler, served_context, start_service
@@ -21,12 +21,11 @@ from hintrl_engine.model.loading import load_model, local_device
 from hintrl_engine.sampler import Sampler
 
 
-def load(name: str, setup: SamplingConfig) -> CausalModel:
-    return load_model(name, local_device(), setup.model.precision, share_prefixes=setup.model.share_prefixes)
+def load(name: str, config: ModelConfig) -> CausalModel:
+    return load_model(name, local_device(), config.precision, share_prefixes=config.share_prefixes)
 
 
-def builtin_engine(model: CausalModel, setup: SamplingConfig) -> Engine:
-    rollout = setup.rollout
+def builtin_engine(model: CausalModel, rollout: RolloutConfig) -> Engine:
     return Engine(model, max_rows=rollout.max_rows, cache_tokens=rollout.cache_tokens, graphs=rollout.cuda_graphs)
 
 
@@ -34,21 +33,21 @@ def open_sampler(
     stack: ExitStack,
     background: BackgroundLoop,
     name: str,
-    setup: SamplingConfig,
+    config: SamplingConfig,
     prompts: PromptBuilder,
     loaded: CausalModel | None = None,
 ) -> tuple[Sampler, int | None]:
     """With the inference service's context, which may be shorter than the model's."""
-    if not setup.samples_remotely:
-        return builtin_engine(loaded or load(name, setup), setup), None
-    if url := setup.services.inference_url:
-        client = connect(stack, background, AsyncInferenceClient, url, setup.services.retry_for)()
+    if not config.samples_remotely:
+        return builtin_engine(loaded or load(name, config.model), config.rollout), None
+    if url := config.services.inference_url:
+        client = connect(stack, background, AsyncInferenceClient, url, config.services.retry_for)()
     else:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
         logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
         rank = model_files.adapter_settings(name).get("r", 0)
         client = start_service(
-            stack, background, setup, name, folder, logs, lora_rank=rank, sleep=False, beside_model=loaded is not None
+            stack, background, config, name, folder, logs, lora_rank=rank, sleep=False, beside_model=loaded is not None
         )
     context = background.run(served_context(client, name, prompts))
     run = f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})"

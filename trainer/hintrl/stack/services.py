@@ -7,21 +7,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from prometheus_client import CollectorRegistry
 
-from hintrl.data.check import Grade, Screen
 from hintrl.runtime.background import BackgroundLoop
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError, ServiceError
 from hintrl_client.transport import AsyncClient
 from hintrl_services.common.cache import MemoryCache
 from hintrl_services.common.server import listen
-from hintrl_services.hints import screen
-from hintrl_services.reward.service import RewardService, GraderSettings
+from hintrl_services.reward.service import GraderSettings, RewardService
 
 ClientT = TypeVar("ClientT", bound=AsyncClient)
 
@@ -68,15 +66,9 @@ def connect(
     return ready
 
 
-def local_grader() -> aclosing[RewardService]:
+def local_rewards() -> aclosing[RewardService]:
+    """Returns a reward service in this process, for commands that go over a file or an audit once."""
     return aclosing(RewardService(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry()))
-
-
-@asynccontextmanager
-async def local_grading() -> AsyncIterator[tuple[Grade, Screen]]:
-    """The services' grader and screen in this process, for commands that go over a file once."""
-    async with local_grader() as grader:
-        yield grader.grade, screen.Screen(grader).reasons
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,20 @@ import torch
 
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, recorded_steps
+from hintrl.config.settings import CheckpointConfig
 from hintrl.learner.export import Exporter
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup
+from hintrl.rollout.hint_lookup import HintLookup
+from hintrl.rollout.memory import GuidanceMemory
 from hintrl.runtime import atomic
-from hintrl.training.preflight import PreparedRun
+from hintrl.runtime.progress import Progress
+from hintrl.training.prepared_run import RunData
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl_client import InputError
 from hintrl_engine.model.loading import load_adapted
 from hintrl_engine.model_files import ADAPTER_CONFIG, adapter_settings
+from hintrl_services.common.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -34,69 +40,78 @@ def adapts_experts(output: RunFolder) -> bool:
     return any(adapter_settings(str(file.parent)).get("target_parameters") for file in saved)
 
 
+@dataclass
 class Checkpoints:
     """A checkpoint is a model's folder, or an adapter's, with the state of training in a folder inside it."""
 
-    def __init__(self, plan: PreparedRun, team: WorkerGroup) -> None:
-        self._plan, self._team, self._config = plan, team, plan.config.checkpoint
+    config: CheckpointConfig
+    folder: RunFolder
+    workers: WorkerGroup
+    data: RunData
+    hints: HintLookup | None
+    memory: GuidanceMemory
+    progress: Progress
+
+    def __post_init__(self) -> None:
         self._saved_at = time.monotonic()
         # The model has learnt to end on these, so whatever serves it should stop there.
-        team.member.model.network.generation_config.eos_token_id = sorted(plan.prompts.stop) or None
+        self.workers.local.model.network.generation_config.eos_token_id = sorted(self.data.prompts.stop) or None
 
     def _existing(self) -> dict[int, Path]:
-        folders = self._plan.output.checkpoints.glob("step-*")
+        folders = self.folder.checkpoints.glob("step-*")
         return dict(sorted((int(number), folder) for folder in folders if (number := folder.name[5:]).isdecimal()))
 
     @property
     def newest(self) -> int:
-        """0 stands for the model that the run began with."""
+        """The step of the newest checkpoint. 0 stands for the model that the run began with."""
         return max(self._existing(), default=0)
 
-    def due(self, step: int) -> bool:
-        config = self._config
-        if step == self._plan.order.steps:
-            return config.final
+    def save_if_due(self, step: int) -> None:
+        config = self.config
         by_time = config.minutes and time.monotonic() - self._saved_at > 60 * config.minutes
-        return bool(by_time or (config.every and step % config.every == 0))
+        by_step = config.every and step % config.every == 0
+        if config.final if step == self.data.order.steps else by_time or by_step:
+            self.progress.begin(f"step {step}: saving a checkpoint", 1)
+            self.save(step)
 
     def save(self, step: int, unrecorded: StepRows | None = None) -> None:
-        """`unrecorded` holds the step's rows if the audit could not take them."""
+        """Writes a checkpoint, and removes the oldest. `unrecorded` has the step's rows if the audit lacks them."""
         if step <= self.newest:
             return
-        hints, updates = self._plan.hints, self._team.member.learner.zero.updates
-        progress = {
+        updates = self.workers.local.learner.zero.updates
+        state = {
             "updates": updates,
-            "hints": hints.remembered() if hints else [],
-            "memory": self._plan.memory.after(step),
+            "hints": self.hints.remembered() if self.hints else [],
+            "memory": self.memory.after(step),
             "rows": unrecorded and unrecorded.to_json(),
         }
-        with atomic.new_folder(self._plan.output.checkpoints / f"step-{step:06}") as folder:
+        with atomic.new_folder(self.folder.checkpoints / f"step-{step:06}") as folder:
             self._write_model(folder)
             (folder / _STATE).mkdir()
             if updates:
-                self._team.do(Worker.save_optimizer, folder / _STATE)
-            (folder / _STATE / _PROGRESS).write_text(json.dumps(progress))
-        for old in list(self._existing().values())[: -self._config.keep]:
+                self.workers.call_all(Worker.save_optimizer, folder / _STATE)
+            (folder / _STATE / _PROGRESS).write_text(json.dumps(state))
+        for old in list(self._existing().values())[: -self.config.keep]:
             atomic.remove(old)
         self._saved_at = time.monotonic()
 
-    def check_resumable(self, previous: RunManifest) -> None:
-        """Before anything is changed."""
-        step, database = self.newest, self._plan.database
-        if step > self._plan.order.steps:
-            raise InputError(f"the run has a checkpoint of step {step}, and now only {self._plan.order.steps} steps")
+    def check_resumable(self, previous: RunManifest, database: Database) -> None:
+        """Raises unless the newest checkpoint, the audit and the run's length fit together. It changes nothing."""
+        step = self.newest
+        if step > self.data.order.steps:
+            raise InputError(f"the run has a checkpoint of step {step}, and now only {self.data.order.steps} steps")
         if (previous.finished_steps or 0) > step:
             raise InputError(
                 f"the run finished after {previous.finished_steps} steps without a checkpoint of the last one "
                 "(checkpoint.final), so it cannot go on. Start a new run from its model/."
             )
-        # The checkpoint itself may hold its own step's rows.
-        if (count := recorded_steps(database, previous.key) if step else 0) < step - bool(
-            step and self._progress(step)["rows"]
-        ):
-            raise InputError(
-                f"the audit {database.name} has {count} of the run's first {step} steps. Is audit.url right?"
-            )
+        if step:
+            recorded = recorded_steps(database, previous.key)
+            holds_own_rows = bool(self._progress(step)["rows"])
+            if recorded < (step - 1 if holds_own_rows else step):
+                raise InputError(
+                    f"the audit {database.name} has {recorded} of the run's first {step} steps. Is audit.url right?"
+                )
 
     def _progress(self, step: int) -> dict[str, Any]:
         folder = self._existing()[step]
@@ -107,16 +122,16 @@ class Checkpoints:
 
     def restore(self, audit: AuditWriter) -> int:
         """Take the weights, the hints and the audit back to the newest checkpoint. Returns its step."""
-        atomic.recover(self._plan.output.best)
-        for leftover in self._plan.output.checkpoints.glob(".step-*"):
+        atomic.recover(self.folder.best)
+        for leftover in self.folder.checkpoints.glob(".step-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         if step := self.newest:
             state, progress = self._existing()[step] / _STATE, self._progress(step)
             if progress["updates"]:
-                self._team.do(Worker.load_optimizer, state, progress["updates"])
-            if self._plan.hints:
-                self._plan.hints.remember(progress["hints"])
-            self._plan.memory.commit(step, progress.get("memory", {}))
+                self.workers.call_all(Worker.load_optimizer, state, progress["updates"])
+            if self.hints:
+                self.hints.remember(progress["hints"])
+            self.memory.commit(step, progress.get("memory", {}))
             if progress["rows"]:
                 audit.record_step(StepRows.from_json(progress["rows"]))
         audit.rewind(step)
@@ -127,24 +142,25 @@ class Checkpoints:
 
     def best(self) -> tuple[int, float] | None:
         """The step and accuracy of the model in best/."""
-        file = self._plan.output.best / _SCORE
+        file = self.folder.best / _SCORE
         return (
             (score["step"], score["accuracy"]) if file.is_file() and (score := json.loads(file.read_bytes())) else None
         )
 
-    def offer_as_best(self, step: int, accuracy: float) -> None:
-        """Of equals, the earliest stays."""
+    def save_if_best(self, step: int, accuracy: float) -> None:
+        """Replaces best/ with the present model if its accuracy is higher."""
         if (best := self.best()) is None or accuracy > best[1]:
-            with atomic.new_folder(self._plan.output.best) as folder:
+            with atomic.new_folder(self.folder.best) as folder:
                 self._write_model(folder)
                 (folder / _SCORE).write_text(json.dumps({"step": step, "accuracy": accuracy}))
 
-    def save_result(self) -> None:
-        """An adapter is merged into a fresh copy of its base, in float32, which holds even small changes."""
-        output, network = self._plan.output, self._team.member.model.network
-        with atomic.new_folder(output.adapter if self._plan.config.lora.rank else output.model) as folder:
+    def save_final_model(self) -> None:
+        """Writes model/. An adapter is merged into a fresh copy of its base in float32, which holds small changes."""
+        self.progress.begin("saving the model")
+        output, network = self.folder, self.workers.local.model.network
+        with atomic.new_folder(output.adapter if self.workers.local.adapter else output.model) as folder:
             self._write_model(folder)
-        if self._plan.config.lora.rank:
+        if self.workers.local.adapter:
             merged = load_adapted(str(output.adapter), torch.float32).merge_and_unload()
             merged.generation_config = network.generation_config
             with atomic.new_folder(output.model) as folder:
@@ -152,11 +168,11 @@ class Checkpoints:
                 self._write_tokenizer(folder)
 
     def _write_model(self, folder: Path) -> None:
-        self._team.do(Worker.export, folder)
+        self.workers.call_all(Worker.export, folder)
         self._write_tokenizer(folder)
 
     def _write_tokenizer(self, folder: Path) -> None:
         try:
-            self._plan.prompts.tokenizer.save_pretrained(folder)
+            self.data.prompts.tokenizer.save_pretrained(folder)
         except Exception as error:  # the tokenizers library reports a full disk with this very class
             raise OSError(str(error)) from error

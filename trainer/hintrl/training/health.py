@@ -4,7 +4,9 @@ import logging
 import math
 from collections.abc import Mapping
 
-from hintrl.config.settings import Config
+from hintrl.config.method_settings import ObjectiveConfig
+from hintrl.config.settings import RolloutConfig
+from hintrl_client import HintrlError
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +21,33 @@ def gap_is_alarming(gap: float, smallest: float) -> bool:
 
 
 class HealthMonitor:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: RolloutConfig, objective: ObjectiveConfig) -> None:
+        self._config, self._objective = config, objective
         self._steps_seen = 0
         self._smallest_gap = math.inf
         self._warned_gap = 0.0
 
-    def see(self, step: int, metrics: Mapping[str, float]) -> None:
+    def check(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Warns of answers that cannot earn a reward, and of a sampler that drifts from the learner."""
         self._steps_seen += 1
         if step == 1:
             self._lost_answers(metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0))
         if "logprob_gap" in metrics:
             self._gap(step, metrics["logprob_gap"])
 
+    def check_refill(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Stops a run whose filter has found no group to train on, in all the batches that it may draw."""
+        if self._objective.filter == "refill" and not metrics.get("used_fraction"):
+            raise HintrlError(
+                f"step {step} found no group with both a right and a wrong answer in {self._objective.draws} batches, "
+                f"at an accuracy of {metrics.get('reward', 0):.0%}. Use other problems, raise objective.draws, or, "
+                "if they are too hard, set guidance.name = 'hint'"
+            )
+
     def _lost_answers(self, cut_off: float, unboxed: float) -> None:
         if cut_off + unboxed > 0.5:
             advice = (
-                f"Raise rollout.max_tokens (now {self._config.rollout.max_tokens})."
+                f"Raise rollout.max_tokens (now {self._config.max_tokens})."
                 if cut_off >= unboxed
                 else "Show the model a few boxed answers with prompt.examples."
             )
@@ -53,5 +65,5 @@ class HealthMonitor:
                 " rollout.staleness or optimizer.lr.",
                 *(step, gap),
             )
-        if self._steps_seen > self._config.rollout.staleness:  # a first batch is never stale
+        if self._steps_seen > self._config.staleness:  # a first batch is never stale
             self._smallest_gap = min(self._smallest_gap, gap)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hintrl.config.settings import Config
-from hintrl.rollout.grading import Reward
 from hintrl.rollout.guidance import Guidance, Strategy
 from hintrl.runtime.display import show_progress
 from hintrl.runtime.terminal import log_to_stderr
-from hintrl.training.preflight import PreparedRun, StartMode, prepare
-from hintrl.training.user_functions import UserFunctions
+from hintrl.training.preflight import StartMode, prepare
+from hintrl.training.prepared_run import PreparedRun
+from hintrl.training.user_functions import Reward, UserFunctions
 
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 @contextmanager
 def launch(
-    config: Config, start: StartMode, custom: UserFunctions | None = None, *, dry_run: bool = False
+    config: Config, start: StartMode, functions: UserFunctions | None = None, *, dry_run: bool = False
 ) -> Iterator[tuple[PreparedRun, "RunResult | None"] | None]:
     """Trains, and then holds the run's services for the block. Ranks after the first yield None."""
     if int(os.environ.get("RANK", 0)) > 0:
         if not dry_run:
-            from hintrl.training.run import assist
+            from hintrl.training.run import follow
 
-            assist(config, custom or UserFunctions())
+            follow(config, functions or UserFunctions())
         yield None
         return
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dry_run:
@@ -37,14 +37,14 @@ def launch(
         init_distributed()
     with ExitStack() as stack:
         with show_progress(verbose=True) as progress:
-            plan = stack.enter_context(prepare(config, start, custom, progress))
-        ending = None
+            run = stack.enter_context(prepare(config, start, functions, progress))
+        result = None
         if not dry_run:
             with show_progress() as progress:
-                from hintrl.training import run
+                from hintrl.training.run import lead
 
-                ending = run.train(plan, progress)
-        yield plan, ending
+                result = lead(run, progress)
+        yield run, result
 
 
 def train(

@@ -14,6 +14,7 @@ from hintrl.learner.footprint import Allocation, Footprint, total_bytes
 from hintrl.learner.lora import add_adapter
 from hintrl.learner.model_shape import ModelShape
 from hintrl.sampling.placement import Placement
+from hintrl.training.workers import workload_of
 from hintrl_engine.decoding.shared_batch import CACHE_TOKENS, PREFILL_TOKENS
 from hintrl_engine.model.causal_model import packing_obstacle
 from hintrl_engine.model.layout import freeze_all_but_text
@@ -42,7 +43,7 @@ def shape_of(config: Config) -> ModelShape:
         network = AutoModelForCausalLM.from_config(architecture, dtype=dtype, trust_remote_code=False)
         freeze_all_but_text(network)
         if config.lora.rank:
-            add_adapter(network, config)
+            add_adapter(network, config.lora)
     return ModelShape.of(network, packed=config.model.share_prefixes and not packing_obstacle(network))
 
 
@@ -71,7 +72,7 @@ class MemoryEstimate:
 
     @cached_property
     def footprint(self) -> Footprint:
-        return Footprint.of(self.shape, self.config, self.ranks)
+        return Footprint.of(self.shape, self.config.learner, workload_of(self.config), self.ranks)
 
     def fits(self, card: float) -> bool:
         return all(need.size <= need.share * card for need in self.gpus(card))

@@ -31,7 +31,7 @@ def _check_targets(config: Config, architecture: Any) -> None:
         servable, head = set(linear_layers(network)), network.get_output_embeddings()
         if head.weight is not network.get_input_embeddings().weight:
             servable |= {name for name, module in network.named_modules() if module is head}
-        add_adapter(network, config)
+        add_adapter(network, config.lora)
     adapted = {name.partition(".lora_")[0] for name, _ in network.named_parameters() if ".lora_" in name}
     if config.samples_remotely and (others := sorted(adapted - servable)):
         raise InputError(

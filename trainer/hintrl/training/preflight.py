@@ -1,44 +1,38 @@
 """Checks everything that can be checked before any weights load. This is all that `--dry-run` does."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hintrl.config.methods import GUIDANCES
 from hintrl.config.settings import Config
 from hintrl.data.check import gradable
 from hintrl.data.order import DataOrder
 from hintrl.data.selection import select
 from hintrl.data.solutions import require_solutions, worth_imitating
-from hintrl.evaluation.eval_sets import EvalSet, prepare_eval_sets
+from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
 from hintrl.rollout import prefixes
-from hintrl.rollout.grading import FunctionJudge, Judge, Reward, ServiceJudge
-from hintrl.rollout.guidance import Guidance
+from hintrl.rollout.guidance import Guidance, get_guidance
 from hintrl.rollout.hint_lookup import HintLookup
-from hintrl.rollout.memory import GuidanceMemory
+from hintrl.rollout.prompt_limits import PromptLimit, check_solutions
+from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.progress import Progress
 from hintrl.stack.services import connect
 from hintrl.training import resuming
 from hintrl.training.hint_screening import HintScreening
+from hintrl.training.prepared_run import Connections, PreparedRun, RunData
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl.training.trackers import check_installed
-from hintrl.training.user_functions import INPUT, UserFunctions
+from hintrl.training.user_functions import FUNCTIONS_KEY, UserFunctions
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, InputError
-from hintrl_client.wire import Extraction
+from hintrl_client.grading import get_grader
 from hintrl_services.common.database import Database, parse_url, sqlite_url
-
-if TYPE_CHECKING:
-    from hintrl.rollout.prompt_limits import PromptLimit
-    from hintrl.rollout.prompts import PromptBuilder
 
 log = logging.getLogger(__name__)
 
@@ -51,82 +45,63 @@ class StartMode(Enum):
     """Nothing will be trained or evaluated, so what the run's folder holds does not matter."""
 
 
-@dataclass(frozen=True)
-class PreparedRun:
-    """A run that is ready to start, with its services up."""
-
-    config: Config
-    custom: UserFunctions
-    guidance: Guidance
-    output: RunFolder
-    previous: RunManifest | None
-    """Of the run that this one continues."""
-    inputs: dict[str, str]
-    database: Database
-    background: BackgroundLoop
-    judge: Callable[[Extraction], Judge]
-    inference: AsyncInferenceClient | None
-    hints: HintLookup | None
-    prompts: "PromptBuilder"
-    prompt_limit: int
-    order: DataOrder
-    exams: list[EvalSet]
-    checks: dict[str, Any]
-    """For the run's record."""
-    memory: GuidanceMemory = field(default_factory=GuidanceMemory)
-
-
 @contextmanager
 def prepare(
     config: Config,
     start: StartMode = StartMode.FRESH,
-    custom: UserFunctions | None = None,
+    functions: UserFunctions | None = None,
     progress: Progress | None = None,
 ) -> Iterator[PreparedRun]:
-    """The quick checks come first, before torch is imported. Nothing is written to the run's folder."""
-    output, services, custom = RunFolder(Path(config.output).expanduser()), config.services, custom or UserFunctions()
-    previous = None if start is StartMode.NEVER else _previous(output, config, start)
-    passed, progress = previous.checks if previous else {}, progress or Progress()
+    """Checks the run and starts its services, which last for the block. Nothing is written to the run's folder.
+
+    The quick checks come before torch is imported. Services start early and are awaited late, to overlap with it.
+    """
+    folder, functions, progress = RunFolder.of(config.output), functions or UserFunctions(), progress or Progress()
+    previous = None if start is StartMode.NEVER else _previous(folder, config, start)
+    passed = previous.checks if previous else {}
     check_installed(config.tracking)
+
     progress.begin("reading the problems")
     problems, benchmarks = select(config.data, evaluating=config.eval.every != 0 and start is not StartMode.NEVER)
-    guidance = custom.guidance or GUIDANCES[config.guidance.name].guidance
+    guidance = functions.guidance or get_guidance(config.guidance.name)
     imitates = guidance.needs == "solutions" or config.imitation.share > 0
     if imitates or guidance.needs == "prefixes":
-        name = "your guidance" if custom.guidance else f"the guidance {config.guidance.name}"
+        name = "your guidance" if functions.guidance else f"the guidance {config.guidance.name}"
         require_solutions(problems, f"the objective {config.objective.name}" if config.imitation.share else name)
+
     with ExitStack() as stack:
-        url = parse_url(config.audit.url) if config.audit.url else sqlite_url(output.audit)
+        url, services = parse_url(config.audit.url) if config.audit.url else sqlite_url(folder.audit), config.services
         database = stack.enter_context(closing(Database(url)))
         if config.audit.url:
             database.check()
         background = stack.enter_context(BackgroundLoop())
-        reach = partial(connect, stack, background, retry_for=services.retry_for)
-        reward_service = None if custom.reward else reach(AsyncRewardClient, services.reward_url)
-        if reward_service and services.reward_url:
-            reward_service()
-        inference = reach(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
-        hint_service = reach(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
-        screening = hint_service and stack.enter_context(
-            closing(HintScreening(problems, hint_service, background, passed.get("hints")))
+        start_client = partial(connect, stack, background, retry_for=services.retry_for)
+        function = functions.reward
+        reward_source = (lambda: function) if function else start_client(AsyncRewardClient, services.reward_url)
+        if services.reward_url:
+            reward_source()
+        inference = start_client(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
+        hint_client = start_client(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
+        screening = hint_client and stack.enter_context(
+            closing(HintScreening(problems, hint_client, background, passed.get("hints")))
         )
-        progress.begin("loading the tokenizer")
 
-        from hintrl.rollout.prompt_limits import PromptLimit, check_eval_prompts, load_prompts
+        progress.begin("loading the tokenizer")
+        from hintrl.rollout.model_prompts import load_prompts
 
         prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
         context = _check_sampler(config, inference, prompts, background) or context
+
         progress.begin("checking the answers")
-        rewards = reward_service() if reward_service else None
-        judge = partial(_judge, rewards, custom.reward)
-        if rewards:
-            problems = background.run(gradable(problems, rewards.grade))
+        rewards = reward_source()
+        grader, eval_grader = get_grader(rewards), get_grader(rewards, config.eval.extraction)
+        problems = background.run(gradable(problems, grader))
         if imitates:
-            problems = background.run(worth_imitating(problems, judge("boxed")))
-        exams = background.run(prepare_eval_sets(benchmarks, config, rewards.grade if rewards else None))
-        inputs = resuming.data_inputs(problems, exams) | {INPUT: repr(custom.names())}
-        resuming.check_inputs(previous.inputs if previous else {}, inputs)
-        hints = HintLookup(hint_service()) if hint_service else None
+            problems = background.run(worth_imitating(problems, grader))
+        eval_sets = background.run(prepare_eval_sets(benchmarks, config, eval_grader))
+        hashes = resuming.data_inputs(problems, eval_sets) | {FUNCTIONS_KEY: repr(functions.names())}
+        resuming.check_inputs(previous.inputs if previous else {}, hashes)
+        hints = HintLookup(hint_client()) if hint_client else None
         if hints:
             background.run(hints.prefetch(problems))
 
@@ -135,24 +110,17 @@ def prepare(
         checks: dict[str, Any] = {
             "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress)
         }
-        check_eval_prompts(exams, prompts, config.prompt.max_tokens, context)
+        check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         if screening:
             checks["hints"] = screening.finish(problems, progress)
+
         order = DataOrder(
             problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
         )
         _describe(config, problems, hints, order)
-        yield PreparedRun(
-            config, custom, guidance, output, previous, inputs, database, background, judge, inference, hints, prompts,
-            limit.tokens, order, exams, checks,
-        )  # fmt: skip
-
-
-def _judge(client: AsyncRewardClient | None, reward: Reward | None, extraction: Extraction) -> Judge:
-    if client is not None:
-        return ServiceJudge(client, extraction)
-    assert reward is not None
-    return FunctionJudge(reward)
+        data = RunData(order, eval_sets, prompts, limit.tokens, hashes, checks)
+        connections = Connections(background, database, grader, eval_grader, hints, inference)
+        yield PreparedRun(config, functions, data, connections, previous)
 
 
 def _additions(problem: Problem, config: Config, guidance: Guidance, hints: HintLookup | None) -> list[Hint]:
@@ -162,22 +130,22 @@ def _additions(problem: Problem, config: Config, guidance: Guidance, hints: Hint
     return [*filter(None, [hints.known(problem)]), *map(Hint, problem.further_hints)] if hints else []
 
 
-def _previous(output: RunFolder, config: Config, start: StartMode) -> RunManifest | None:
-    previous = None if start is StartMode.FRESH else output.read_record()
+def _previous(folder: RunFolder, config: Config, start: StartMode) -> RunManifest | None:
+    previous = None if start is StartMode.FRESH else folder.read_manifest()
     if previous:
         resuming.check_settings(previous.settings, config.public())
     elif start is StartMode.RESUME:
-        raise InputError(f"{output.path} holds no run to resume. --auto-resume starts one where there is none.")
+        raise InputError(f"{folder.path} holds no run to resume. --auto-resume starts one where there is none.")
     else:
-        output.check_free()
+        folder.check_free()
     return previous
 
 
 def _check_sampler(
-    config: Config, inference: AsyncInferenceClient | None, prompts: "PromptBuilder", background: BackgroundLoop
+    config: Config, inference: AsyncInferenceClient | None, prompts: PromptBuilder, background: BackgroundLoop
 ) -> int | None:
     """Returns the inference service's context, which may be shorter than the model's."""
-    from hintrl.sampling.service import served_context, sleeps
+    from hintrl.sampling.service import served_context, vllm_sleeps
     from hintrl.training.model_check import check_model
     from hintrl_engine.model_files import adapter_base
     from hintrl_services.inference.vllm.launcher import find_command
@@ -187,22 +155,20 @@ def _check_sampler(
     check_model(config)
     if config.vllm.replicas:
         find_command(config.vllm.command)
-    if config.rollout.staleness and sleeps(config):
+    if config.rollout.staleness and vllm_sleeps(config):
         raise InputError("rollout.staleness needs vllm.replicas on other GPUs than the trainer's")
     return background.run(served_context(inference, config.model.name, prompts)) if inference else None
 
 
 def _check_lengths(
     cases: Sequence[tuple[Problem, Sequence[Hint]]],
-    prompts: "PromptBuilder",
-    limit: "PromptLimit",
+    prompts: PromptBuilder,
+    limit: PromptLimit,
     solution_limit: int | None,
     passed: Mapping[str, Any],
     progress: Progress,
 ) -> str:
     """Measures the prompts and solutions, unless the same ones have `passed`. Returns a hash of all that matters."""
-    from hintrl.rollout.prompt_limits import check_solutions
-
     texts = ((p.question, p.kind, p.solution, [(h.text, h.is_prefix) for h in hints]) for p, hints in cases)
     key = resuming.digest(chain([limit.tokens, solution_limit], prompts.definition(), texts))
     if passed.get("lengths") != key:

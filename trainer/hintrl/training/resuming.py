@@ -33,9 +33,12 @@ def digest(values: Iterable[object]) -> str:
     return hashed.hexdigest()[:16]
 
 
-def data_inputs(problems: Sequence[Problem], exams: Sequence[EvalSet]) -> dict[str, str]:
+def data_inputs(problems: Sequence[Problem], eval_sets: Sequence[EvalSet]) -> dict[str, str]:
     """By content, so that a file may move."""
-    tests = [(sorted(exam.problems), exam.samples, exam.temperature, exam.max_tokens) for exam in exams]
+    tests = [
+        (sorted(eval_set.problems), eval_set.samples, eval_set.temperature, eval_set.max_tokens)
+        for eval_set in eval_sets
+    ]
     return {
         "the number of training problems": str(len(problems)),
         "the training questions or their order": digest(problem.question for problem in problems),

@@ -1,29 +1,40 @@
-"""Puts a run together, and leaves a checkpoint if it ends early."""
+"""Puts a run together. Rank 0 leads it, and the other ranks follow."""
 
 import logging
 import signal
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NoReturn
 
-from hintrl.audit.writer import RunInfo, record_run
+from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
+from hintrl.evaluation.evaluator import Evaluator, samples_at_once
 from hintrl.learner.ranks import Ranks, init_distributed
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import open_worker_group, serve_calls
+from hintrl.rollout.collector import Collector
+from hintrl.rollout.generator import RolloutGenerator
+from hintrl.rollout.guidance import get_guidance
+from hintrl.rollout.memory import GuidanceMemory
+from hintrl.rollout.samples import SampleBuilder
 from hintrl.runtime.progress import Progress
-from hintrl.runtime.stopping import SIGNALS, StoppedError, StopRequest
+from hintrl.runtime.stopping import SIGNALS, StopRequest
+from hintrl.runtime.timers import StepTimer
 from hintrl.training import resuming
 from hintrl.training.checkpoints import Checkpoints, adapts_experts
+from hintrl.training.health import HealthMonitor
 from hintrl.training.loop import Loop
-from hintrl.training.preflight import PreparedRun
+from hintrl.training.periodic_eval import PeriodicEval
+from hintrl.training.prepared_run import PreparedRun
+from hintrl.training.recorder import Recorder
+from hintrl.training.recovery import Recovery
 from hintrl.training.run_folder import RunFolder, RunManifest
-from hintrl.training.trackers import open_trackers
+from hintrl.training.scheduler import RolloutScheduler
+from hintrl.training.trackers import Trackers, open_trackers
+from hintrl.training.update import Updater
 from hintrl.training.user_functions import UserFunctions
-from hintrl.training.weight_sync import open_policy
-from hintrl_client import HintrlError
+from hintrl.training.weight_sync import PolicySampler, WeightSync, open_policy_sampler
+from hintrl.training.workers import build_worker
 from hintrl_client.inference_wire import checksum
 from hintrl_engine import model_files
 from hintrl_engine.model.loading import load_model
@@ -41,99 +52,113 @@ class RunResult:
     """The step of the model in best/."""
 
 
-def _join(config: Config, custom: UserFunctions, ranks: Ranks) -> Worker:
-    settings = config.model
-    with explain_oom("while loading the model. Set lora.rank or learner.offload, or use more ranks."):
-        model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
-        output = RunFolder(Path(config.output).expanduser())
-        return Worker(model, config, ranks, custom.loss, adapt_experts=adapts_experts(output))
-
-
-def _record(plan: PreparedRun) -> RunManifest:
-    architecture = model_files.architecture(model_files.load_config(plan.config.model.name))
-    inputs = plan.inputs | {
-        "the model's config.json": resuming.digest(sorted(architecture.items())),
-        _BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(plan.config.model.name))),
-        "the model's tokenizer": model_files.vocabulary_hash(plan.prompts.tokenizer),
-    }
-    resuming.check_inputs(plan.previous.inputs if plan.previous else {}, inputs)
-    key = plan.previous.key if plan.previous else uuid.uuid4().hex
-    return RunManifest(key, plan.config.public(), inputs, checks=plan.checks)
-
-
-def train(plan: PreparedRun, progress: Progress) -> RunResult:
-    """Rank 0's part. Of several ranks, it has joined the others before its checks, so they see if it fails one."""
-    config, output = plan.config, plan.output
+def lead(run: PreparedRun, progress: Progress) -> RunResult:
+    """Trains as rank 0. It has joined the other ranks before its checks, so that they notice if it fails one."""
+    config, folder, data, database = run.config, run.folder, run.data, run.connections.database
     progress.begin("loading the model")
-    record = _record(plan)
-    run = RunInfo(
-        record.key, config.run_name, config.method, config.model.name, record.settings, plan.order.steps, record.inputs
-    )
+    manifest = _manifest(run)
+    key, settings, inputs = manifest.key, manifest.settings, manifest.inputs
+    info = RunInfo(key, config.run_name, config.method, config.model.name, settings, data.order.steps, inputs)
     with ExitStack() as stack:
         ranks = init_distributed()
         ranks.broadcast("go")
-        team = stack.enter_context(open_worker_group(_join(config, plan.custom, ranks), ranks))
-        team.member.on_progress = progress.advance
-        if reason := team.member.model.unpackable:
+        workers = stack.enter_context(open_worker_group(_load_worker(config, run.functions, ranks), ranks))
+        workers.local.on_progress = progress.advance
+        if reason := workers.local.model.unpackable:
             log.info("sequences go through this model one by one, which is slower: %s", reason)
-        stack.enter_context(output.locked())
-        if plan.previous is None:
-            output.check_free()  # another run may have come and gone since the first look
-        checkpoints = Checkpoints(plan, team)
-        finished = plan.previous and plan.previous.finished_steps == plan.order.steps and output.model.is_dir()
+        stack.enter_context(folder.locked())
+        if run.previous is None:
+            folder.check_free()  # another run may have come and gone since the first look
+        hints, memory = run.connections.hints, GuidanceMemory()
+        checkpoints = Checkpoints(config.checkpoint, folder, workers, data, hints, memory, progress)
+        finished = run.previous and run.previous.finished_steps == data.order.steps and folder.model.is_dir()
         if not finished:
-            if plan.previous:
-                checkpoints.check_resumable(plan.previous)
+            if run.previous:
+                checkpoints.check_resumable(run.previous, database)
             if config.vllm.replicas:
-                progress.begin(f"starting vLLM, whose logs go to {output.path}")
-            policy = open_policy(stack, plan, team, record.key, record.inputs[_BASE_CHECKSUM])
-            output.write_record(record)
-        with record_run(plan.database, run, config.services.retry_for) as audit:
+                progress.begin(f"starting vLLM, whose logs go to {folder.path}")
+            policy = open_policy_sampler(stack, run, workers, key, inputs[_BASE_CHECKSUM])
+            folder.write_manifest(manifest)
+        with record_run(database, info, config.services.retry_for) as audit:
             if not finished:
-                start, stop = (
-                    checkpoints.restore(audit) if plan.previous else 0,
-                    StopRequest(config.checkpoint.time_limit),
-                )
-                with open_trackers(config, record.key, output.path, start) as trackers:
-                    _run(Loop(plan, team, policy, audit, checkpoints, stop, progress, trackers), start)
-        output.write_record(replace(record, finished_steps=plan.order.steps))
-    return RunResult(audit.run_id, (checkpoints.best() or [None])[0])
+                start = checkpoints.restore(audit) if run.previous else 0
+                with open_trackers(config, key, folder.path, start) as trackers:
+                    loop = _build_loop(run, policy, checkpoints, audit, trackers, progress)
+                    with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
+                        loop.run(start)
+        folder.write_manifest(replace(manifest, finished_steps=data.order.steps))
+    best = checkpoints.best()
+    return RunResult(audit.run_id, best[0] if best else None)
 
 
-def _run(loop: Loop, start: int) -> None:
-    with loop.stop.listening():
-        try:
-            loop.run(start)
-            loop.progress.begin("saving the model")
-            loop.checkpoints.save_result()
-        except HintrlError as error:
-            _end_early(loop, error)
-
-
-def _end_early(loop: Loop, error: HintrlError) -> NoReturn:
-    try:
-        loop.stop.check()  # a signal to every process takes the services down too, and is the real cause
-    except StoppedError as stopped:
-        error = stopped
-    if loop.done and loop.team.in_step and loop.done > loop.checkpoints.newest:
-        loop.progress.begin(f"saving a checkpoint of step {loop.done}")
-        try:
-            loop.checkpoints.save(loop.done, loop.unrecorded)
-        except HintrlError as failure:
-            if str(failure) != str(error):
-                log.warning("%s", failure)
-    newest = loop.checkpoints.newest
-    resumed = f"continues after step {newest}" if newest else "starts again, as there is no checkpoint"
-    error.args = (f"{str(error).rstrip('.')}. --resume {resumed}.",)
-    raise error
-
-
-def assist(config: Config, custom: UserFunctions) -> None:
-    """The part of every other rank. Rank 0 decides when to stop, and these end when it does."""
+def follow(config: Config, functions: UserFunctions) -> None:
+    """Trains as any other rank. It ignores signals: rank 0 decides when to stop, and this returns when it does."""
     ranks = init_distributed()
     ranks.broadcast("go")
-    member = _join(config, custom, ranks)
+    worker = _load_worker(config, functions, ranks)
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in SIGNALS}
-    serve_calls(member, ranks)
+    serve_calls(worker, ranks)
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+def _load_worker(config: Config, functions: UserFunctions, ranks: Ranks) -> Worker:
+    settings, experts = config.model, adapts_experts(RunFolder.of(config.output))
+    with explain_oom("while loading the model. Set lora.rank or learner.offload, or use more ranks."):
+        model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
+        return build_worker(model, config, ranks, functions.loss, adapt_experts=experts)
+
+
+def _manifest(run: PreparedRun) -> RunManifest:
+    """Returns the run's manifest. Raises if the run is resumed with another model."""
+    name, previous = run.config.model.name, run.previous
+    architecture = model_files.architecture(model_files.load_config(name))
+    inputs = run.data.hashes | {
+        "the model's config.json": resuming.digest(sorted(architecture.items())),
+        _BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(name))),
+        "the model's tokenizer": model_files.vocabulary_hash(run.data.prompts.tokenizer),
+    }
+    resuming.check_inputs(previous.inputs if previous else {}, inputs)
+    key = previous.key if previous else uuid.uuid4().hex
+    return RunManifest(key, run.config.public(), inputs, checks=run.data.checks)
+
+
+def _build_loop(
+    run: PreparedRun,
+    policy: PolicySampler,
+    checkpoints: Checkpoints,
+    audit: AuditWriter,
+    trackers: Trackers,
+    progress: Progress,
+) -> Loop:
+    """Makes the loop's parts, each with its own sections of the settings."""
+    config, data, connections, workers = run.config, run.data, run.connections, checkpoints.workers
+    background, stop, timer = connections.background, StopRequest(config.checkpoint.time_limit), StepTimer()
+    recovery = Recovery(checkpoints, workers, stop, progress)
+    sync = WeightSync(policy, workers, background, stop, timer)
+
+    generator = RolloutGenerator.for_training(policy.sampler, connections.grader, data.prompts, config.rollout)
+    collector = Collector(
+        config.rollout,
+        config.guidance,
+        config.objective,
+        config.imitation,
+        strategy=(run.functions.guidance or get_guidance(config.guidance.name)).strategy,
+        new_slot=run.slot_factory(generator),
+        extra_problems=data.order.extra,
+        memory=checkpoints.memory,
+    )
+    builder = SampleBuilder(config.rollout, config.objective, config.imitation, config.ratio, config.optimizer.updates)
+    health = HealthMonitor(config.rollout, config.objective)
+    at_once = samples_at_once(config)
+    evaluator = Evaluator(policy.sampler, connections.eval_grader, data.prompts, progress, config.seed, at_once)
+    return Loop(
+        data.order,
+        RolloutScheduler(collector, data.order, sync, background, stop, progress, timer, generator.grading_time),
+        Updater(builder, workers, recovery, progress, timer, spot_check=config.samples_remotely),
+        sync,
+        Recorder(config.audit, audit, data, trackers, health, sync, recovery, progress, timer),
+        PeriodicEval(config.eval, evaluator, data, sync, audit, trackers, checkpoints, background, stop),
+        checkpoints,
+        recovery,
+    )

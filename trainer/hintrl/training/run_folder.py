@@ -14,7 +14,7 @@ from hintrl.audit.query import AUDIT_FILE
 from hintrl.runtime import atomic
 from hintrl_client import InputError
 
-_RECORD_FILE = "run.json"
+_MANIFEST_FILE = "run.json"
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,23 @@ class RunManifest:
 def find_model(name: str) -> tuple[str, Path | None]:
     """The model that `name` stands for, and the record of the run that made it, if one did."""
     folder = Path(name).expanduser()
-    if (folder / _RECORD_FILE).is_file():
+    if (folder / _MANIFEST_FILE).is_file():
         if not RunFolder(folder).model.is_dir():
             raise InputError(f"the run in {name} has no model yet. Give one of its checkpoints.")
         folder = RunFolder(folder).adapter if RunFolder(folder).adapter.is_dir() else RunFolder(folder).model
     if not folder.is_dir():
         return name, None
-    above = (parent / _RECORD_FILE for parent in folder.resolve().parents[:2])
+    above = (parent / _MANIFEST_FILE for parent in folder.resolve().parents[:2])
     return str(folder), next((path for path in above if path.is_file()), None)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @classmethod
+    def of(cls, output: str) -> "RunFolder":
+        return cls(Path(output).expanduser())
 
     @property
     def audit(self) -> Path:
@@ -67,19 +71,19 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def read_record(self) -> RunManifest | None:
+    def read_manifest(self) -> RunManifest | None:
         try:
-            return RunManifest(**json.loads((self.path / _RECORD_FILE).read_bytes()))
+            return RunManifest(**json.loads((self.path / _MANIFEST_FILE).read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"cannot read {self.path / _RECORD_FILE}: {error}") from error
+            raise InputError(f"cannot read {self.path / _MANIFEST_FILE}: {error}") from error
 
-    def write_record(self, record: RunManifest) -> None:
-        atomic.write_text(self.path / _RECORD_FILE, json.dumps(asdict(record), indent=2))
+    def write_manifest(self, manifest: RunManifest) -> None:
+        atomic.write_text(self.path / _MANIFEST_FILE, json.dumps(asdict(manifest), indent=2))
 
     def check_free(self) -> None:
-        ours = (self.path / _RECORD_FILE, self.audit, self.model, self.adapter, self.best, self.checkpoints)
+        ours = (self.path / _MANIFEST_FILE, self.audit, self.model, self.adapter, self.best, self.checkpoints)
         if any(map(os.path.lexists, ours)):
             raise InputError(
                 f"{self.path} already holds a run. Continue it with --resume, or give --set output=FOLDER."

@@ -1,45 +1,82 @@
-"""Updates the policy on a step's groups, and compares the learner's log-probs with the sampler's.
-
-The learner sees only flat samples. All that needs a group, a hint or a guidance happens here, on rank 0.
-"""
+"""Makes a step's training samples, has the learner train on them, and reports what the update measured."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from hintrl.config.settings import Config
 from hintrl.learner.result import StepResult
+from hintrl.learner.worker import Worker
+from hintrl.learner.worker_group import WorkerGroup
 from hintrl.metrics.report import GroupReport, LogprobGap, UpdateReport
 from hintrl.records.group import Group
-from hintrl.records.training_sample import Logprobs, Response, TrainingSample
-from hintrl.rollout.samples import mini_batches
+from hintrl.records.training_sample import Logprobs, MiniBatch, Response
+from hintrl.rollout.samples import SampleBuilder
+from hintrl.runtime.progress import Progress
+from hintrl.runtime.timers import StepTimer
+from hintrl.training.recovery import Recovery
 
 Score = Callable[[Sequence[Response]], Logprobs]
-Train = Callable[[Sequence[Sequence[TrainingSample]]], StepResult]
+"""Gives responses' log-probs under the learner's present weights."""
 
 
-def update_policy(groups: Sequence[Group], config: Config, score: Score, train: Train) -> UpdateReport:
-    """`groups` are those of every stage. `score` and `train` are the learner's `score` and `step`, on all ranks."""
-    used = [group for group in groups if group.used]
-    with_advantage = [group for group in used if _with_advantage(group)]
-    power = config.objective.affinity_power
+@dataclass(frozen=True)
+class StepSamples:
+    """A step's training samples, with what was measured while they were made. Only `mini_batches` reach the learner."""
 
-    # Affinity needs the starting policy's log-probs under the plain prompt. The loss of a conditioned group does not
-    # yield those, and a loss that is weighted by Affinity needs them beforehand.
-    ahead = [
+    mini_batches: list[MiniBatch]
+    used: list[Group]
+    reports: dict[int, GroupReport]
+    gaps: list[LogprobGap]
+
+
+@dataclass(frozen=True)
+class Updater:
+    builder: SampleBuilder
+    workers: WorkerGroup
+    recovery: Recovery
+    progress: Progress
+    timer: StepTimer
+    spot_check: bool
+
+    def make_samples(self, step: int, groups: Sequence[Group]) -> StepSamples:
+        self.progress.begin(f"step {step}: updating", 1)
+        with self.timer.phase("update"):
+            score = partial(self.workers.call_all, Worker.score)
+            return make_samples(step, groups, self.builder, score, spot_check=self.spot_check)
+
+    def update(self, step: int, samples: StepSamples) -> UpdateReport:
+        with self.timer.phase("update"), self.recovery.updating(step):
+            return report_update(samples, self.workers.call_all(Worker.step, step, samples.mini_batches))
+
+
+def make_samples(
+    step: int, groups: Sequence[Group], builder: SampleBuilder, score: Score, *, spot_check: bool = False
+) -> StepSamples:
+    """Returns the samples of the used groups, after scoring those whose Affinity the update cannot supply.
+
+    Affinity needs the starting policy's log-probs under the plain prompt. The loss of a conditioned group does not
+    yield those, and a loss that is weighted by Affinity needs them beforehand.
+    """
+    used, power = [group for group in groups if group.used], builder.objective.affinity_power
+    scored = [
         group
-        for group in with_advantage
+        for group in filter(_with_advantage, used)
         if group.policy_prompt != group.plain_prompt or (power and group.guided and not group.demonstration)
     ]
     plain = [
-        Response(g.slot, i, g.plain_prompt, g.rollouts[i].sample.tokens) for g in ahead for i in _with_advantage(g)
+        Response(g.slot, i, g.plain_prompt, g.rollouts[i].sample.tokens) for g in scored for i in _with_advantage(g)
     ]
-    reports = _group_reports(ahead, score(plain)) if ahead else {}
+    reports = _group_reports(scored, score(plain)) if scored else {}
     weights = {slot: (report.behaviour.affinity or 0.0) ** power for slot, report in reports.items() if power}
-    gaps = _spot_check(groups, score) if config.samples_remotely else []
+    gaps = _spot_check(groups, score) if spot_check else []
+    return StepSamples(builder.mini_batches(step, used, weights), used, reports, gaps)
 
-    result = train(mini_batches(groups, config, weights))
 
-    reports |= _group_reports([group for group in with_advantage if group.slot not in reports], result.old_logprobs)
-    gaps += [gap for group in used for gap in _gaps(group, result.old_logprobs)]
+def report_update(samples: StepSamples, result: StepResult) -> UpdateReport:
+    """Adds each group's Affinity, and the gaps between the sampler's log-probs and the learner's, to the result."""
+    rest = [group for group in filter(_with_advantage, samples.used) if group.slot not in samples.reports]
+    reports = samples.reports | _group_reports(rest, result.old_logprobs)
+    gaps = samples.gaps + [gap for group in samples.used for gap in _gaps(group, result.old_logprobs)]
     return UpdateReport(reports, result.update_sums, result.losses, result.grad_norms, result.lr, gaps, result.kl)
 
 

@@ -1,15 +1,19 @@
 """The parts of a method that a user's own Python may replace."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hintrl.rollout.grading import Reward
+from hintrl.records.problem import Problem
 from hintrl.rollout.guidance import Guidance
 
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
 
-INPUT = "the Python functions"
+Reward = Callable[[str, Problem], float | Awaitable[float]]
+"""From a completion and its problem to a reward. 1 or more counts as a right answer."""
+
+FUNCTIONS_KEY = "the Python functions"
 """The key of `names` among a run's inputs."""
 
 

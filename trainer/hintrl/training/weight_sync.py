@@ -1,4 +1,4 @@
-"""The weights in training, as something to sample from."""
+"""Gets the learner's weights to the sampler."""
 
 import shutil
 from collections.abc import Callable
@@ -6,88 +6,108 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup
 from hintrl.runtime import atomic
+from hintrl.runtime.background import BackgroundLoop, BackgroundTask
+from hintrl.runtime.stopping import StopRequest
+from hintrl.runtime.timers import StepTimer
 from hintrl.sampling.remote import RemoteSampler
-from hintrl.sampling.service import leased_sampler, served_context, sleeps, start_service
+from hintrl.sampling.service import leased_sampler, served_context, start_service, vllm_sleeps
 from hintrl.sampling.standalone import builtin_engine
 from hintrl.sampling.weight_sources import SavedWeights, WeightSource
-from hintrl.training.preflight import PreparedRun
+from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.weight_mirror import WeightMirror
 from hintrl_engine.decoding.engine import Engine
 
 
-@dataclass
-class Policy:
-    plan: PreparedRun
-    team: WorkerGroup
+@dataclass(frozen=True)
+class PolicySampler:
+    """The sampler of a run, and its connection to the learner."""
+
     sampler: Engine | RemoteSampler
     export: Callable[[], None]
     """Puts the learner's weights where the sampler takes them from."""
-    _version: int | None = None
-    _exported: int | None = None
+    sleeps: bool = False
+    """It is a vLLM that gives up its GPU during updates."""
 
-    def publish(self, version: int, check: Callable[[], None]) -> None:
-        """Later samples come from the learner's present weights. No sampling may be going on."""
+
+@dataclass
+class WeightSync:
+    policy: PolicySampler
+    workers: WorkerGroup
+    background: BackgroundLoop
+    stop: StopRequest
+    timer: StepTimer
+    _version: int | None = None
+    _exported_updates: int | None = None
+    _sampling: BackgroundTask[Any] | None = None
+
+    def sync(self, version: int) -> None:
+        """Gives the sampler the learner's present weights, which are those after the step `version`."""
+        if self._sampling:
+            self._sampling.result(self.stop.check)
+            self._sampling = None
         if version == self._version:
             return
-        if self._exported != (updates := self.team.member.learner.zero.updates):
-            self.export()
-        if sleeps(self.plan.config):
-            self.team.do(Worker.free_memory)
-        self.plan.background.start(self.sampler.sync(version)).result(check)
-        self._version, self._exported = version, updates
+        with self.timer.phase("sync"):
+            if self._exported_updates != (updates := self.workers.local.learner.zero.updates):
+                self.policy.export()
+            if self.policy.sleeps:
+                self.workers.call_all(Worker.free_memory)
+            self.background.start(self.policy.sampler.sync(version)).result(self.stop.check)
+        self._version, self._exported_updates = version, updates
+
+    def hold_until(self, sampling: BackgroundTask[Any]) -> None:
+        """Makes the next sync wait for this task, so that one batch is sampled from one version."""
+        self._sampling = sampling
+
+    def sleep_sampler(self) -> None:
+        """Has a vLLM that shares the learner's GPU free it, until the next sync."""
+        if self.policy.sleeps and isinstance(sampler := self.policy.sampler, RemoteSampler):
+            with self.timer.phase("update"):
+                self.background.run(sampler.sleep())
 
     def take_metrics(self) -> dict[str, float]:
-        """Returns the bytes of weights sent since the last call, if the sampler is one that they are sent to."""
-        return {"sync_bytes": self.sampler.take_bytes_sent()} if isinstance(self.sampler, RemoteSampler) else {}
-
-    def make_room(self) -> None:
-        """For an update on the sampler's GPU."""
-        if isinstance(self.sampler, RemoteSampler) and sleeps(self.plan.config):
-            self.plan.background.run(self.sampler.sleep())
+        """Returns the bytes of weights sent since the last call, if the sampler is remote."""
+        sampler = self.policy.sampler
+        return {"sync_bytes": sampler.take_bytes_sent()} if isinstance(sampler, RemoteSampler) else {}
 
 
-def open_policy(stack: ExitStack, plan: PreparedRun, team: WorkerGroup, key: str, base_checksum: str) -> Policy:
-    config = plan.config
+def open_policy_sampler(
+    stack: ExitStack, run: PreparedRun, workers: WorkerGroup, key: str, base_checksum: str
+) -> PolicySampler:
+    """Sets up the built-in engine, or leases the inference service, starting one if the run names none."""
+    config, background, client = run.config, run.connections.background, run.connections.inference
     if not config.samples_remotely:
-        return Policy(plan, team, builtin_engine(team.member.sampled, config), partial(team.do, Worker.refresh_sampled))
-    scratch, client = plan.output.path.absolute() / ".hintrl-sampler", plan.inference
+        engine = builtin_engine(workers.local.sampling_model, config.rollout)
+        return PolicySampler(engine, partial(workers.call_all, Worker.refresh_sampling_model))
+    scratch, sleeps = run.folder.path.absolute() / ".hintrl-sampler", vllm_sleeps(config)
     shared = Path(config.services.weights_dir).expanduser() if config.services.weights_dir else None
     shutil.rmtree(scratch, ignore_errors=True)
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
     if client is None:
+        model, shared = config.model.name, scratch
         client = start_service(
-            stack,
-            plan.background,
-            config,
-            config.model.name,
-            scratch,
-            plan.output.path,
-            lora_rank=config.lora.rank,
-            sleep=sleeps(config),
+            stack, background, config, model, scratch, run.folder.path, lora_rank=config.lora.rank, sleep=sleeps
         )
-        shared = scratch
-        plan.background.run(served_context(client, config.model.name, plan.prompts))
+        background.run(served_context(client, model, run.data.prompts))
     folder = (shared or scratch) / key
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
     source: WeightSource
     if config.lora.rank:
-        source, export = SavedWeights(str(folder)), partial(_export_adapter, team, folder)
+        source, export = SavedWeights(str(folder)), partial(_export_adapter, workers, folder)
     else:
-        source, export = (
-            WeightMirror(team.member.exporter, folder, base_checksum),
-            partial(team.do, Worker.stream_weights),
-        )
-        team.member.on_weights = source.update
-    run = f"{config.run_name[:100]} ({key[:8]})"
-    return Policy(
-        plan, team, leased_sampler(stack, plan.background, client, run, source, key if shared else None), export
+        source = WeightMirror(workers.local.exporter, folder, base_checksum)
+        workers.local.on_weights, export = source.update, partial(workers.call_all, Worker.stream_weights)
+    name = f"{config.run_name[:100]} ({key[:8]})"
+    return PolicySampler(
+        leased_sampler(stack, background, client, name, source, key if shared else None), export, sleeps
     )
 
 
-def _export_adapter(team: WorkerGroup, folder: Path) -> None:
+def _export_adapter(workers: WorkerGroup, folder: Path) -> None:
     with atomic.new_folder(folder, durable=False) as partial_folder:
-        team.do(Worker.export, partial_folder)
+        workers.call_all(Worker.export, partial_folder)

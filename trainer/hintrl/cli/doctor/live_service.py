@@ -7,7 +7,7 @@ from functools import partial
 
 from hintrl.cli.doctor.diagnosis import SKIPPED, Check, model_is_here, tried
 from hintrl.config.settings import Config
-from hintrl.rollout.prompt_limits import load_prompts
+from hintrl.rollout.model_prompts import load_prompts
 from hintrl.sampling.service import served_context
 from hintrl_client import AsyncInferenceClient, GenerateRequest, HintrlError
 

@@ -1,0 +1,64 @@
+"""A run that has passed its checks and is ready to start."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from hintrl.config.settings import Config
+from hintrl.data.order import DataOrder
+from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.rollout.generator import RolloutGenerator
+from hintrl.rollout.hint_lookup import HintLookup
+from hintrl.rollout.prompts import PromptBuilder
+from hintrl.rollout.slot import Slot
+from hintrl.runtime.background import BackgroundLoop
+from hintrl.training.run_folder import RunFolder, RunManifest
+from hintrl.training.user_functions import UserFunctions
+from hintrl_client import AsyncInferenceClient
+from hintrl_client.grading import Grader
+from hintrl_services.common.database import Database
+
+
+@dataclass(frozen=True)
+class RunData:
+    """The run's problems, and how they become prompts."""
+
+    order: DataOrder
+    eval_sets: list[EvalSet]
+    prompts: PromptBuilder
+    prompt_limit: int
+    hashes: dict[str, str]
+    """Hashes of the data, which a resume compares."""
+    checks: dict[str, Any]
+    """The slow checks that the data has passed, which a resume may skip."""
+
+
+@dataclass(frozen=True)
+class Connections:
+    """The run's services and its audit. The asynchronous ones are called on `background`."""
+
+    background: BackgroundLoop
+    database: Database
+    grader: Grader
+    eval_grader: Grader
+    hints: HintLookup | None
+    inference: AsyncInferenceClient | None
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    config: Config
+    functions: UserFunctions
+    data: RunData
+    connections: Connections
+    previous: RunManifest | None
+    """The manifest of the run that this one resumes."""
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.of(self.config.output)
+
+    def slot_factory(self, generator: RolloutGenerator) -> partial[Slot]:
+        """Returns a function from a step, an index and a problem to their Slot."""
+        hints, limit = self.connections.hints, self.data.prompt_limit
+        return partial(Slot, config=self.config, generator=generator, hints=hints, prompt_limit=limit)
