@@ -15,12 +15,11 @@ PAGE_ROWS = 50
 
 Number = Annotated[int, Field(ge=0, lt=2**31)]
 
-_RETRY = "(t.stage > 1 OR t.guidance = 'hint')"
 _OUTCOMES = {
     "": "TRUE",
-    "rescued": f"{_RETRY} AND t.correct > 0",
-    "not rescued": f"{_RETRY} AND t.correct = 0",
-    "solved at once": f"NOT {_RETRY} AND t.correct > 0",
+    "rescued": "t.retry AND t.correct > 0",
+    "not rescued": "t.retry AND t.correct = 0",
+    "solved at once": "NOT t.retry AND t.correct > 0",
     "all wrong": "t.samples > 0 AND t.correct = 0",
     "not used": "NOT t.used",
     "cut off": "t.cut_off > 0",

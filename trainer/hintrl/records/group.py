@@ -14,7 +14,7 @@ DEMONSTRATION = "demonstration"
 def is_retry(stage: Any, guidance: Any) -> Any:
     """Whether a group follows a failed try. A ladder that starts at a remembered hint does, from an earlier visit.
 
-    It takes values or SQL columns. The audit's `group_totals.retry` is generated from it, so a change needs a migration.
+    It takes values or SQL columns. `group_totals.retry` is generated from it, so a change needs a migration.
     """
     return (stage > 1) | (guidance == "hint")
 

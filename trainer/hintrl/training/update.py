@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from hintrl.learner.result import StepResult
 from hintrl.learner.worker import Worker
@@ -41,12 +40,14 @@ class Updater:
     def make_samples(self, step: int, groups: Sequence[Group]) -> StepSamples:
         self.progress.begin(f"step {step}: updating", 1)
         with self.timer.phase("update"):
-            score = partial(self.workers.call_all, Worker.score)
-            return make_samples(step, groups, self.builder, score, spot_check=self.spot_check)
+            return make_samples(step, groups, self.builder, self._score, spot_check=self.spot_check)
 
     def update(self, step: int, samples: StepSamples) -> UpdateReport:
         with self.timer.phase("update"), self.recovery.updating(step):
             return report_update(samples, self.workers.call_all(Worker.step, step, samples.mini_batches))
+
+    def _score(self, responses: Sequence[Response]) -> Logprobs:
+        return self.workers.call_all(Worker.score, responses)
 
 
 def make_samples(

@@ -188,5 +188,5 @@ def _forget_last_step(config: Config) -> None:
     output = RunFolder(Path(config.output))
     for folder in filter(Path.is_dir, (checkpoint(config, run_checks.STEPS), output.model, output.adapter)):
         shutil.rmtree(folder)
-    if record := output.read_record():
-        output.write_record(replace(record, finished_steps=None))
+    if manifest := output.read_manifest():
+        output.write_manifest(replace(manifest, finished_steps=None))
