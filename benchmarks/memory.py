@@ -30,10 +30,10 @@ from hintrl.config.loading import parse_config
 from hintrl.config.settings import Config
 from hintrl.learner.footprint import Footprint, total_bytes
 from hintrl.learner.ranks import Ranks, init_distributed
-from hintrl.learner.worker import Worker
 from hintrl.learner.zero import ZeroSettings
-from hintrl.records.training_sample import TrainingSample
+from hintrl.records.training_sample import LossScales, MiniBatch, TrainingSample
 from hintrl.training.memory_estimate import shape_of
+from hintrl.training.workers import build_worker, workload_of
 from hintrl_engine.decoding.rows import Row
 from hintrl_engine.decoding.shared_batch import SharedBatch
 from hintrl_engine.model.causal_model import CausalModel
@@ -185,13 +185,14 @@ def compare_update(case: Case, ranks: Ranks) -> tuple[float, int]:
     """The estimate of an update's peak, and the peak. On a CPU, the device and the host are one."""
 
     def train() -> None:
-        member = Worker(CausalModel(_network(config)), config, ranks)
+        worker = build_worker(CausalModel(_network(config)), config, ranks)
         for step in (1, 2):
-            member.step(step, [[sample for slot in range(ranks.size) for sample in _samples(slot, case.tokens)]])
+            samples = [sample for slot in range(ranks.size) for sample in _samples(slot, case.tokens)]
+            worker.step(step, [MiniBatch(samples, LossScales(groups=1 / len(samples), demonstrations=0))])
 
     shrunk = mock.patch.object(ZeroSettings, "of", _shrunk)
     with shrunk, _configured(case.shape, case.precision, **case.settings()) as config:
-        footprint = Footprint.of(shape_of(config), config, ranks.size)
+        footprint = Footprint.of(shape_of(config), config.learner, workload_of(config), ranks.size)
         peak = peak_allocated(train)
     terms = [*footprint.resident(), *footprint.gradients(), *footprint.working(case.tokens)]
     terms += [term for term in footprint.offloaded() if term.measured]

@@ -7,6 +7,7 @@ import pickle
 import re
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,9 +17,19 @@ from common import service
 
 import hintrl
 from hintrl.learner.ranks import Ranks
-from hintrl.learner.scorer import Scorer, TokenScores
-from hintrl.training.loop import Loop
-from hintrl_engine.model.causal_model import CausalModel
+from hintrl.learner.scorer import Scorer
+
+if find_spec("hintrl.training"):
+    from hintrl.learner.scorer import TokenScores
+    from hintrl.training.loop import Loop
+    from hintrl.training.trackers import Trackers
+    from hintrl_engine.model.causal_model import CausalModel
+else:  # the layout of 356b4ef
+    from hintrl.loop import Loop
+    from hintrl.trackers import Trackers
+    from hintrl_services.inference.builtin.model import CausalModel
+
+    from hintrl.learner.scorer import Scores as TokenScores
 
 
 def stub_states(model: CausalModel, tokens: Any, positions: Any, attend: Any) -> Any:
@@ -42,12 +53,21 @@ def peak_megabytes(pid: int) -> float:
 
 def main(folder: str, vllm_url: str, name: str) -> None:
     result: dict[str, Any] = {"source": hintrl.__file__}
-    step = Loop._step
+    run, clocks = Loop.run, []
     with service("inference", "--vllm-url", vllm_url) as (url, pid):
         process = psutil.Process(pid)
 
-        def timed_step(loop: Loop, number: int) -> dict[str, float]:
-            idle = result.setdefault("idle_megabytes", peak_megabytes(pid))
+        def read_clocks() -> None:
+            clocks.append((time.process_time(), sum(process.cpu_times()[:2])))
+
+        def end_step(trackers: Trackers, step: int, metrics: dict[str, float]) -> None:
+            read_clocks()
+            trainer, served = (now - before for before, now in zip(*clocks[-2:], strict=True))
+            added = peak_megabytes(pid) - result["idle_megabytes"]
+            result.update(trainer=trainer, service=served, metrics=metrics, service_megabytes=added)
+
+        def run_stubbed(loop: Loop, start: int) -> None:
+            result["idle_megabytes"] = peak_megabytes(pid)
             with (
                 patch.object(CausalModel, "packed_states", stub_states),
                 patch.object(Scorer, "_score", stub_logprobs),
@@ -55,16 +75,14 @@ def main(folder: str, vllm_url: str, name: str) -> None:
                 patch("hintrl.learner.scorer._recomputed", operator.call),
                 patch.object(Ranks, "broadcast", lambda ranks, value: through_pickle(value)),
                 patch.object(Ranks, "gather", lambda ranks, value: [through_pickle(value)]),
+                patch.object(Trackers, "log", end_step),
             ):
-                trainer, served = time.process_time(), sum(process.cpu_times()[:2])
-                metrics = step(loop, number)
-                result.update(trainer=time.process_time() - trainer, service=sum(process.cpu_times()[:2]) - served)
-            result.update(metrics=metrics, service_megabytes=peak_megabytes(pid) - idle)
-            return metrics
+                read_clocks()
+                run(loop, start)
 
-        logging.getLogger("hintrl.training.health").disabled = True  # the stub's log-probs are far from the sampler's
+        logging.disable(logging.WARNING)  # the stub's log-probs are far from the sampler's
         settings = [f"output={folder}/{name}", f"services.inference_url={url}"]
-        with patch.object(Loop, "_step", timed_step):
+        with patch.object(Loop, "run", run_stubbed):
             hintrl.train(hintrl.load_config(f"{folder}/run.toml", settings))
     print(json.dumps(result))
 

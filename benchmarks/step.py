@@ -37,11 +37,11 @@ def time_hintrl(config: Config, work: Work) -> list[Step]:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the command does
     from hintrl.training import run
 
-    with prepare(config, custom=UserFunctions(reward=by_chance if work.full else None)) as plan:
+    with prepare(config, functions=UserFunctions(reward=by_chance if work.full else None)) as prepared:
         if work.full:
-            plan.prompts.stop = frozenset()
-        run.train(plan, LineProgress())
-    steps: list[Step] = [{} for _ in range(plan.order.steps)]
+            prepared.data.prompts.stop = frozenset()
+        run.lead(prepared, LineProgress())
+    steps: list[Step] = [{} for _ in range(prepared.data.order.steps)]
     with query(locate(config.output), "SELECT step, name, value FROM metrics") as result:
         for step, name, value in result.rows:
             steps[step - 1][name.removeprefix("time_")] = value

@@ -1,6 +1,7 @@
 import re
 import shlex
 import subprocess
+import tomllib
 from pathlib import Path
 
 import typer
@@ -65,6 +66,18 @@ def test_every_setting_and_file_that_the_text_names_exists():
         p for p in re.findall(r"\b((?:examples|benchmarks|tests|trainer)/[\w/.-]*\w)", text) if not (ROOT / p).exists()
     ] == []
     assert all(f"`{name}" in (ROOT / "docs/python.md").read_text() for name in hintrl.__all__)
+
+
+def test_the_map_has_every_folder_in_its_layer_and_points_at_real_names():
+    page, source = (ROOT / "docs/concepts.md").read_text(), ROOT / "trainer/hintrl"
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (layers,) = [contract["layers"] for contract in contracts if contract.get("containers") == ["hintrl"]]
+    expected = [(str(number), name) for number, layer in enumerate(layers) for name in layer.split(" | ") if number]
+    assert re.findall(r"(?m)^\| (\d+) \| `(\w+)/`", page) == expected
+    places = re.findall(r"`([\w.]+)` in `(\w+/\w+\.py)`", page)
+    assert len(places) > 10
+    for name, file in places:
+        assert all(re.search(rf"(def|class) {part}\b", (source / file).read_text()) for part in name.split(".")), name
 
 
 def test_the_commands_that_read_a_run_work(tmp_path, monkeypatch):

@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from hintrl.learner.learner import Learner
 from hintrl.records.problem import Problem
 from hintrl_client import HintClient
 from tests.support import models, trl_case
 from tests.support.collecting import collect, make_collector
-from tests.support.groups import learn, make_config
+from tests.support.groups import learn, make_config, make_worker
 from tests.support.processes import free_port
 from tests.support.runs import write_jsonl
 
@@ -23,9 +22,9 @@ def ours(reward_url, hints_url, ranks):
     groups = collect(
         make_collector(config, trl_case.script, reward_url, hints_url), [Problem(**row) for row in trl_case.PROBLEMS]
     )
-    learner = Learner(model, config, ranks)
-    learner.zero.step = lambda lr: found.extend(p.grad.flatten() for p in model.network.parameters())
-    learn(learner, 1, groups)
+    worker = make_worker(model, config, ranks)
+    worker.learner.zero.step = lambda lr: found.extend(p.grad.flatten() for p in model.network.parameters())
+    learn(worker, 1, groups)
     return torch.cat(found)
 
 

@@ -1,15 +1,15 @@
 """Configs and groups, written by hand."""
 
 import random
-from functools import partial
 
 import torch
 
 from hintrl.config.loading import parse_config
 from hintrl.records.group import Group, Hint, Rollout
 from hintrl.records.problem import Problem
-from hintrl.rollout.samples import training_samples
-from hintrl.training.update import update_policy
+from hintrl.rollout.samples import SampleBuilder
+from hintrl.training.update import make_samples, report_update
+from hintrl.training.workers import build_worker
 from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample
 from tests.support import models
@@ -24,15 +24,26 @@ def make_config(**settings):
     return parse_config(values, "test")
 
 
-def learn(learner, step, groups):
-    """A step on groups as the loop takes it, for a Learner or a Member. Every rank calls it."""
-    learner = getattr(learner, "learner", learner)
-    return update_policy(groups, learner._config, learner.score, partial(learner.step, step))
+def sample_builder(config):
+    return SampleBuilder(config.rollout, config.objective, config.imitation, config.ratio, config.optimizer.updates)
+
+
+def make_worker(model, config, ranks):
+    worker = build_worker(model, config, ranks)
+    worker.sample_builder = sample_builder(config)
+    return worker
+
+
+def learn(worker, step, groups):
+    """Takes a step on the groups as the loop does, with a worker from `make_worker`. Every rank calls it."""
+    samples = make_samples(step, groups, worker.sample_builder, worker.score)
+    return report_update(samples, worker.step(step, samples.mini_batches))
 
 
 def trained_samples(groups):
     """The training samples that have an advantage."""
-    return [sample for group in groups for sample in training_samples(group, make_config()) if sample.advantage]
+    builder = sample_builder(make_config())
+    return [sample for group in groups for sample in builder.samples(group) if sample.advantage]
 
 
 def advantages(rewards):

@@ -61,7 +61,8 @@ def step_rows(step, plan, *, shift=2.0, **metrics):
             rollouts = tuple(_rollout(problem, answer, -0.25 if hint else -0.5) for answer in answers)
             seen = plain + tuple(map(ord, hint.text if hint else ""))
             groups.append(Group(slot, stage, problem, "hint" if hint else "none", hint, plain, seen, plain, rollouts))
-    used = {(g.slot, g.stage): g for g in with_advantages(list({g.slot: g for g in groups}.values()), make_config())}
+    config, last_stages = make_config(), list({g.slot: g for g in groups}.values())
+    used = {(g.slot, g.stage): g for g in with_advantages(last_stages, config.objective, config.rollout)}
     reports = {}
     for place, group in used.items():
         scored = {i: np.array(r.sample.logprobs, np.float32) for i, r in enumerate(group.rollouts) if r.advantage}

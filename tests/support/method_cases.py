@@ -8,11 +8,10 @@ import pytest
 import torch
 
 from hintrl.config.methods import METHODS
-from hintrl.learner.worker import Worker
 from hintrl.records.group import DEMONSTRATION
 from hintrl.rollout.advantages import with_advantages
 from tests.support import formulas, models
-from tests.support.groups import learn, make_config, make_group
+from tests.support.groups import learn, make_config, make_group, make_worker
 from tests.support.update_cases import BASE, MIXED, SMALL
 
 MAX_TOKENS = 15
@@ -102,12 +101,13 @@ def check(settings, ranks):
     config = make_config(**COMMON | settings)
     steps, expected, model = [_groups(config, step) for step in range(2)], models.network(), models.model()
     history = _reference(expected, steps, config)
-    member = Worker(model, config, ranks)
-    reports = [learn(member, step, with_advantages(groups, config)) for step, groups in enumerate(steps, 1)]
+    worker = make_worker(model, config, ranks)
+    used = [with_advantages(groups, config.objective, config.rollout) for groups in steps]
+    reports = [learn(worker, step, groups) for step, groups in enumerate(used, 1)]
 
     assert [loss for report in reports for loss in report.losses] == pytest.approx(history, abs=1e-4, rel=1e-4)
     before, ours, theirs = (
-        torch.cat([member.learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
+        torch.cat([worker.learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
         for network in (models.network(), model.network, expected)
     )
     error = float((ours - theirs).norm() / (theirs - before).norm())

@@ -7,12 +7,11 @@ import torch
 from safetensors.torch import load_file
 
 from hintrl.learner.ranks import init_distributed
-from hintrl.learner.worker import Worker
 from hintrl.learner.zero import MASTER, MOMENTS
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
 from tests.support import method_cases, models, reference, update_cases
-from tests.support.groups import learn, make_config, make_group
+from tests.support.groups import learn, make_config, make_group, make_worker
 
 CASES = {
     f"zero {stage}, {precision}{', offload' * offload}{', lora' * bool(rank)}": (stage, precision, offload, rank)
@@ -27,11 +26,11 @@ CASES = {
 STEPS = [[make_group(2 * n, [1, 0, 0, 0]), make_group(2 * n + 1, [0, 1, 1, 0], hinted=True)] for n in range(3)]
 
 
-def state(member):
-    trained = [parameter for parameter in member.model.parameters() if parameter.requires_grad]
-    parts = [member.learner.zero.read_state(p, part).flatten() for p in trained for part in (MASTER, *MOMENTS)]
+def state(worker):
+    trained = [parameter for parameter in worker.model.parameters() if parameter.requires_grad]
+    parts = [worker.learner.zero.read_state(p, part).flatten() for p in trained for part in (MASTER, *MOMENTS)]
     assert {part.dtype for part in parts} == {torch.float32}
-    return torch.cat([*parts, *(member.learner.zero.whole(p).flatten().float() for p in member.model.parameters())])
+    return torch.cat([*parts, *(worker.learner.zero.whole(p).flatten().float() for p in worker.model.parameters())])
 
 
 def check(case, ranks, folder):
@@ -44,15 +43,15 @@ def check(case, ranks, folder):
     settings = {"learner__zero_stage": stage, "learner__offload": offload, "lora__rank": rank}
     config = make_config(**update_cases.BASE | settings, model__name=str(folder / "base"), optimizer__weight_decay=0.1)
 
-    def member():
-        return Worker(CausalModel(models.network().to(dtype)), config, ranks)
+    def new_worker():
+        return make_worker(CausalModel(models.network().to(dtype)), config, ranks)
 
-    unbroken = member()
+    unbroken = new_worker()
     for step in (1, 2):
         learn(unbroken, step, STEPS[step - 1])
     unbroken.save_optimizer(folder)
     ranks.gather(None)
-    resumed = member()
+    resumed = new_worker()
     resumed.load_optimizer(folder, 2)
     assert torch.equal(state(resumed), state(unbroken))
     for each in (unbroken, resumed):
@@ -69,7 +68,7 @@ def check(case, ranks, folder):
         )
         tokens = [5, 9, 3, 7]
         with torch.no_grad():
-            held = resumed.sampled.logits(resumed.sampled.states([tokens])[0])
+            held = resumed.sampling_model.logits(resumed.sampling_model.states([tokens])[0])
             saved, before = (network(torch.tensor([tokens])).logits[0].float() for network in (exported, start))
         assert (saved - held).norm() < (1e-3 if precision == "float32" else 0.5) * (saved - before).norm()
         if rank and precision == "float32":

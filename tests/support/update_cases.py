@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from hintrl.learner.learner import Learner
 from tests.support import models, reference
-from tests.support.groups import learn, make_config, make_group
+from tests.support.groups import learn, make_config, make_group, make_worker
 
 MIXED = [[1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0], [1, 1, 1, 0], [1, 1, 1, 1], [0, 0, 0, 1]]
 LONELY = [[0, 0, 0, 0], [0, 1, 0, 1], [1, 1, 1, 1]]
@@ -56,10 +55,6 @@ CASES |= {
 }
 
 
-def make_learner(model, config, ranks):
-    return Learner(model, config, ranks)
-
-
 def check(case, ranks):
     config = make_config(**BASE | case.settings)
     options = {"ratio": config.ratio, "family": case.family}
@@ -79,14 +74,14 @@ def check(case, ranks):
         models.model(case.family),
     )
     history = reference.train(expected, steps, config)
-    learner = make_learner(model, config, ranks)
-    reports = [learn(learner, step, groups) for step, groups in enumerate(steps, 1)]
+    worker = make_worker(model, config, ranks)
+    reports = [learn(worker, step, groups) for step, groups in enumerate(steps, 1)]
 
     losses, norms = zip(*history, strict=True)
     assert [loss for report in reports for loss in report.losses] == pytest.approx(losses, abs=1e-5)
     assert [norm for report in reports for norm in report.grad_norms] == pytest.approx(norms, rel=1e-3)
     before, ours, theirs = (
-        torch.cat([learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
+        torch.cat([worker.learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
         for network in (start, model.network, expected)
     )
     error = float((ours - theirs).norm() / (theirs - before).norm())

@@ -8,13 +8,12 @@ from benchmarks.workloads import model_config
 from hintrl.cli.fit_report import estimate_run, report_fit
 from hintrl.config.loading import load_config
 from hintrl.learner.model_shape import ModelShape
-from hintrl.learner.worker import Worker
 from hintrl.training.memory_estimate import GB, shape_of
 from hintrl_client import InputError
 from hintrl_engine.model.loading import load_model
 from tests.support import models
 from tests.support.families import save_family
-from tests.support.groups import make_config
+from tests.support.groups import make_config, make_worker
 from tests.support.processes import refusal, succeeded
 from tests.support.runs import MANY, Project
 
@@ -152,7 +151,7 @@ def test_config_json_gives_the_shape_that_the_learner_has(family, rank, tmp_path
     folder = str(save_family(family, tmp_path))
     config = make_config(model__name=folder, model__precision="float32", lora__rank=rank)
     model = load_model(folder, ranks.device, "float32")
-    Worker(model, config, ranks)
+    make_worker(model, config, ranks)
     packed = model.unpackable is None or family == "mllama"  # only the probe finds that out, so the estimate errs high
     assert shape_of(config) == ModelShape.of(model.network, packed=packed)
 

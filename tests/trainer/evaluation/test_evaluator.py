@@ -10,13 +10,13 @@ from hintrl.audit.writer import RunInfo, record_run
 from hintrl.config.settings import ReaderConfig
 from hintrl.data.suites import SUITES, Benchmark, Suite, load_benchmarks
 from hintrl.evaluation.eval_sets import prepare_eval_sets
-from hintrl.evaluation.evaluator import Evaluator
+from hintrl.evaluation.evaluator import Evaluator, samples_at_once
 from hintrl.evaluation.log import EvaluationLog
 from hintrl.evaluation.scores import score
 from hintrl.records.problem import Problem
-from hintrl.rollout.grading import ServiceJudge
 from hintrl.runtime.progress import Progress
 from hintrl_client import AsyncRewardClient, HintrlError
+from hintrl_client.grading import get_grader
 from hintrl_engine.sampler import Sample
 from hintrl_services.common.database import Database, parse_url
 from tests.support.groups import make_config
@@ -52,12 +52,11 @@ class Script:
 
 def evaluate(benchmarks, script, reward_url, database_url, **settings):
     async def run():
-        setup = make_config(**settings)
+        config = make_config(**settings)
         async with AsyncRewardClient(reward_url) as rewards:
-            eval_sets = await prepare_eval_sets(benchmarks, setup, rewards.grade)
-            return await Evaluator(setup, script, ServiceJudge(rewards, setup.eval.extraction), script, Progress()).run(
-                eval_sets, EvaluationLog(audit, 0)
-            )
+            grader = get_grader(rewards, config.eval.extraction)
+            evaluator = Evaluator(script, grader, script, Progress(), config.seed, samples_at_once(config))
+            return await evaluator.run(await prepare_eval_sets(benchmarks, config, grader), EvaluationLog(audit, 0))
 
     with (
         closing(Database(parse_url(database_url))) as db,

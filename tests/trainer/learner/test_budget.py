@@ -5,13 +5,13 @@ from transformers import AutoModelForCausalLM
 from benchmarks.workloads import model_config
 from hintrl.learner import budget
 from hintrl.learner.footprint import Footprint, total_bytes
-from hintrl.learner.learner import Learner
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.scorer import Scorer, checkpoint_layers
 from hintrl.records.training_sample import Response
+from hintrl.training.workers import workload_of
 from hintrl_client import HintrlError
 from tests.support import models
-from tests.support.groups import learn, make_config, make_group
+from tests.support.groups import learn, make_config, make_group, make_worker
 
 
 def kept_for_backward(model, responses, length):
@@ -39,11 +39,15 @@ def test_the_shape_counts_what_a_token_keeps_and_packing_is_linear(family):
     assert kept_for_backward(model, 20, 300) < tenfold / 3
 
 
+def footprint_of(network, config, ranks):
+    return Footprint.of(ModelShape.of(network), config.learner, workload_of(config), ranks)
+
+
 def footprint(ranks=1, **settings):
     """Of Qwen2.5-7B in bfloat16."""
     with torch.device("meta"):
         network = AutoModelForCausalLM.from_config(model_config("Qwen2.5-7B"), dtype=torch.bfloat16)
-    return Footprint.of(ModelShape.of(network), make_config(**settings), ranks)
+    return footprint_of(network, make_config(**settings), ranks)
 
 
 def test_the_budget_is_the_largest_power_of_two_whose_update_fits():
@@ -66,14 +70,14 @@ def test_offload_leaves_room_for_the_float32_gradients_on_the_gpu():
 
 
 def test_the_first_update_leaves_room_for_adams_moments(monkeypatch, ranks):
-    tiny = Footprint.of(ModelShape.of(models.network()), make_config(), 1)
+    tiny = footprint_of(models.network(), make_config(), 1)
     enough = total_bytes(tiny.gradients()) + (1 + budget.HEADROOM) * total_bytes(tiny.working(1024))
     monkeypatch.setattr(budget, "free_bytes", lambda device: enough / 0.6 + 1)
     assert [budget.micro_batch_tokens(tiny, ranks, updates) for updates in (0, 1)] == [512, 1024]
 
 
 def test_running_out_of_memory_names_the_settings(ranks):
-    learner = Learner(model := models.model(), make_config(), ranks)
+    worker = make_worker(model := models.model(), make_config(), ranks)
     model.network.get_input_embeddings().register_forward_hook(lambda *_: torch.empty(2**55))
     with pytest.raises(HintrlError, match=r"out of memory in the update. Lower learner.micro_batch_tokens \(now"):
-        learn(learner, 1, [make_group(0, [0, 1])])
+        learn(worker, 1, [make_group(0, [0, 1])])

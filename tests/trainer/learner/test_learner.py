@@ -7,15 +7,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from hintrl.learner.worker import Worker
 from hintrl.learner.zero import DivergedError
 from hintrl.metrics.step import step_metrics
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
 from tests.support import method_cases, models, state_cases
-from tests.support.groups import learn, make_config, make_group
+from tests.support.groups import learn, make_config, make_group, make_worker
 from tests.support.processes import free_port
-from tests.support.update_cases import CASES, check, make_learner
+from tests.support.update_cases import CASES, check
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -31,8 +30,8 @@ def test_each_methods_update_equals_its_formula_in_plain_pytorch(name, ranks):
 @pytest.mark.parametrize(("dtype", "rank"), [(torch.float32, 2), (torch.bfloat16, 0), (torch.bfloat16, 2)])
 def test_the_kl_penalty_starts_at_zero_and_its_reference_stays_put(dtype, rank, ranks):
     config = make_config(objective__kl=0.1, lora__rank=rank, optimizer__lr=0.02)
-    member = Worker(CausalModel(models.network().to(dtype)), config, ranks)
-    first, second = (learn(member, n, [make_group(0, rewards)]) for n, rewards in ((1, [1, 0]), (2, [0, 0])))
+    worker = make_worker(CausalModel(models.network().to(dtype)), config, ranks)
+    first, second = (learn(worker, n, [make_group(0, rewards)]) for n, rewards in ((1, [1, 0]), (2, [0, 0])))
     assert max(first.kl) < 1e-6 < 1e-3 < max(second.kl)
     assert second.grad_norms[0] > 0  # from the penalty alone
 
@@ -55,17 +54,17 @@ def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
 def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_path):
     model = CausalModel(models.network().to(torch.bfloat16))
     base = [(parameter, parameter.clone()) for parameter in model.parameters()]
-    member = Worker(model, make_config(lora__rank=2), ranks)
-    learn(member, 1, [make_group(0, [1, 0])])
+    worker = make_worker(model, make_config(lora__rank=2), ranks)
+    learn(worker, 1, [make_group(0, [1, 0])])
     for _ in range(100):
-        member.export(tmp_path)
+        worker.export(tmp_path)
     assert all(torch.equal(now, before) for now, before in base)
 
 
 def test_a_model_in_several_shards_loads_whole_and_none_is_empty(ranks, tmp_path, monkeypatch):
     monkeypatch.setattr("hintrl.learner.shards._SHARD_BYTES", 4000)
     network = models.network("qwen2")
-    Worker(CausalModel(network), make_config(), ranks).export(tmp_path)
+    make_worker(CausalModel(network), make_config(), ranks).export(tmp_path)
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
     assert len(files := {file.name for file in tmp_path.glob("*.safetensors")}) > 2
     assert set(index["weight_map"].values()) == files
@@ -75,9 +74,9 @@ def test_a_model_in_several_shards_loads_whole_and_none_is_empty(ranks, tmp_path
 def test_an_export_copies_no_weights(ranks, tmp_path):
     """ZeRO keeps them as views of one flat buffer, which transformers' own saving would clone on the device."""
     network = models.network(hidden_size=256, intermediate_size=512).to(torch.bfloat16)
-    member = Worker(CausalModel(network), make_config(learner__zero_stage=2), ranks)
+    worker = make_worker(CausalModel(network), make_config(learner__zero_stage=2), ranks)
     with torch.profiler.profile(profile_memory=True) as profile:
-        member.export(tmp_path)
+        worker.export(tmp_path)
     allocated = sum(max(0, event.self_cpu_memory_usage) for event in profile.events())
     assert allocated < (tmp_path / "model.safetensors").stat().st_size / 20
 
@@ -90,10 +89,10 @@ def tokens_through(model):
 
 def test_a_step_without_advantage_runs_no_forward_pass_and_no_update(ranks):
     model = models.model()
-    learner = make_learner(model, make_config(optimizer__lr=0.1, optimizer__weight_decay=0.5), ranks)
-    learn(learner, 1, [make_group(0, [1, 0])])  # gives Adam momentum, which an empty update would spend
+    worker = make_worker(model, make_config(optimizer__lr=0.1, optimizer__weight_decay=0.5), ranks)
+    learn(worker, 1, [make_group(0, [1, 0])])  # gives Adam momentum, which an empty update would spend
     before, counts = [p.clone() for p in model.parameters()], tokens_through(model)
-    report = learn(learner, 2, [make_group(0, [0, 0]), make_group(1, [1, 1])])
+    report = learn(worker, 2, [make_group(0, [0, 0]), make_group(1, [1, 1])])
     assert (counts, report.losses) == ([], [])
     assert all(map(torch.equal, before, model.parameters()))
 
@@ -103,8 +102,8 @@ def test_each_distinct_prefix_goes_through_the_model_once(ranks):
         models.model(),
         [make_group(0, [1, 0, 0, 0]), make_group(1, [0] * 4), make_group(2, [1, 1, 0, 1])],
     )
-    learner, counts = make_learner(model, make_config(), ranks), tokens_through(model)
-    learn(learner, 1, groups)
+    worker, counts = make_worker(model, make_config(), ranks), tokens_through(model)
+    learn(worker, 1, groups)
     rows = [(*group.plain_prompt, *r.sample.tokens[:-1]) for group in (groups[0], groups[2]) for r in group.rollouts]
     assert counts == [len({row[:end] for row in rows for end in range(1, len(row) + 1)})]
 
@@ -112,7 +111,7 @@ def test_each_distinct_prefix_goes_through_the_model_once(ranks):
 def test_a_masked_response_counts_in_neither_the_loss_nor_its_denominator(ranks):
     group, extra = make_group(0, [1, 0, 0]), make_group(1, [0, 0], used=False).rollouts
     norms = [
-        learn(make_learner(models.model(), make_config(), ranks), 1, [each]).grad_norms
+        learn(make_worker(models.model(), make_config(), ranks), 1, [each]).grad_norms
         for each in (group, replace(group, rollouts=group.rollouts + extra))
     ]
     assert norms[0] == norms[1]
@@ -123,7 +122,7 @@ def test_a_masked_response_counts_in_neither_the_loss_nor_its_denominator(ranks)
 def test_affinity_compares_the_starting_policy_without_the_hint_to_the_sampler(ratio, updates, ranks):
     groups = [make_group(0, [1, 0, 0, 0], ratio=ratio), make_group(1, [0, 1, 0, 1], hinted=True, ratio=ratio)]
     config = make_config(ratio=ratio, optimizer__updates=updates, optimizer__lr=0.01)
-    report = learn(make_learner(models.model(), config, ranks), 1, groups)
+    report = learn(make_worker(models.model(), config, ranks), 1, groups)
 
     hinted, network, tokens, right = groups[1], models.network(), [], []
     for rollout in hinted.rollouts:
@@ -150,10 +149,10 @@ def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks)
 
     config = make_config(learner__zero_stage=stage, learner__offload=offload, learner__micro_batch_tokens=40)
     groups = [make_group(0, [1, 0, 0, 0]), make_group(1, [0, 1, 1, 0])]
-    exact = learn(make_learner(models.model(), config, ranks), 1, groups)
+    exact = learn(make_worker(models.model(), config, ranks), 1, groups)
     model = CausalModel(models.network().to(torch.bfloat16))
-    learner, weight = make_learner(model, config, ranks), model.network.model.norm.weight
-    report = learn(learner, 1, groups)
+    worker, weight = make_worker(model, config, ranks), model.network.model.norm.weight
+    report = learn(worker, 1, groups)
 
     assert model.unpackable is None
     assert report.grad_norms == pytest.approx(exact.grad_norms, rel=0.05)
@@ -165,8 +164,8 @@ def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks)
 @pytest.mark.parametrize("stage", [0, 2, 3])
 def test_a_gradient_that_is_not_finite_is_never_applied(stage, ranks):
     model, group = models.model(), make_group(0, [1, 0])
-    learner = make_learner(model, make_config(learner__zero_stage=stage), ranks)
+    worker = make_worker(model, make_config(learner__zero_stage=stage), ranks)
     with pytest.raises(DivergedError, match="not finite") as caught:
-        learn(learner, 1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
+        learn(worker, 1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
     assert caught.value.harmless
-    assert all(map(torch.equal, map(learner.zero.whole, model.parameters()), models.network().parameters()))
+    assert all(map(torch.equal, map(worker.learner.zero.whole, model.parameters()), models.network().parameters()))

@@ -1,14 +1,18 @@
 """Each method's loss, as training builds it from the method's name."""
 
 from dataclasses import replace
+from typing import get_args
 
 import pytest
 import torch
 
+from hintrl.config.method_settings import ObjectiveConfig
 from hintrl.config.methods import METHODS
 from hintrl.objectives import rpg
+from hintrl.objectives.aggregation import imitation_weight, loss_scales
 from hintrl.objectives.losses import Scored
-from hintrl.objectives.objective import LossScales, Objective, Role, TokenExtras, imitation_weight
+from hintrl.objectives.objective import LOSSES, Objective, TokenExtras
+from hintrl.records.training_sample import LossScales, Role
 from tests.support import formulas
 from tests.support.groups import make_config
 
@@ -18,7 +22,7 @@ MAX_TOKENS = 50
 
 def objective_of(method, **settings):
     config = make_config(method=method, rollout__max_tokens=MAX_TOKENS, **settings)
-    return Objective(config.objective, config.imitation, MAX_TOKENS)
+    return Objective(config.objective, config.imitation)
 
 
 def random_rows(method, spread):
@@ -40,7 +44,7 @@ def random_rows(method, spread):
 
 def our_loss(objective, rows, step=1, micro_batch=5):
     lengths = ([len(r.lp) for r in rows if (r.role == "demonstration") == kind] for kind in (False, True))
-    scales, total = objective.scales(step, *lengths), 0
+    scales, total = loss_scales(objective.config, MAX_TOKENS, imitation_weight(objective.imitation, step), *lengths), 0
     for start in range(0, len(rows), micro_batch):
         part = rows[start : start + micro_batch]
         lp, lo, reference, entropy = (
@@ -79,6 +83,10 @@ def test_loss_and_gradient_are_finite_at_extreme_ratios(method):
         row.reference, row.entropy = row.lo, row.entropy.detach().float().requires_grad_()
     objective = objective_of(method, objective__kl=0.0 if method == "sft" else 0.1)
     assert value_and_gradient(our_loss(objective, rows), rows).isfinite().all()
+
+
+def test_each_loss_that_a_config_can_name_has_a_function():
+    assert LOSSES.keys() == set(get_args(ObjectiveConfig.model_fields["loss"].annotation))
 
 
 def test_chords_weight_falls_along_a_cosine_after_its_warm_up():

@@ -7,7 +7,7 @@ from hintrl.metrics.step import step_metrics
 from hintrl.records.problem import Problem
 from hintrl_client import HintClient, HintrlError, ServiceError
 from tests.support import collecting, models
-from tests.support.collecting import ALL_WRONG, RIGHT, WRONG
+from tests.support.collecting import ALL_WRONG, RIGHT, WRONG, generator_of
 from tests.support.faults import scripted_server
 from tests.support.groups import trained_samples
 from tests.support.processes import dead_url
@@ -59,9 +59,9 @@ def test_retry_samples_the_plain_prompt_again(collector):
 def test_the_sampler_sees_the_hint_and_the_learner_only_if_conditioned(collector, ratio, learner_sees_hint):
     made = collector(ratio=ratio)
     _, retry = collect(made, PROBLEMS[1:2])
-    plain, hinted = (request.prompt for request in made.attempts.sampler.requests)
-    assert "CLUE" in made.attempts.prompts.decode(hinted)
-    assert "CLUE" not in made.attempts.prompts.decode(plain)
+    plain, hinted = (request.prompt for request in generator_of(made).sampler.requests)
+    assert "CLUE" in generator_of(made).prompts.decode(hinted)
+    assert "CLUE" not in generator_of(made).prompts.decode(plain)
     assert {response.prompt for response in trained_samples([retry])} == {hinted if learner_sees_hint else plain}
 
 
@@ -94,7 +94,7 @@ def test_a_non_canonical_token_sequence_reaches_the_learner_unchanged(collector)
     spelt = tuple(models.VOCABULARY.index(token) for token in ["1", "2", "\\boxed{1}"])
     made = collector(lambda *_: [spelt] + [WRONG] * 7)
     (group,) = collect(made, PROBLEMS[:1])
-    assert len(made.attempts.prompts.tokenizer.encode(group.rollouts[0].completion, add_special_tokens=False)) == 2
+    assert len(generator_of(made).prompts.tokenizer.encode(group.rollouts[0].completion, add_special_tokens=False)) == 2
     assert trained_samples([group])[0].tokens.tolist() == [*spelt, models.EOS]
 
 

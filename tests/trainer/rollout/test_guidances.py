@@ -6,15 +6,17 @@ from dataclasses import replace
 
 import pytest
 
+from hintrl.config.methods import GUIDANCES
 from hintrl.data.solutions import worth_imitating
 from hintrl.metrics.report import UpdateReport
 from hintrl.metrics.step import step_metrics
 from hintrl.records.problem import Problem
-from hintrl.rollout.grading import FunctionJudge, ServiceJudge
+from hintrl.rollout.guidance import STRATEGIES
 from hintrl.rollout.samples import split_updates
 from hintrl_client import AsyncRewardClient, InputError
+from hintrl_client.grading import get_grader
 from tests.support import models
-from tests.support.collecting import ALL_RIGHT, ALL_WRONG, ONE_RIGHT, RIGHT, WRONG, collect
+from tests.support.collecting import ALL_RIGHT, ALL_WRONG, ONE_RIGHT, RIGHT, WRONG, collect, generator_of
 from tests.support.groups import trained_samples
 
 SOLUTION = "abcdefghijklmnopqrstuvwxyzABCDE\\boxed{1}"  # 40 characters
@@ -32,9 +34,9 @@ def run(collector):
 
     def again(problems=(PROBLEM,), step=1, made=None):
         made = made or go.collector
-        made.attempts.sampler.requests.clear()
-        go.groups, decode = collect(made, problems, step), made.attempts.prompts.decode
-        sampled = [added(decode(request.prompt)) for request in made.attempts.sampler.requests]
+        generator_of(made).sampler.requests.clear()
+        go.groups, decode = collect(made, problems, step), generator_of(made).prompts.decode
+        sampled = [added(decode(request.prompt)) for request in generator_of(made).sampler.requests]
         return sampled, [(added(decode(r.prompt)), decode(r.tokens)) for r in trained_samples(go.groups)]
 
     go.again = again
@@ -176,10 +178,10 @@ def test_a_remembered_rung_skips_the_plain_try_but_not_for_ever(run):
 
 
 def test_a_solution_is_text_and_ends_as_a_reply_does(collector):
-    prompts = collector().attempts.prompts
+    prompts = generator_of(collector()).prompts
     tokens = prompts.response("<think>a</think>b<|end|>c", prompts.encode("Q"))
     assert [token for token in tokens if token < len(models.SPECIAL)] == [tokens[-1]] == [models.END]
-    thinking = collector(prompt__template_args={"enable_thinking": True}).attempts.prompts
+    thinking = generator_of(collector(prompt__template_args={"enable_thinking": True})).prompts
     written = [thinking.decode(thinking.response(text, thinking.encode("Q"))) for text in ("<think>a</think>b", "b")]
     assert written == ["a</think>b<|end|>", "\n</think>\n\nb<|end|>"]
 
@@ -187,7 +189,7 @@ def test_a_solution_is_text_and_ends_as_a_reply_does(collector):
 def test_an_unboxed_solution_gets_its_box_and_a_wrong_one_is_left_out(reward_url, caplog):
     def usable(*solutions):
         problems = [Problem("Q", "1", solution=text, row=row) for row, text in enumerate(solutions)]
-        return [p.solution for p in asyncio.run(worth_imitating(problems, ServiceJudge(AsyncRewardClient(reward_url))))]
+        return [p.solution for p in asyncio.run(worth_imitating(problems, get_grader(AsyncRewardClient(reward_url))))]
 
     assert usable(RIGHT, "One.", WRONG) == [RIGHT, "One.\nThe answer is \\boxed{1}."]
     assert "row 2" in caplog.text
@@ -204,6 +206,11 @@ def test_stages_that_are_asked_for_at_once_get_seeds_of_their_own(collector):
 
 
 def test_partial_credit_does_not_save_an_all_wrong_group_from_the_filter(collector):
-    made = collector(lambda *_: [WRONG, "?"] * 4, objective__filter="drop")
-    judge = FunctionJudge(lambda text, problem: 0.1 * ("boxed" in text))
-    assert not collect(replace(made, attempts=replace(made.attempts, judge=judge)), [PROBLEM])[0].used
+    made = collector(
+        lambda *_: [WRONG, "?"] * 4, reward=lambda text, _: 0.1 * ("boxed" in text), objective__filter="drop"
+    )
+    assert not collect(made, [PROBLEM])[0].used
+
+
+def test_each_guidance_in_the_table_has_a_strategy():
+    assert STRATEGIES.keys() == GUIDANCES.keys()

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from hintrl.records.training_sample import Role
-from hintrl.rollout.samples import mini_batches, split_updates, training_samples
-from tests.support.groups import make_config, make_group
+from hintrl.rollout.samples import split_updates
+from tests.support.groups import make_config, make_group, sample_builder
 
 
 def test_updates_are_runs_of_whole_groups_of_nearly_one_size():
@@ -16,8 +16,8 @@ def test_updates_are_runs_of_whole_groups_of_nearly_one_size():
 
 def test_only_used_groups_become_samples_which_hold_the_samplers_own_arrays():
     unused, hinted = make_group(0, [0, 0], used=False), make_group(0, [0, 1], hinted=True)
-    (samples,) = mini_batches([unused, hinted], make_config(), {0: 0.25})
-    for sample, rollout in zip(samples, hinted.rollouts, strict=True):
+    (batch,) = sample_builder(make_config()).mini_batches(1, [unused, hinted], {0: 0.25})
+    for sample, rollout in zip(batch.samples, hinted.rollouts, strict=True):
         assert sample.tokens is rollout.sample.tokens
         assert sample.sampler_logprobs is rollout.sample.logprobs
         assert (sample.prompt, sample.advantage, sample.weight) == (hinted.plain_prompt, rollout.advantage, 0.25)
@@ -36,7 +36,7 @@ def test_only_used_groups_become_samples_which_hold_the_samplers_own_arrays():
 def test_a_sample_says_how_the_sampler_enters_its_loss(ratio, hinted, ratio_to_sampler, importance_sampled):
     group = make_group(0, [0, 1], hinted=hinted, ratio=ratio)
     group = replace(group, rollouts=(group.rollouts[0], replace(group.rollouts[1], seed=None)))
-    own, taught = training_samples(group, make_config(ratio=ratio, objective__tis=True))
+    own, taught = sample_builder(make_config(ratio=ratio, objective__tis=True)).samples(group)
     assert own.role == Role.SAMPLED
     assert (own.ratio_to_sampler, own.importance_sampled) == (ratio_to_sampler, importance_sampled)
     assert (taught.role, taught.importance_sampled) == (Role.TEACHER, False)
