@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import tempfile
 import typing
 from importlib import import_module
 from pathlib import Path
@@ -83,12 +84,13 @@ def settings():
     yield from re.findall(r"(?m)^\| `(HINTRL_\w+)`", page.read_text())
 
 
-def routes():
+def routes(folder):
+    stored = {"database_url": f"sqlite:///{folder}/empty.db"}
     for module, options, arguments in [
         ("hintrl_services.reward", {}, ()),
-        ("hintrl_services.hints", {"database_url": "sqlite://"}, ()),
+        ("hintrl_services.hints", stored, ()),
         ("hintrl_services.inference", {"model": "unused"}, ()),
-        ("hintrl.dashboard", {}, ([],)),
+        ("hintrl.dashboard", stored, ([],)),
     ]:
         create_app = import_module(f"{module}.app").create_app
         document = create_app(typing.get_type_hints(create_app)["settings"](**options), *arguments).openapi()
@@ -103,7 +105,8 @@ def routes():
 
 
 def offered():
-    return {*python_names(), *flags(), *settings(), *routes()}
+    with tempfile.TemporaryDirectory() as folder:
+        return {*python_names(), *flags(), *settings(), *routes(folder)}
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ export XDG_CACHE_HOME=$source/cache HINTRL_DATABASE_URL=sqlite:///hints.db
 python -m hintrl hints import "$here/first_hints.jsonl"
 python -m hintrl hints import "$here/second_hints.jsonl"
 python -m hintrl train run.toml --set output=full
-python -m hintrl train run.toml --set output=lora --set lora.rank=2 --set method=ladder
+python -m hintrl train run.toml --set output=lora --set lora.rank=2 --set guidance.name=ladder --set guidance.remember=1
 
+find full lora -name README.md -delete  # peft's blank model cards
 mkdir "$here/$1"
 mv full lora hints.db "$here/$1"
 cp "$source"/examples/{custom_method,with_trl}.py "$here/$1"

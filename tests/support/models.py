@@ -76,9 +76,9 @@ def model(family="llama", **overrides):
     return CausalModel(network(family, **overrides))
 
 
-def save_guesser(folder, *, chat=True):
+def save_guesser(folder, *, chat=True, **shape):
     """A model that mostly boxes a digit below 4 at random and stops."""
-    guesser = network(tie_word_embeddings=False, attention_dropout=0.0, initializer_range=0.02)
+    guesser = network(tie_word_embeddings=False, attention_dropout=0.0, initializer_range=0.02, **shape)
     words = tokenizer(chat=chat)
     optimizer = torch.optim.Adam(guesser.parameters(), 2e-2)
     colon, boxes = VOCABULARY.index(":"), torch.arange(len(SPECIAL), len(SPECIAL) + len(BOXES))
