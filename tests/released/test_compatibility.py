@@ -51,7 +51,8 @@ def test_every_name_flag_setting_and_route_is_still_offered(release):
 @pytest.mark.parametrize("run", RUNS)
 def test_a_run_verifies_and_resumes_with_its_weights_optimizer_and_memory(run):
     rollouts, model, (optimizer, progress) = select(run, ROLLOUTS), weights(Path(run, "model")), training_state(run, 2)
-    assert f"{len(rollouts)} rollouts" in succeeded(hintrl("runs", "verify", "--db", run)).stdout
+    verified = succeeded(hintrl("runs", "verify", "--db", run)).stdout.split()
+    assert verified[-4:] == [run, "2", str(len(rollouts) + 12), "0"]  # with 6 test problems, before and after
     assert "hint" in succeeded(hintrl("runs", "show", "--db", run)).stdout
 
     succeeded(resume(run, "optimizer.lr=1e-12"))  # so that the weights stay those of the checkpoint
