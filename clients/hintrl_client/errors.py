@@ -19,6 +19,6 @@ class ServiceError(HintrlError):
         self.status = status
         """The HTTP status, or None if no response came."""
         self.code = code
-        """The service's own name for the error."""
+        """The service's error code, such as `busy`."""
         self.retry_after = retry_after
         """The seconds that the service asked its caller to wait."""

@@ -1,4 +1,4 @@
-"""The one way to grade. Whatever needs a verdict gets its grader from `get_grader`."""
+"""Graders. All code that needs a verdict gets its grader from `get_grader`."""
 
 import asyncio
 import inspect
@@ -14,17 +14,17 @@ import tenacity
 from hintrl_client.errors import HintrlError
 from hintrl_client.wire import Extraction, Kind, RewardItem, Verdict
 
-TRIES = 4
+MAX_ATTEMPTS = 4
 RETRY_GRADER_ERRORS: dict[str, Any] = {
     "retry": tenacity.retry_if_result(lambda verdicts: any(verdict.status == "error" for verdict in verdicts)),
     "wait": tenacity.wait_incrementing(0, 0.5),
-    "stop": tenacity.stop_after_attempt(TRIES),
+    "stop": tenacity.stop_after_attempt(MAX_ATTEMPTS),
 }
 """tenacity's settings for asking the reward service again."""
 
 
 class Gradable(Protocol):
-    """What a grader reads of a problem."""
+    """The fields of a problem that a grader reads."""
 
     @property
     def answer(self) -> str: ...
@@ -43,8 +43,8 @@ class RewardBackend(Protocol):
 RewardFunction = Callable[[str, Any], float | Awaitable[float]]
 """A user's function of a completion and its problem. A reward of 1 or more is a right answer."""
 
-Attempts = Sequence[tuple[Gradable, str]]
-"""Problems, each with a text to grade."""
+Responses = Sequence[tuple[Gradable, str]]
+"""Pairs of a problem and a text to grade."""
 
 
 def as_response(answer: str) -> str:
@@ -56,14 +56,14 @@ class Grader(ABC):
     """Gives one verdict for each text, in order. An empty text stands for a response that was cut off."""
 
     @abstractmethod
-    async def grade(self, responses: Attempts) -> list[Verdict]:
+    async def grade(self, responses: Responses) -> list[Verdict]:
         """Grades whole responses. A verdict may have the status `error`."""
 
     async def grade_group(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
         """Grades one problem's responses. It raises rather than return an `error`."""
         return await self.grade([(problem, response) for response in responses])
 
-    async def grade_answers(self, answers: Attempts) -> list[Verdict]:
+    async def grade_answers(self, answers: Responses) -> list[Verdict]:
         """Grades bare answers, such as `1/2`."""
         return await self.grade([(problem, as_response(answer)) for problem, answer in answers])
 
@@ -80,10 +80,10 @@ def get_grader(source: RewardBackend | RewardFunction, extraction: Extraction = 
 class _ServiceGrader(Grader):
     backend: RewardBackend
     extraction: Extraction = "boxed"
-    _waiting: list[tuple[Gradable, str]] = field(default_factory=list)
+    _pending: list[tuple[Gradable, str]] = field(default_factory=list)
     _request: asyncio.Task[list[Verdict]] | None = None
 
-    async def grade(self, responses: Attempts) -> list[Verdict]:
+    async def grade(self, responses: Responses) -> list[Verdict]:
         items = [RewardItem(completion=text, answer=problem.answer, kind=problem.kind) for problem, text in responses]
         return await self.backend.grade(items, extraction=self.extraction)
 
@@ -92,7 +92,7 @@ class _ServiceGrader(Grader):
             return await tenacity.AsyncRetrying(**RETRY_GRADER_ERRORS)(self._grade_batched, problem, responses)
         except tenacity.RetryError:
             raise HintrlError(
-                f"the reward service failed {TRIES} times on an answer to {problem.source}. "
+                f"the reward service failed {MAX_ATTEMPTS} times on an answer to {problem.source}. "
                 "The run stops rather than count that as a wrong answer; the service's log has the cause."
             ) from None
 
@@ -105,12 +105,12 @@ class _ServiceGrader(Grader):
         """Sends the groups that finish in the same turn of the event loop in one request."""
 
         async def send() -> list[Verdict]:
-            waiting, self._waiting, self._request = self._waiting, [], None
-            return await self.grade(waiting)
+            pending, self._pending, self._request = self._pending, [], None
+            return await self.grade(pending)
 
         self._request = self._request or asyncio.create_task(send())
-        start = len(self._waiting)
-        self._waiting += [(problem, response) for response in responses]
+        start = len(self._pending)
+        self._pending += [(problem, response) for response in responses]
         return (await asyncio.shield(self._request))[start : start + len(responses)]
 
 
@@ -118,7 +118,7 @@ class _ServiceGrader(Grader):
 class _FunctionGrader(Grader):
     function: RewardFunction
 
-    async def grade(self, responses: Attempts) -> list[Verdict]:
+    async def grade(self, responses: Responses) -> list[Verdict]:
         return await asyncio.gather(*(self._verdict(problem, text) for problem, text in responses))
 
     async def _verdict(self, problem: Gradable, text: str) -> Verdict:

@@ -33,7 +33,7 @@ class AsyncInferenceClient(AsyncClient):
         return (await self.send(Call("GET", "/v1/models", ServedModels))).data[0]
 
     async def generate(self, request: GenerateRequest) -> list[Generation]:
-        """One for each prompt, in order."""
+        """Returns one generation for each prompt, in order."""
         return (await self.send(Call("POST", "/v1/generate", Results[Generation], request))).results
 
     async def generate_compact(self, request: GenerateRequest) -> list[CompactGeneration | Generation]:
@@ -45,15 +45,15 @@ class AsyncInferenceClient(AsyncClient):
         return await self.send(Call("GET", "/v1/weights", WeightState))
 
     async def lease(self, run: str) -> Lease:
-        """Take or renew the sole right to send weights. Raises with status 409 if another run has it."""
+        """Takes or renews the sole right to send weights. Raises with status 409 if another run has it."""
         return await self.send(Call("POST", "/v1/lease", Lease, LeaseRequest(run=run), urgent=True))
 
     async def release(self, run: str) -> None:
-        """Tried once, since a lease lapses anyway."""
+        """Gives up the lease. It is not retried, since a lease expires anyway."""
         await self._send_once(Call("POST", "/v1/lease", Lease, LeaseRequest(run=run, release=True)), timeout=5)
 
     async def upload(self, run: str, file: Path, digest: str) -> None:
-        """Stream a safetensors file with this SHA-256, for an update that follows."""
+        """Streams a safetensors file with this SHA-256, for an update that follows."""
 
         async def chunks() -> AsyncIterator[bytes]:
             with file.open("rb") as stream:
@@ -66,5 +66,5 @@ class AsyncInferenceClient(AsyncClient):
         return await self.send(Call("POST", "/v1/weights", WeightState, update))
 
     async def sleep(self, run: str) -> None:
-        """Have vLLM free its GPU until the next request."""
+        """Has vLLM free its GPU until the next request."""
         await self.send(Call("POST", "/v1/sleep", Done, LeaseRequest(run=run)))

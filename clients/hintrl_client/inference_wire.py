@@ -4,16 +4,17 @@ import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from hintrl_client.wire import MAX_BATCH_ITEMS, Body, Request, Text
+from hintrl_client.wire import MAX_BATCH_ITEMS, Body, RequestBody, Text
 
 FILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,100}\.safetensors$"
 DIGEST = "^[0-9a-f]{64}$"
 
-Token = Annotated[int, Field(ge=0, lt=2**31)]
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=0, lt=2**63 - MAX_BATCH_ITEMS)]
 RunName = Annotated[Text, Field(min_length=1, max_length=200, examples=["my-run"])]
+Sha256 = Annotated[str, Field(pattern=DIGEST)]
 FinishReason = Literal["stop", "length"]
 
 BROKEN_WEIGHTS = "broken_weights"
@@ -27,36 +28,36 @@ COMPACT = "application/vnd.hintrl.compact+json"
 
 
 def checksum(digests: Mapping[str, str]) -> str:
-    """Of a set of weights, from the SHA-256 of each of its files."""
+    """Returns the checksum of a set of weights, from the SHA-256 of each of its files."""
     return hashlib.sha256(" ".join(sorted(digests.values())).encode()).hexdigest()
 
 
 def patched_checksum(patch_of: str, digest: str) -> str:
-    """Of the weights that a patch gives, from the checksum of those before it and the SHA-256 of its file."""
+    """Returns the checksum of patched weights, from the checksum before the patch and the SHA-256 of its file."""
     return hashlib.sha256(f"{patch_of}+{digest}".encode()).hexdigest()
 
 
-class GenerateRequest(Request):
-    """Tokens come from the whole softmax at `temperature`: no top-p, top-k or penalty."""
+class GenerateRequest(RequestBody):
+    """A request for samples, which come from the whole softmax at `temperature`: no top-p, top-k or penalty."""
 
-    prompts: list[Annotated[list[Token], Field(min_length=1)]] = Field(examples=[[[1, 2683, 359]]])
+    prompts: list[Annotated[list[TokenId], Field(min_length=1)]] = Field(examples=[[[1, 2683, 359]]])
     n: int = Field(default=1, ge=1, le=MAX_BATCH_ITEMS)
-    """Samples of each prompt."""
+    """The number of samples for each prompt."""
     seed: Seed | None = None
     """Makes the samples repeatable. Those of different seeds, even neighbouring ones, are independent."""
     seeds: list[Seed] | None = Field(default=None, min_length=1, examples=[None])
-    """One for each sample, in place of `n` and `seed`."""
+    """One seed for each sample, in place of `n` and `seed`."""
     temperature: float = Field(default=1.0, ge=0, le=2)
     """0 takes the likeliest token, and reports log-probs at temperature 1."""
     max_tokens: int = Field(default=256, ge=1)
-    stop: list[Token] | None = Field(default=None, max_length=256, examples=[None])
+    stop: list[TokenId] | None = Field(default=None, max_length=256, examples=[None])
     """Tokens that end a sample. Unset, they are the model's own."""
     weight_version: int | None = Field(default=None, examples=[None])
     """The version that the caller expects. Under any other the answer is 409."""
     checksum: str | None = Field(default=None, examples=[None])
-    """Likewise for the weights' checksum, which also tells one run's weights from another's."""
+    """The checksum that the caller expects, likewise. It also tells one run's weights from another's."""
     cache: bool = False
-    """Take greedy or seeded samples from the cache, and keep them there."""
+    """Whether greedy or seeded samples are read from the cache and written to it."""
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -69,7 +70,7 @@ class GenerateRequest(Request):
 
 class GeneratedSample(Body):
     token_ids: list[int]
-    """With the stop token, if one ended the sample."""
+    """The sampled ids, with the stop token if one ended the sample."""
     logprobs: list[float]
     finish_reason: FinishReason
     weight_version: int
@@ -85,9 +86,9 @@ class CompactSample(Body):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     token_ids: bytes
-    """int32."""
+    """An array of int32."""
     logprobs: bytes
-    """float32."""
+    """An array of float32."""
     finish_reason: FinishReason
     weight_version: int
 
@@ -107,27 +108,26 @@ class CompactResults(Body):
     """A service from before the compact form ignores the request for it, and answers with lists."""
 
 
-class Adapter(Request):
-    """What a LoRA adapter's tensors do not say."""
+class Adapter(RequestBody):
+    """The settings of a LoRA adapter that its tensors do not show."""
 
     alpha: float = Field(gt=0, lt=1e6)
     base_checksum: str | None = None
-    """Of the weights that it was trained on. It is refused if the service's are others."""
+    """The checksum of the weights that it was trained on. A service with other weights refuses it."""
 
 
-class WeightUpdate(Request):
+class WeightUpdate(RequestBody):
     run: RunName
-    """Takes the lease, unless another run holds it."""
+    """The run that sends the weights. It takes the lease, unless another run holds it."""
     version: int = Field(ge=0, lt=2**53)
-    files: dict[Annotated[str, Field(pattern=FILE_NAME)], Annotated[str, Field(pattern=DIGEST)]] = Field(
-        max_length=1000
-    )
+    files: dict[Annotated[str, Field(pattern=FILE_NAME)], Sha256] = Field(max_length=1000)
     """The SHA-256 of each safetensors file. With none, the service goes back to its base model."""
     folder: Text | None = Field(default=None, max_length=1000, examples=[None])
     """Where the files are, relative to the service's shared folder. Unset, they have been uploaded."""
     adapter: Adapter | None = None
     """Set if the files are a LoRA adapter in peft's format."""
-    patch_of: Annotated[str, Field(pattern=DIGEST)] | None = Field(default=None, examples=[None])
+    # It is left out when unset: a service from before patches refuses the key, and takes whole weights without it.
+    patch_of: Sha256 | None = Field(default=None, examples=[None], exclude_if=lambda value: value is None)
     """Set if the one file is a patch: the checksum of the weights that it applies to."""
 
     @model_validator(mode="after")
@@ -135,11 +135,6 @@ class WeightUpdate(Request):
         if self.patch_of and (len(self.files) != 1 or self.adapter):
             raise ValueError("a patch is one file, and no adapter")
         return self
-
-    @model_serializer(mode="wrap")
-    def _without_an_unset_patch(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A service from before patches refuses the key, and still takes whole weights without it."""
-        return {key: value for key, value in serialize(self).items() if key != "patch_of" or value}
 
 
 class WeightState(Body):
@@ -152,14 +147,14 @@ class WeightState(Body):
     """The run that alone may send weights now."""
 
 
-class LeaseRequest(Request):
+class LeaseRequest(RequestBody):
     run: RunName
     release: bool = False
 
 
 class Lease(Body):
     seconds: float
-    """It lapses after this long without another call by its run."""
+    """The lease expires after this long without another call by its run."""
 
 
 class ServedModel(Body):

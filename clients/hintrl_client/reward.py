@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from hintrl_client.transport import AsyncClient, Call, Client, split
+from hintrl_client.transport import AsyncClient, Call, Client, batched
 from hintrl_client.wire import Extraction, Results, RewardItem, RewardRequest, Verdict
 
 Items = Iterable[RewardItem | Mapping[str, Any]]
 
 
 def _calls(items: Items, extraction: Extraction) -> Iterator[Call[Results[Verdict]]]:
-    for batch in split([RewardItem.model_validate(item) for item in items], 1024):
+    for batch in batched(RewardItem, items):
         yield Call("POST", "/v1/rewards", Results[Verdict], RewardRequest(items=batch, extraction=extraction))
 
 
@@ -18,7 +18,7 @@ class RewardClient(Client):
     service = "reward service"
 
     def grade(self, items: Items, *, extraction: Extraction = "boxed") -> list[Verdict]:
-        """One verdict for each item, in order. There may be any number of items."""
+        """Returns one verdict for each item, in order. There may be any number of items."""
         return [verdict for call in _calls(items, extraction) for verdict in self.send(call).results]
 
 
@@ -26,5 +26,5 @@ class AsyncRewardClient(AsyncClient):
     service = RewardClient.service
 
     async def grade(self, items: Items, *, extraction: Extraction = "boxed") -> list[Verdict]:
-        """One verdict for each item, in order. There may be any number of items."""
+        """Returns one verdict for each item, in order. There may be any number of items."""
         return [verdict for call in _calls(items, extraction) for verdict in (await self.send(call)).results]

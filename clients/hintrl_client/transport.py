@@ -1,10 +1,10 @@
-"""HTTP with retries and plain errors, blocking and async."""
+"""Blocking and async HTTP clients, with retries and readable errors."""
 
 import asyncio
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,7 +22,7 @@ from hintrl_client.wire import MAX_BODY_BYTES, ErrorBody, ItemT
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
-_TRANSIENT = (None, 408, 429, 500, 502, 503, 504)
+_RETRY_STATUSES = (None, 408, 429, 500, 502, 503, 504)
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.05, max=5)
 
 
@@ -35,28 +35,39 @@ class Call(Generic[ReplyT]):
     reply: type[ReplyT]
     body: BaseModel | None = None
     stream: Callable[[], AsyncIterator[bytes]] | None = None
-    """In place of `body`. It is called anew for each try."""
+    """Gives the body's bytes, in place of `body`. It is called again for each attempt."""
     urgent: bool = False
-    """It does not queue behind the client's other calls."""
+    """Whether it skips the queue of the client's other calls."""
     headers: Mapping[str, str] | None = None
+
+    def httpx_arguments(self) -> dict[str, Any]:
+        return {"method": self.method, "url": self.path, "content": self._content(), "headers": self.headers}
+
+    def _content(self) -> bytes | str | AsyncIterator[bytes] | None:
+        if self.body is None:
+            return self.stream() if self.stream else None
+        try:
+            return to_json(self.body)
+        except PydanticSerializationError:  # a lone surrogate, which only an escape can carry
+            return json.dumps(self.body.model_dump())
 
 
 class _Ready(BaseModel):
     service: str
 
 
-def split(items: Sequence[ItemT], size: int) -> Iterator[list[ItemT]]:
-    """Cut items into batches of at most `size` that stay well under the limit on a body."""
+def batched(model: type[ItemT], items: Iterable[ItemT | Mapping[str, Any]], size: int = 1024) -> Iterator[list[ItemT]]:
+    """Validates all items, and yields them in batches of at most `size` that stay well under the limit on a body."""
     batch: list[ItemT] = []
-    weight = 0
-    for item in items:
+    batch_bytes = 0
+    for item in [model.model_validate(item) for item in items]:
         # JSON spends at most six bytes on a character.
-        cost = 100 + 6 * sum(len(value) for value in vars(item).values() if isinstance(value, str))
-        if batch and (len(batch) == size or weight + cost > MAX_BODY_BYTES // 2):
+        item_bytes = 100 + 6 * sum(len(value) for value in vars(item).values() if isinstance(value, str))
+        if batch and (len(batch) == size or batch_bytes + item_bytes > MAX_BODY_BYTES // 2):
             yield batch
-            batch, weight = [], 0
+            batch, batch_bytes = [], 0
         batch.append(item)
-        weight += cost
+        batch_bytes += item_bytes
     if batch:
         yield batch
 
@@ -73,11 +84,11 @@ def _retry_after(response: httpx.Response) -> float | None:
 
 def _wait(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
-    asked = error.retry_after if isinstance(error, ServiceError) else None
-    return (asked or 0.0) + _backoff(state)
+    retry_after = error.retry_after if isinstance(error, ServiceError) else None
+    return (retry_after or 0.0) + _backoff(state)
 
 
-class _Endpoint:
+class _BaseClient:
     service = "service"
     connections = 32
 
@@ -111,7 +122,7 @@ class _Endpoint:
             return failed_at[-1] - failed_at[0] + state.upcoming_sleep >= self._retry_for
 
         return {
-            "retry": tenacity.retry_if_exception(lambda e: isinstance(e, ServiceError) and e.status in _TRANSIENT),
+            "retry": tenacity.retry_if_exception(lambda e: isinstance(e, ServiceError) and e.status in _RETRY_STATUSES),
             "wait": _wait,
             "stop": out_of_time,
             "reraise": True,
@@ -139,29 +150,19 @@ class _Endpoint:
             message = f"{self._name} sent an unexpected reply to {call.path}. Is that another kind of server?"
             raise ServiceError(message, status=status) from error
 
-    def _confirm(self, ready: _Ready) -> None:
+    def _check_service_name(self, ready: _Ready) -> None:
         if f"{ready.service} service" != self.service:
             raise ServiceError(f"expected {self._name}, but the {ready.service} service answers there", status=200)
 
 
-def _content(call: Call[Any]) -> Any:
-    if call.body is None:
-        return call.stream() if call.stream else None
-    try:
-        return to_json(call.body)
-    except PydanticSerializationError:  # a lone surrogate, which only an escape can carry
-        return json.dumps(call.body.model_dump())
-
-
-class Client(_Endpoint):
+class Client(_BaseClient):
     """A blocking client. It starts no event loop, so it works in a notebook."""
 
     _session: httpx.Client | None = None
 
     def check(self, timeout: float = 10.0) -> None:
-        """Raise at once unless the right service is there and ready."""
-        call = Call("GET", "/readyz", _Ready)
-        self._confirm(self._send_once(call, timeout=timeout))
+        """Raises at once unless the right service is there and ready."""
+        self._check_service_name(self._send_once(Call("GET", "/readyz", _Ready), timeout=timeout))
 
     def send(self, call: Call[ReplyT]) -> ReplyT:
         reply: ReplyT = tenacity.Retrying(**self._retry_policy())(self._send_once, call)
@@ -171,9 +172,7 @@ class Client(_Endpoint):
         if self._session is None:
             self._session = httpx.Client(**self._options)
         try:
-            response = self._session.request(
-                call.method, call.path, content=_content(call), headers=call.headers, **options
-            )
+            response = self._session.request(**call.httpx_arguments(), **options)
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
         return self._parse(call, response)
@@ -190,16 +189,15 @@ class Client(_Endpoint):
         self.close()
 
 
-class AsyncClient(_Endpoint):
+class AsyncClient(_BaseClient):
     """An asyncio client. It may be used from one event loop after another."""
 
     _session: httpx.AsyncClient | None = None
     _loop: asyncio.AbstractEventLoop | None = None
 
     async def check(self, timeout: float = 10.0) -> None:  # noqa: ASYNC109
-        """Raise at once unless the right service is there and ready."""
-        call = Call("GET", "/readyz", _Ready)
-        self._confirm(await self._send_once(call, timeout=timeout))
+        """Raises at once unless the right service is there and ready."""
+        self._check_service_name(await self._send_once(Call("GET", "/readyz", _Ready), timeout=timeout))
 
     async def send(self, call: Call[ReplyT]) -> ReplyT:
         reply: ReplyT = await tenacity.AsyncRetrying(**self._retry_policy())(self._send_once, call)
@@ -209,14 +207,12 @@ class AsyncClient(_Endpoint):
         loop = asyncio.get_running_loop()
         if self._session is None or self._loop is not loop:  # connections die with the loop that made them
             self._session, self._loop = httpx.AsyncClient(**self._options), loop
-            # httpx's own queue costs time in the square of its length.
-            self._turns = asyncio.Semaphore(self.connections)
+            # The time that httpx's own queue takes is quadratic in its length.
+            self._concurrency = asyncio.Semaphore(self.connections)
         session = self._session
         try:
-            async with nullcontext() if call.urgent else self._turns:
-                response = await session.request(
-                    call.method, call.path, content=_content(call), headers=call.headers, **options
-                )
+            async with nullcontext() if call.urgent else self._concurrency:
+                response = await session.request(**call.httpx_arguments(), **options)
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
         return self._parse(call, response)

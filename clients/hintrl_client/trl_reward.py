@@ -5,19 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hintrl_client.errors import InputError
-from hintrl_client.rewarding import rewards
-from hintrl_client.wire import RewardItem
+from hintrl_client.reward_function import compute_rewards
 
 
 @dataclass
 class TrlReward:
     url: str | None = None
-    """Unset, it is HINTRL_REWARD_URL."""
+    """The reward service's URL. Unset, it is HINTRL_REWARD_URL."""
     api_key: str | None = field(default=None, repr=False)
     column: str = "answer"
     """The data set's column of golds. One called `kind` is read too, if it is there."""
     stop_ids: Collection[int] = ()
-    """With these, a completion that ends on none of them was cut off, and is wrong whatever it has boxed."""
+    """The stop tokens. If given, a completion that ends on none was cut off, and is wrong whatever it has boxed."""
 
     __name__ = "hintrl"  # TRL names its metrics by this
 
@@ -30,8 +29,4 @@ class TrlReward:
         if self.stop_ids and completion_ids:
             texts = [text if ids[-1] in self.stop_ids else "" for text, ids in zip(texts, completion_ids, strict=True)]
         kinds = columns.get("kind") or [None] * len(texts)
-        items = [
-            RewardItem(completion=text, answer="" if gold is None else gold, kind=kind or "math")
-            for text, gold, kind in zip(texts, columns[self.column], kinds, strict=True)
-        ]
-        return rewards(items, self.url, self.api_key)
+        return compute_rewards(texts, columns[self.column], kinds, self.url, self.api_key)

@@ -17,16 +17,16 @@ from hintrl_client.errors import InputError
 from hintrl_client.hints import HintClient
 from hintrl_client.trl_reward import TrlReward
 
-SUPPORTED = "1.20."
+SUPPORTED_TRL = "1.20."
 
 Example = dict[str, Any]
 
 
 def _user_turn(example: Example) -> str:
     prompt = example["prompt"]
-    turn = (
-        prompt if isinstance(prompt, str) else next((m["content"] for m in prompt[::-1] if m["role"] == "user"), None)
-    )
+    if isinstance(prompt, str):
+        return prompt
+    turn = next((message["content"] for message in prompt[::-1] if message["role"] == "user"), None)
     if not isinstance(turn, str):
         raise InputError("a prompt must be text, or messages with a user's turn of text")
     return turn
@@ -37,7 +37,7 @@ def _question(example: Example) -> str:
 
 
 def _with_hint(example: Example, hint: str, template: str) -> Any:
-    """The template takes the question's place in the last user turn, or that of the whole turn."""
+    """Returns the prompt with the template in place of the question in the last user turn, or of that whole turn."""
     turn, prompt = _user_turn(example), example["prompt"]
     before, question, after = turn.rpartition(_question(example)) if _question(example) in turn else ("", turn, "")
     hinted = before + re.sub(r"\{(question|hint)\}", lambda m: hint if m[1] == "hint" else question, template) + after
@@ -67,18 +67,18 @@ class HintGRPOTrainer(GRPOTrainer):
         hinted: str = "{question}\nHint: {hint}",
         **options: Any,
     ) -> None:
-        if not trl.__version__.startswith(SUPPORTED):
-            raise InputError(f"HintGRPOTrainer supports TRL {SUPPORTED}x, and this is {trl.__version__}")
+        if not trl.__version__.startswith(SUPPORTED_TRL):
+            raise InputError(f"HintGRPOTrainer supports TRL {SUPPORTED_TRL}x, and this is {trl.__version__}")
         if "{question}" not in hinted or "{hint}" not in hinted:
             raise InputError("`hinted` must contain {question} and {hint}")
         for name in ("tools", "rollout_func", "environment_factory"):
             if options.get(name):
                 raise InputError(f"HintGRPOTrainer samples a single turn itself, and takes no {name}")
-        self._accuracy, self._hinted = TrlReward(reward_url, api_key), hinted
+        self._accuracy_reward, self._hint_template = TrlReward(reward_url, api_key), hinted
         self._hints = HintClient(hints_url, api_key=api_key, retry_for=300) if hints_url else None
         others = reward_funcs if isinstance(reward_funcs, list) else [reward_funcs] if reward_funcs else []
-        super().__init__(model, [self._accuracy, *others], *arguments, **options)
-        self._accuracy.stop_ids = set(self.eos_token_ids)
+        super().__init__(model, [self._accuracy_reward, *others], *arguments, **options)
+        self._accuracy_reward.stop_ids = set(self.eos_token_ids)
         self._examples: list[Example] = []
 
     def _generate_and_score_completions(self, inputs: list[Example]) -> Any:
@@ -95,19 +95,20 @@ class HintGRPOTrainer(GRPOTrainer):
             raise InputError("HintGRPOTrainer takes neither images nor a sampling mask (top_p, top_k, min_p with vLLM)")
         # A group may be spread over processes, so each works out the same list of retries from all rows.
         examples, rewards = gather_object(self._examples), gather_object(self._grade(self._examples, completions))
-        hard = [start for start in range(0, len(rewards), size) if set(rewards[start : start + size]) == {0.0}]
-        hints = gather_object(self._look_up([examples[s] for s in hard]) if self.accelerator.is_main_process else [])
-        prompts = {s: _with_hint(examples[s], h, self._hinted) for s, h in zip(hard, hints, strict=True) if h}
+        all_wrong = [start for start in range(0, len(rewards), size) if set(rewards[start : start + size]) == {0.0}]
+        hints = self._look_up_hints([examples[s] for s in all_wrong]) if self.accelerator.is_main_process else []
+        found = zip(all_wrong, gather_object(hints), strict=True)
+        prompts = {start: _with_hint(examples[start], hint, self._hint_template) for start, hint in found if hint}
         rows = [start + offset for start in prompts for offset in range(size)]
         retries = dict(zip(rows, self._sample_groups(list(prompts.values()), size), strict=False))
 
         first = self.accelerator.process_index * len(completions)
         for row in retries.keys() & range(first, first + len(completions)):
             completions[row - first] = retries[row]
-            if logprobs is not None:  # across prompts, vLLM's correction would wipe out what the hint brought about
+            if logprobs is not None:  # vLLM's importance correction across two prompts would cancel the hint's effect
                 logprobs[row - first] = [None] * len(retries[row])
-        second = self._grade([examples[row] for row in retries], list(retries.values()))
-        rescued = [1.0 in second[start : start + size] for start in range(0, len(second), size)]
+        retry_rewards = self._grade([examples[row] for row in retries], list(retries.values()))
+        rescued = [1.0 in retry_rewards[start : start + size] for start in range(0, len(retry_rewards), size)]
         metrics = self._metrics["train"]
         metrics["hint/unguided_reward"].append(fmean(reward or 0.0 for reward in rewards))
         metrics["hint/hint_rate"].append(len(rows) / len(rewards))
@@ -122,12 +123,11 @@ class HintGRPOTrainer(GRPOTrainer):
         if not examples:
             return []
         columns = {name: [example[name] for example in examples] for name in ("answer", "kind") if name in examples[0]}
-        return self._accuracy(
-            self._tokenizer.batch_decode(completions, skip_special_tokens=True), completions, **columns
-        )
+        texts = self._tokenizer.batch_decode(completions, skip_special_tokens=True)
+        return self._accuracy_reward(texts, completions, **columns)
 
-    def _look_up(self, examples: Sequence[Example]) -> list[str | None]:
-        """A row's own hint wins. Of a ladder, that is the first."""
+    def _look_up_hints(self, examples: Sequence[Example]) -> list[str | None]:
+        """Returns each row's own hint (the first, of a ladder), or else the hint service's."""
         given = [example.get("hint") for example in examples]
         hints = [next(iter(hint), None) if isinstance(hint, list) else hint for hint in given]
         if self._hints:
@@ -138,13 +138,14 @@ class HintGRPOTrainer(GRPOTrainer):
         return hints
 
     def _sample_groups(self, prompts: Sequence[Any], size: int) -> list[list[int]]:
-        """Every process must sample, and equally many rows, so the groups are repeated until they divide."""
+        """Samples a group for each prompt, repeating groups until every process has equally many rows to sample."""
         if not prompts:
             return []
         processes, count = self.accelerator.num_processes, len(prompts)
         while count * size % processes:
             count += 1
-        rows, share = [p for p in islice(cycle(prompts), count) for _ in range(size)], count * size // processes
-        start = self.accelerator.process_index * share
-        ids, images, fields = self._tokenize_prompts(rows[start : start + share])
+        rows = [prompt for prompt in islice(cycle(prompts), count) for _ in range(size)]
+        per_process = len(rows) // processes
+        start = self.accelerator.process_index * per_process
+        ids, images, fields = self._tokenize_prompts(rows[start : start + per_process])
         return list(gather_object(self._sample(ids, images, fields, size)[0]))

@@ -2,12 +2,7 @@
 
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from hintrl_client.text import storable
 
@@ -25,8 +20,8 @@ class Body(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
 
-class Request(Body):
-    """Requests refuse unknown fields, since a misspelt option would otherwise be ignored in silence."""
+class RequestBody(Body):
+    """A request body refuses unknown fields, since a misspelt option would otherwise be silently ignored."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -34,13 +29,13 @@ class Request(Body):
 ItemT = TypeVar("ItemT", bound=Body)
 
 
-class Batch(Request, Generic[ItemT]):
+class BatchRequest(RequestBody, Generic[ItemT]):
     items: list[ItemT] = Field(max_length=MAX_BATCH_ITEMS)
 
 
 class Results(Body, Generic[ItemT]):
     results: list[ItemT]
-    """One for each item, in the items' order."""
+    """One result for each item, in the items' order."""
 
 
 class ErrorDetail(Body):
@@ -52,7 +47,7 @@ class ErrorBody(Body):
     error: ErrorDetail
 
 
-class RewardItem(Request):
+class RewardItem(RequestBody):
     # Not Text: searching a long completion for what cannot be stored would take a third of a request's time.
     completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
     answer: Text = Field(examples=["\\frac12"])
@@ -60,7 +55,7 @@ class RewardItem(Request):
     kind: Kind = "math"
 
 
-class RewardRequest(Batch[RewardItem]):
+class RewardRequest(BatchRequest[RewardItem]):
     extraction: Extraction = "boxed"
     """`math_verify` grades maths with Math-Verify as it comes, which also finds unboxed answers. It is for
     comparing with published scores, and is easier for a policy to exploit."""
@@ -79,23 +74,23 @@ class Verdict(Body):
         return cls(reward=reward, status=status, extracted=extracted)
 
 
-class HintQuery(Request):
+class HintQuery(RequestBody):
     question: Text = Field(examples=["How many positive integers below 1000 are multiples of 3 and of 5?"])
     answer: Text = Field(examples=["66"])
     solution: Text | None = Field(default=None, examples=[None])
-    """Shown to the teacher, if it is asked for a hint. It is not stored."""
+    """A reference solution. It is shown to the teacher, if it is asked for a hint. It is not stored."""
 
 
 class HintItem(HintQuery):
     hint: Text = Field(examples=["A common multiple of coprime numbers is a multiple of their product."])
 
 
-class LookupRequest(Batch[HintQuery]):
+class LookupRequest(BatchRequest[HintQuery]):
     generate: bool = True
-    """Ask the teacher, if the service has one, for the hints that are not stored."""
+    """Whether to ask the teacher, if the service has one, for the hints that are not stored."""
 
 
-class ImportRequest(Batch[HintItem]):
+class ImportRequest(BatchRequest[HintItem]):
     origin: Text = Field(default="api", max_length=500, examples=["hints.jsonl"])
     """Where the hints come from, such as a file's name. It is stored with them."""
 
@@ -106,7 +101,7 @@ class StoredHint(Body):
     answer: str
     hint: str
     version: int
-    """Counts from 1 for each problem and answer. The highest is served."""
+    """The version counts from 1 for each problem and answer. The highest is served."""
     origin: str
     """The file that it was imported from, or `teacher`."""
     teacher: str | None = None
@@ -146,4 +141,4 @@ class Screening(Body):
 
 class Screenings(Results[Screening]):
     version: str | None = None
-    """Changes with the screen's rules and limits. While it stays, so do these results."""
+    """The screen's version, which changes with its rules and limits. Results can be reused while it is the same."""

@@ -10,12 +10,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, MAX_BODY_BYTES, ErrorBody
 from hintrl_services.common.errors import install_error_handlers
-from hintrl_services.common.gate import Gate
+from hintrl_services.common.fast_json import FastJsonRoute
+from hintrl_services.common.gate import AdmissionControl
 from hintrl_services.common.metrics import RequestMetrics
-from hintrl_services.common.quick_json import QuickJsonRoute
 from hintrl_services.common.settings import ServiceSettings
 
-_FAILURES = {
+_ERROR_RESPONSES = {
     400: "The body cannot be read",
     401: "The API key is missing or wrong",
     413: f"The body is over {MAX_BODY_BYTES} bytes",
@@ -34,7 +34,7 @@ def create_base_app(
     check: Callable[[], Awaitable[None]] | None = None,
     browsers: bool = False,
 ) -> FastAPI:
-    """An app that holds `resources` while it serves, and is ready when `check` raises nothing."""
+    """Creates an app that holds `resources` while it serves, and is ready when `check` raises nothing."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -45,13 +45,13 @@ def create_base_app(
         title=f"hintrl {name} service",
         version=version("hintrl"),
         lifespan=lifespan,
-        responses={status: {"model": ErrorBody, "description": text} for status, text in _FAILURES.items()},
-        # This only declares the key in the OpenAPI document. The gate enforces it.
+        responses={status: {"model": ErrorBody, "description": text} for status, text in _ERROR_RESPONSES.items()},
+        # This only declares the key in the OpenAPI document. AdmissionControl enforces it.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.api_key else [],
     )
-    app.router.route_class = QuickJsonRoute
+    app.router.route_class = FastJsonRoute
     install_error_handlers(app)
-    app.add_middleware(Gate, settings=settings, browsers=browsers)
+    app.add_middleware(AdmissionControl, settings=settings, browsers=browsers)
     app.add_middleware(RequestMetrics, registry=registry)
     ProcessCollector(registry=registry)
 

@@ -1,13 +1,13 @@
-"""A cache that may forget anything and fail at any time, and never makes its caller wait long."""
+"""A best-effort cache: it may lose any entry and fail at any time, and never makes its caller wait long."""
 
 import asyncio
 import logging
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 import redis.asyncio as redis
+from cachetools import LRUCache
 from prometheus_client import CollectorRegistry, Counter
 from pydantic import BaseModel, ValidationError
 from redis.asyncio.retry import Retry
@@ -17,99 +17,85 @@ from hintrl_client import InputError
 from hintrl_client.text import without_secrets
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 _MEMORY_ENTRIES = 50_000
-_KEEP_SECONDS = 30 * 86_400
+_TTL_SECONDS = 30 * 86_400
 _TIMEOUT_SECONDS = 0.25
-_REST_SECONDS = 2.0
-
-
-class Cache(Protocol):
-    async def get(self, keys: Sequence[str]) -> list[str | None]: ...
-
-    async def put(self, values: Mapping[str, str]) -> None: ...
-
-    async def aclose(self) -> None: ...
-
-
-def parsed(kind: type[ModelT], value: str | None) -> ModelT | None:
-    try:
-        return kind.model_validate_json(value) if value else None
-    except ValidationError:  # someone else's data under our key is a miss
-        return None
-
-
-def open_cache(redis_url: str | None, registry: CollectorRegistry) -> Cache:
-    return RedisCache(redis_url, registry) if redis_url else MemoryCache()
+_COOLDOWN_SECONDS = 2.0
 
 
 class MemoryCache:
-    """Forgets the least recently used."""
+    """An LRU cache inside this process."""
 
     def __init__(self) -> None:
-        self._values: OrderedDict[str, str] = OrderedDict()
+        self._values: LRUCache[str, str] = LRUCache(_MEMORY_ENTRIES)
 
     async def get(self, keys: Sequence[str]) -> list[str | None]:
-        for key in self._values.keys() & keys:
-            self._values.move_to_end(key)
         return [self._values.get(key) for key in keys]
 
     async def put(self, values: Mapping[str, str]) -> None:
         self._values.update(values)
-        while len(self._values) > _MEMORY_ENTRIES:
-            self._values.popitem(last=False)
 
     async def aclose(self) -> None:
         self._values.clear()
 
 
 class RedisCache:
-    """After a failure it leaves Redis alone for a moment, so that a hung server does not slow every request."""
+    """A cache in Redis, which is skipped for a cooldown after a failure so that a hung server slows few requests."""
 
     def __init__(self, url: str, registry: CollectorRegistry) -> None:
         try:
             # One immediate retry replaces a connection that a restart of Redis has broken.
-            self._redis = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 1))
+            retry = Retry(NoBackoff(), 1)
+            self._redis = redis.Redis.from_url(url, retry=retry, decode_responses=True, encoding_errors="replace")
         except ValueError as error:
             raise InputError(f"HINTRL_REDIS_URL {without_secrets(url)!r} is not a Redis URL: {error}") from error
         self._failures = Counter("hintrl_cache_failures", "Calls to Redis that failed", registry=registry)
-        self._resting_until: float | None = None
+        self._cooldown_until: float | None = None
 
     async def get(self, keys: Sequence[str]) -> list[str | None]:
-        async def read() -> list[str | None]:
-            values = await self._redis.mget(keys)
-            return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
-
-        return (await self._try(read) if keys else None) or [None] * len(keys)
+        values = await self._try(lambda: self._redis.mget(keys)) if keys else None
+        return values or [None] * len(keys)
 
     async def put(self, values: Mapping[str, str]) -> None:
-        async def write() -> None:
-            pipeline = self._redis.pipeline(transaction=False)
-            for key, value in values.items():
-                pipeline.set(key, value, ex=_KEEP_SECONDS)
-            await pipeline.execute()
-
+        pipeline = self._redis.pipeline(transaction=False)
+        for key, value in values.items():
+            pipeline.set(key, value, ex=_TTL_SECONDS)
         if values:
-            await self._try(write)
+            await self._try(pipeline.execute)
 
     async def aclose(self) -> None:
         await self._redis.aclose()
 
-    async def _try(self, call: Callable[[], Awaitable[T]]) -> T | None:
-        if self._resting_until is not None and time.monotonic() < self._resting_until:
+    async def _try(self, call: Callable[[], Awaitable[Any]]) -> Any:
+        """Returns the call's result, or None if Redis fails, is too slow or is in its cooldown."""
+        if self._cooldown_until is not None and time.monotonic() < self._cooldown_until:
             return None
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 result = await call()
         except (redis.RedisError, OSError) as error:
             self._failures.inc()
-            if self._resting_until is None:
+            if self._cooldown_until is None:
                 log.warning("going on without the cache until Redis answers: %s", str(error) or "it timed out")
-            self._resting_until = time.monotonic() + _REST_SECONDS
+            self._cooldown_until = time.monotonic() + _COOLDOWN_SECONDS
             return None
-        if self._resting_until is not None:
+        if self._cooldown_until is not None:
             log.info("Redis answers again")
-            self._resting_until = None
+            self._cooldown_until = None
         return result
+
+
+Cache = MemoryCache | RedisCache
+
+
+def open_cache(redis_url: str | None, registry: CollectorRegistry) -> Cache:
+    return RedisCache(redis_url, registry) if redis_url else MemoryCache()
+
+
+def parsed(model: type[ModelT], value: str | None) -> ModelT | None:
+    try:
+        return model.model_validate_json(value) if value else None
+    except ValidationError:  # someone else's data under our key is a miss
+        return None

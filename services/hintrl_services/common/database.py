@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,26 +20,24 @@ from hintrl_client.text import without_secrets
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only INTEGER keys by itself
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite autoincrements only INTEGER keys
 
-# Without the second, a server that vanishes from the network holds a statement for a quarter of an hour.
+# Without tcp_user_timeout, a server that vanishes from the network blocks a statement for a quarter of an hour.
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 60_000, "keepalives_idle": 30}
 _WRITE_LOCK = 0x68696E74726C
 
 
 class OutageError(HintrlError):
-    """The database server is away, or a long query holds the SQLite file. Either may pass."""
+    """A transient failure: the database server is unreachable, or a long query has locked the SQLite file."""
 
 
 def parse_url(text: str) -> sa.URL:
-    try:
+    with suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        url = None
-    if url is not None and url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-        return url.set(drivername="postgresql+psycopg")
-    if url is not None and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
-        return url
+        if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
     raise InputError(
         f"{without_secrets(text)!r} is not a database URL. Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
     )
@@ -69,23 +67,21 @@ class Database:
 
     def __init__(self, url: sa.URL, *, pooled: bool = True) -> None:
         self._sqlite = url.get_backend_name() == "sqlite"
-        self.name = (
-            str(url.database) if self._sqlite else without_secrets(url.set(drivername="postgresql").render_as_string())
-        )
         if self._sqlite:
+            self.name = str(url.database)
             # Python's driver would begin transactions late and commit before DDL, so `transaction` begins them.
-            # A pooled connection would go on reading a file that has been deleted and made anew.
             options = {"timeout": 60, "isolation_level": None}
-            self._engine = sa.create_engine(
-                url, connect_args=options, poolclass=sa.QueuePool if pooled else sa.NullPool
-            )
+            # A pooled connection would go on reading a file that has been deleted and recreated.
+            poolclass = sa.QueuePool if pooled else sa.NullPool
+            self._engine = sa.create_engine(url, connect_args=options, poolclass=poolclass)
             sa.event.listen(self._engine, "connect", _enforce_foreign_keys)
         else:
+            self.name = without_secrets(url.set(drivername="postgresql").render_as_string())
             self._engine = sa.create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_TIMEOUTS)
 
     @contextmanager
     def transaction(self, *, exclusive: bool = False) -> Iterator[sa.Connection]:
-        """Exclusive transactions take turns, across processes, so they can read and then write safely."""
+        """Opens a transaction. Exclusive ones run one at a time across processes, so they can read and then write."""
         try:
             with self._engine.begin() as connection:
                 if self._sqlite:
@@ -95,12 +91,12 @@ class Database:
                 yield connection
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
-            away = error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
-            passing = "database is locked" in cause if self._sqlite else away
-            raise (OutageError if passing else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
+            disconnected = error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
+            outage = "database is locked" in cause if self._sqlite else disconnected
+            raise (OutageError if outage else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
 
     def persist(self, work: Callable[[sa.Connection], T], retry_for: float) -> T:
-        """Do `work` in a transaction, again and again for `retry_for` seconds if the server is away."""
+        """Runs `work` in a transaction, and retries it for up to `retry_for` seconds during an outage."""
         for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(OutageError),
             wait=tenacity.wait_exponential(0.1, max=3),
@@ -114,7 +110,7 @@ class Database:
         return result
 
     def check(self) -> None:
-        """Raise unless the database can be reached. This creates nothing."""
+        """Raises unless the database can be reached. It creates nothing."""
         if self._sqlite and not Path(self.name).exists():
             if not Path(self.name).parent.is_dir():
                 raise InputError(f"cannot create the database {self.name}: its folder does not exist")
@@ -125,19 +121,19 @@ class Database:
     def migrate(self, migrations: Path, version_table: str) -> None:
         """Creates or upgrades the tables in one transaction. A newer release's database is refused untouched."""
 
-        def revision(connection: sa.Connection) -> str | None:
+        def checked_revision(connection: sa.Connection) -> str | None:
             context = MigrationContext.configure(connection, opts={"version_table": version_table})
             check_revision(found := context.get_current_revision(), migrations, self.name)
             return found
 
         config = _alembic_config(migrations)
         with self.transaction() as connection:  # not exclusive, so that a reader needs no right to write
-            found = revision(connection)
+            found = checked_revision(connection)
         if found == ScriptDirectory.from_config(config).get_current_head():
             return
         try:
             with self.transaction(exclusive=True) as connection:
-                revision(connection)
+                checked_revision(connection)  # another process may have migrated since
                 config.attributes.update(connection=connection, version_table=version_table)
                 command.upgrade(config, "head")
         except HintrlError as error:
@@ -146,13 +142,13 @@ class Database:
             raise
 
     def insert_new(self, connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-        """Insert the rows whose primary key is not there yet."""
+        """Inserts the rows whose primary key is not there yet."""
         if rows:
             insert = sqlite.insert(table) if self._sqlite else postgresql.insert(table)
             connection.execute(insert.on_conflict_do_nothing(), rows)
 
     def insert_many(self, connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-        """Rows of plain values, all with the same keys. PostgreSQL takes them by COPY, which is much faster."""
+        """Inserts rows of plain values with the same keys. On PostgreSQL it uses COPY, which is much faster."""
         if rows and self._sqlite:
             connection.execute(table.insert(), rows)
         elif rows:
@@ -160,11 +156,10 @@ class Database:
 
             names, driver = list(rows[0]), cast(Any, connection.connection.driver_connection)
             statement = f"COPY {table.name} ({', '.join(names)}) FROM STDIN (FORMAT BINARY)"
+            types = [table.c[name].type.compile(connection.dialect).lower().partition("(")[0] for name in names]
             try:
                 with driver.cursor() as cursor, cursor.copy(statement) as copy:
-                    copy.set_types(
-                        [table.c[name].type.compile(connection.dialect).lower().partition("(")[0] for name in names]
-                    )
+                    copy.set_types(types)
                     for row in rows:
                         copy.write_row([row[name] for name in names])
             except psycopg.Error as error:

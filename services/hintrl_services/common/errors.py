@@ -1,4 +1,4 @@
-"""Every failure of a request, as `{"error": {"code", "message"}}`."""
+"""Reports every failure of a request as `{"error": {"code", "message"}}`."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -15,7 +15,7 @@ _CODES = {413: "body_too_large", 422: "invalid_request", 429: "busy", 500: "inte
 
 
 class NamedRefusal(HTTPException):
-    """A 422 that callers must be able to tell from the others."""
+    """A 422 with its own error code, so that callers can tell it from the others."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(422, message)
@@ -43,26 +43,26 @@ def conflict(message: str) -> HTTPException:
 
 def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
-    async def refused(request: Request, error: HTTPException) -> JSONResponse:
+    async def http_error(request: Request, error: HTTPException) -> JSONResponse:
         return error_response(error.status_code, error.detail, error.headers, getattr(error, "code", None))
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def validation_error(request: Request, error: RequestValidationError) -> JSONResponse:
         if isinstance(error.body, bytes):
             return error_response(422, "send JSON, with the header Content-Type: application/json")
-        faults = [
-            f"the body is not JSON: {fault['ctx']['error']} at character {fault['loc'][-1]}"
-            if fault["type"] == "json_invalid"
-            else f"{'.'.join(map(str, fault['loc'][1:] or fault['loc']))[:100]}: {fault['msg']}"
-            for fault in error.errors()[:5]
+        messages = [
+            f"the body is not JSON: {detail['ctx']['error']} at character {detail['loc'][-1]}"
+            if detail["type"] == "json_invalid"
+            else f"{'.'.join(map(str, detail['loc'][1:] or detail['loc']))[:100]}: {detail['msg']}"
+            for detail in error.errors()[:5]
         ]
-        return error_response(422, "; ".join(faults))
+        return error_response(422, "; ".join(messages))
 
     @app.exception_handler(HintrlError)
     async def unavailable(request: Request, error: HintrlError) -> JSONResponse:
         return error_response(503, str(error), {"Retry-After": "1"})
 
     @app.exception_handler(Exception)
-    async def crashed(request: Request, error: Exception) -> JSONResponse:
+    async def internal_error(request: Request, error: Exception) -> JSONResponse:
         # Starlette raises the error again afterwards, which puts its traceback in the log.
         return error_response(500, "the service failed; its log has the cause")

@@ -1,4 +1,4 @@
-"""What a request must pass before a route sees it: the API key, and the limits on size and load."""
+"""Admission control: checks a request's API key, its size and the service's load before a route sees it."""
 
 import base64
 import hmac
@@ -12,9 +12,9 @@ from hintrl_client.wire import MAX_BODY_BYTES
 from hintrl_services.common.errors import busy, error_response
 from hintrl_services.common.settings import ServiceSettings
 
-PROBES = ("/healthz", "/readyz")
+_PROBE_PATHS = ("/healthz", "/readyz")
 UPLOADS = "/v1/weights/files/"
-"""These bodies go to disk as they come, under a limit of their own."""
+"""The path of weight uploads, whose bodies stream to disk under a size limit of their own."""
 
 
 def _too_large() -> HTTPException:
@@ -25,18 +25,18 @@ def _is_upload(scope: Scope) -> bool:
     return bool(scope["method"] == "PUT" and scope["path"].startswith(UPLOADS))
 
 
-class Gate:
+class AdmissionControl:
     def __init__(self, app: ASGIApp, settings: ServiceSettings, browsers: bool = False) -> None:
-        """A browser cannot send a bearer token by itself, so `browsers` also takes the key as a password."""
+        """With `browsers`, the key is also accepted as a password, since a browser cannot send a bearer token."""
         self._browsers = browsers
         self._app = app
         self._settings = settings
         self._in_progress = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in PROBES:
+        if scope["type"] != "http" or scope["path"] in _PROBE_PATHS:
             return await self._app(scope, receive, send)
-        if refusal := self._refusal(scope):
+        if refusal := self._check(scope):
             return await error_response(refusal.status_code, refusal.detail, refusal.headers)(scope, receive, send)
 
         received = 0
@@ -62,7 +62,7 @@ class Gate:
                 return base64.b64decode(given).partition(b":")[2]
         return given.encode("latin-1") if scheme.lower() == "bearer" else b""
 
-    def _refusal(self, scope: Scope) -> HTTPException | None:
+    def _check(self, scope: Scope) -> HTTPException | None:
         headers = Headers(scope=scope)
         if (key := self._settings.api_key) and not hmac.compare_digest(self._given_key(headers), key.encode()):
             message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"

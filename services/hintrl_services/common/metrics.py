@@ -17,15 +17,15 @@ class RequestMetrics:
             return await self._app(scope, receive, send)
         status, started = 500, time.perf_counter()
 
-        async def note_status(message: Message) -> None:
+        async def send_and_record_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            return await self._app(scope, receive, note_status)
+            return await self._app(scope, receive, send_and_record_status)
         finally:
-            # The route's template, not the path, so that callers cannot create labels without end.
+            # The label is the route's template. Paths would let callers create any number of labels.
             route = getattr(scope.get("route"), "path", "other")
             self._requests.labels(route, str(status)).inc()
             self._seconds.labels(route).observe(time.perf_counter() - started)

@@ -42,18 +42,18 @@ def listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:
 
 
 def serve(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Serve until SIGINT or SIGTERM, then finish the requests in progress and return."""
+    """Serves until SIGINT or SIGTERM, then finishes the requests in progress and returns."""
     config = uvicorn.Config(
         app, lifespan="off", log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS, timeout_keep_alive=75
     )
 
     async def run() -> None:
-        # Not under uvicorn, which would bury a refusal to start in a traceback and not let a signal end a slow start.
+        # uvicorn's own lifespan would bury a startup error in a traceback, and not let a signal end a slow start.
         async with app.router.lifespan_context(app):
             # uvicorn raises the signal again once it has shut down. A clean stop should exit with 0.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
-            gc.freeze()  # a full collection of all that was imported would stall some request for 50 ms
+            gc.freeze()  # a full garbage collection over the imported modules would stall a request for 50 ms
             on_ready()
             await uvicorn.Server(config).serve(sockets=[listener])
 
@@ -61,7 +61,7 @@ def serve(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -
 
 
 def exit_with_parent() -> None:
-    """End this process and its group when standard input closes, which even `kill -9` of the parent does."""
+    """Ends this process and its group when standard input closes, as it does even on `kill -9` of the parent."""
 
     def watch() -> None:
         while os.read(sys.stdin.fileno(), 1024):

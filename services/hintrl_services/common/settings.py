@@ -19,17 +19,17 @@ class ServiceSettings(BaseSettings):
     )
 
     api_key: str | None = None
-    """Callers must send it as a bearer token."""
+    """The key that callers must send as a bearer token."""
     redis_url: str | None = None
-    """Unset, the cache is in memory."""
+    """The Redis server for the cache. Unset, the cache is in memory."""
     max_requests: int = Field(default=512, ge=1)
-    """Requests in progress, beyond which the service answers 429."""
+    """The most requests in progress. Beyond that the service answers 429."""
 
     @classmethod
-    def from_environment(cls, **given: Any) -> Self:
-        """Values that are `given`, and not None, win over the environment."""
+    def from_environment(cls, **overrides: Any) -> Self:
+        """Reads the settings from the environment. Overrides that are not None take precedence."""
         try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
             variable = f"HINTRL_{str(first['loc'][0]).upper()}: " if first["loc"] else ""

@@ -1,37 +1,36 @@
-"""Lets concurrent requests for one thing share one computation."""
+"""A bounded queue of jobs, in which concurrent requests for the same key share one computation."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Generic, TypeVar
 
 from hintrl_services.common.errors import busy
 
-T = TypeVar("T")
+JobT = TypeVar("JobT")
+ResultT = TypeVar("ResultT")
 
 
-class SingleFlight(Generic[T]):
-    def __init__(self, limit: int, what: str) -> None:
-        self._limit = limit
-        self._what = what
-        self._tasks: dict[str, asyncio.Task[T]] = {}
+class SingleFlight(Generic[JobT, ResultT]):
+    def __init__(self, compute: Callable[[JobT], Coroutine[Any, Any, ResultT]], limit: int, noun: str) -> None:
+        self._compute, self._limit, self._noun = compute, limit, noun
+        self.tasks: dict[str, asyncio.Task[ResultT]] = {}
 
-    def __len__(self) -> int:
-        return len(self._tasks)
+    async def run(self, jobs: Mapping[str, JobT]) -> dict[str, ResultT]:
+        """Returns each key's result, or raises a 429. An empty queue takes any batch, or a big one could never run."""
+        new = {key: job for key, job in jobs.items() if key not in self.tasks}
+        if new and self.tasks and len(self.tasks) + len(new) > self._limit:
+            raise busy(f"{len(self.tasks)} {self._noun} are queued, and the limit is {self._limit}")
+        for key, job in new.items():
+            self._start(key, job)
+        # A caller that is cancelled must not cancel a job for the others.
+        results = await asyncio.gather(*(asyncio.shield(self.tasks[key]) for key in jobs))
+        return dict(zip(jobs, results, strict=True))
 
-    def admit(self, keys: Collection[str]) -> None:
-        """Refuse work that would pass the limit. An empty queue takes any batch, or that batch could never run."""
-        new = sum(key not in self._tasks for key in keys)
-        if new and self._tasks and len(self._tasks) + new > self._limit:
-            raise busy(f"{len(self._tasks)} {self._what} are queued, and the limit is {self._limit}")
-
-    def run(self, key: str, compute: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
-        if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(compute())
-            self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
-        return asyncio.shield(self._tasks[key])  # one caller that leaves must not cancel it for the others
+    def _start(self, key: str, job: JobT) -> None:
+        self.tasks[key] = asyncio.create_task(self._compute(job))
+        self.tasks[key].add_done_callback(lambda _: self.tasks.pop(key))
 
     async def aclose(self) -> None:
-        tasks = list(self._tasks.values())
-        for task in tasks:
+        for task in self.tasks.values():
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*self.tasks.values(), return_exceptions=True)

@@ -13,6 +13,7 @@ import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ class WorkerError(Exception):
     """The job failed for another reason, which says nothing about its input."""
 
 
-def _restrain(megabytes: int, niceness: int) -> None:
+def _limit_resources(megabytes: int, niceness: int) -> None:
     os.nice(niceness)
     if sys.platform == "linux":  # other systems do not enforce the limit
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -38,7 +39,7 @@ def _restrain(megabytes: int, niceness: int) -> None:
 
 
 def _main_imports() -> list[str]:
-    """Each worker runs the main script again, and would spend a second on what that imports."""
+    """Returns the main script's imports. Each worker reruns that script, and would spend a second on them."""
     values = vars(sys.modules["__main__"]).values()
     return sorted({value.__module__ for value in values if inspect.isfunction(value)} - {"__main__"})
 
@@ -56,19 +57,19 @@ def _run_limited(deadline: float, function: Callable[..., T], arguments: tuple[A
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-class Workers:
+class WorkerPool:
     def __init__(self, count: int, *, deadline: float, memory_mb: int, preload: str, niceness: int = 0) -> None:
-        """Workers are forked from a process that has imported `preload`, so replacing one is quick."""
-        self._count = count
+        """Forks its workers from a process that has imported `preload`, so replacing one is quick."""
         self._deadline = deadline
-        self._restraints = memory_mb, niceness
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([*_main_imports(), __name__, preload])
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([*_main_imports(), __name__, preload])
+        limit_resources = partial(_limit_resources, memory_mb, niceness)
+        self._new_pool = partial(pebble.ProcessPool, count, initializer=limit_resources, context=context)
         self._pool: pebble.ProcessPool | None = None
         self._starting = asyncio.Lock()
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        pool = await self._working_pool()
+        pool = await self._active_pool()
         # The wall-clock timeout is for a worker that has stalled without using the processor.
         job = pool.schedule(_run_limited, (self._deadline, function, arguments), timeout=30 + 10 * self._deadline)
         try:
@@ -83,14 +84,12 @@ class Workers:
             raise WorkerError(repr(error)) from error
         return result
 
-    async def _working_pool(self) -> pebble.ProcessPool:
+    async def _active_pool(self) -> pebble.ProcessPool:
         async with self._starting:
             if self._pool is None or not self._pool.active:
                 self.close()
-                self._pool = pool = pebble.ProcessPool(
-                    self._count, initializer=_restrain, initargs=self._restraints, context=self._context
-                )
-                await asyncio.to_thread(lambda: pool.active)  # asking starts the workers, which can take seconds
+                self._pool = pool = self._new_pool()
+                await asyncio.to_thread(lambda: pool.active)  # reading this starts the workers, which can take seconds
             return self._pool
 
     def close(self) -> None:

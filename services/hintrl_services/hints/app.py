@@ -6,19 +6,7 @@ from typing import Annotated
 from fastapi import FastAPI, HTTPException, Path, Query
 from prometheus_client import CollectorRegistry
 
-from hintrl_client.wire import (
-    Batch,
-    ErrorBody,
-    HintHistory,
-    HintItem,
-    HintPage,
-    HintResult,
-    ImportRequest,
-    LookupRequest,
-    Results,
-    Screening,
-    Screenings,
-)
+from hintrl_client import wire
 from hintrl_services.common.app import create_base_app
 from hintrl_services.hints.screen import screen_version
 from hintrl_services.hints.service import HintService
@@ -34,31 +22,31 @@ def create_app(settings: HintSettings) -> FastAPI:
     version = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}"
 
     @app.post("/v1/hints/lookup", tags=["hints"])
-    async def lookup(request: LookupRequest) -> Results[HintResult]:
-        """The newest hint for each question and answer."""
-        return Results[HintResult](results=await service.lookup(request.items, generate=request.generate))
+    async def lookup(request: wire.LookupRequest) -> wire.Results[wire.HintResult]:
+        """Return the newest hint for each question and answer."""
+        return wire.Results[wire.HintResult](results=await service.lookup(request.items, generate=request.generate))
 
     @app.put("/v1/hints", tags=["hints"])
-    async def put(request: ImportRequest) -> Results[HintResult]:
+    async def put(request: wire.ImportRequest) -> wire.Results[wire.HintResult]:
         """Screen hints, and store each that passes as its problem's next version."""
-        return Results[HintResult](results=await service.put(request.items, origin=request.origin))
+        return wire.Results[wire.HintResult](results=await service.put(request.items, origin=request.origin))
 
     @app.post("/v1/hints/screen", tags=["hints"])
-    async def screen(request: Batch[HintItem]) -> Screenings:
+    async def screen(request: wire.BatchRequest[wire.HintItem]) -> wire.Screenings:
         """Say which hints would be rejected, and store none."""
-        results = [Screening(reason=reason) for reason in await service.screen(request.items)]
-        return Screenings(results=results, version=version)
+        results = [wire.Screening(reason=reason) for reason in await service.screen(request.items)]
+        return wire.Screenings(results=results, version=version)
 
     @app.get("/v1/hints", tags=["hints"])
-    async def export(after: Annotated[int, Query(ge=0, lt=2**62)] = 0, all_versions: bool = False) -> HintPage:
-        """The stored hints, a page at a time. Pass a page's `next` as `after`."""
+    async def export(after: Annotated[int, Query(ge=0, lt=2**62)] = 0, all_versions: bool = False) -> wire.HintPage:
+        """Return the stored hints, a page at a time. Pass a page's `next` as `after`."""
         return await service.page(after, all_versions=all_versions)
 
-    @app.get("/v1/hints/{problem_id}", tags=["hints"], responses={404: {"model": ErrorBody}})
-    async def history(problem_id: ProblemId) -> HintHistory:
-        """A problem's newest hint, and all its versions."""
+    @app.get("/v1/hints/{problem_id}", tags=["hints"], responses={404: {"model": wire.ErrorBody}})
+    async def history(problem_id: ProblemId) -> wire.HintHistory:
+        """Return a problem's newest hint, and all its versions."""
         if not (versions := await service.history(problem_id)):
             raise HTTPException(404, "this problem has no hint")
-        return HintHistory(**versions[-1].model_dump(), versions=versions)
+        return wire.HintHistory(**versions[-1].model_dump(), versions=versions)
 
     return app

@@ -1,4 +1,4 @@
-"""Tells that a formula is not a given number by evaluating it, which is far quicker than a grader's worker.
+"""Shows that a formula is not a given number by evaluating it, which is far quicker than a grader's worker.
 
 It only ever says that two things differ, and leaves the rest to the grader. So it reads the common part of LaTeX, and
 gives up wherever the grader's parser might read something else.
@@ -13,15 +13,15 @@ from functools import lru_cache
 _MAX_CHARACTERS = 200
 _MAX_TERMS = 100
 _MAX_BITS = 1000
-_APART = 1e-3
-"""Values differ if they are this far apart, as a share of the larger or of 1. The grader's tolerance is less."""
-_LOST_DIGITS = 1e-4
+_MIN_DIFFERENCE = 1e-3
+"""Values differ if they are this far apart, relative to the larger or to 1. The grader's tolerance is smaller."""
+_PRECISION = 1e-4  # a result this much smaller than its inputs has lost too many digits to be trusted
 
 _TOKEN = re.compile(r"\\[a-zA-Z]+|\d+(?:\.\d+)?|\S")
 # Quotation marks and Chinese text, at which the grader's parser stops.
 _NOT_LATEX = re.compile("[“”\u3001-\u9fff]+")
 # The grader may read these as a derivative, a transpose, an exponent, other numbers, or a word.
-_READ_OTHERWISE = re.compile(
+_AMBIGUOUS = re.compile(
     r"(?<![a-zA-Z])d ?[\\a-zA-Z]|\{ ?d\b|\^ ?\{? ?T|\d ?[eE]|\d ?, ?\d{3}|\d \d|!!|\\frac.*\} ?\d|\\log_ ?\d\d"
     r"|(?<![\\a-zA-Z])[a-zA-Z]*?(?:sqrt|frac|log|ln|sin|cos|tan|exp|pi|mod|inf|or|and|pct|per)"
 )
@@ -47,42 +47,42 @@ class _UnsureError(Exception):
 
 
 def surely_differs(gold: str, formula: str) -> bool:
-    """Whether `gold` is a constant that `formula` cannot equal. Of a relation or a list, no member may equal it.
+    """Returns whether `gold` is a constant that `formula`, and each member of a relation or a list, cannot equal.
 
     A formula with variables equals a constant only if it does so everywhere, so one point that differs is proof.
     """
-    wanted = _values(gold, None)
-    if wanted is None or len(wanted) != 1:
+    gold_values = _evaluate(gold, None)
+    if gold_values is None or len(gold_values) != 1:
         return False
     pieces = filter(str.strip, _NOT_LATEX.split(formula))
-    return all(any(_all_differ(wanted[0], _values(piece, point)) for point in range(2)) for piece in pieces)
+    return all(any(_all_differ(gold_values[0], _evaluate(piece, point)) for point in range(2)) for piece in pieces)
 
 
 def _all_differ(gold: float, values: tuple[float, ...] | None) -> bool:
-    return values is not None and all(abs(value - gold) > _APART * max(1, abs(value), abs(gold)) for value in values)
+    return values is not None and all(abs(v - gold) > _MIN_DIFFERENCE * max(1, abs(v), abs(gold)) for v in values)
 
 
 @lru_cache(maxsize=4096)
-def _values(text: str, point: int | None) -> tuple[float, ...] | None:
-    if len(text) > _MAX_CHARACTERS or not text.isascii() or _READ_OTHERWISE.search(text):
+def _evaluate(text: str, point: int | None) -> tuple[float, ...] | None:
+    if len(text) > _MAX_CHARACTERS or not text.isascii() or _AMBIGUOUS.search(text):
         return None
     try:
-        values = tuple(map(float, _Evaluation(text, point).members()))
+        values = tuple(map(float, _Evaluator(text, point).members()))
     except (_UnsureError, ArithmeticError, ValueError, RecursionError):
         return None
     return values if all(map(math.isfinite, values)) else None
 
 
-def _whole(value: float, limit: int) -> int:
+def _bounded_int(value: float, limit: int) -> int:
     if not isinstance(value, int) or abs(value) > limit:
         raise _UnsureError
     return value
 
 
 def _add(left: float, right: float) -> float:
-    """Integers are exact. Between floats, cancellation would leave only their rounding errors."""
+    """Adds, and gives up if cancellation between floats leaves only their rounding errors. Integers are exact."""
     total = left + right
-    if isinstance(total, float) and abs(total) < _LOST_DIGITS * abs(left):
+    if isinstance(total, float) and abs(total) < _PRECISION * abs(left):
         raise _UnsureError
     return total
 
@@ -94,10 +94,10 @@ def _power(base: float, exponent: float) -> float:
     return base**exponent if exact else math.pow(base, exponent)
 
 
-class _Evaluation:
-    """Parses by recursive descent, and computes as it goes.
+class _Evaluator:
+    """A recursive-descent parser that evaluates as it goes.
 
-    `point` chooses small positive integers for the variables. With None, there may be no variable.
+    `point` seeds the variables' values, which are small positive integers. With None, there may be no variable.
     """
 
     def __init__(self, text: str, point: int | None) -> None:
@@ -111,7 +111,7 @@ class _Evaluation:
         self._members: list[float] = []
 
     def members(self) -> list[float]:
-        """The value of each side of a relation, and of each entry of a list or a tuple."""
+        """Returns the value of each side of a relation, and of each entry of a list or a tuple."""
         self._member()
         while self._accept(*_SEPARATORS):
             self._member()
@@ -127,17 +127,17 @@ class _Evaluation:
     def _term_ends(self) -> bool:
         return self._next in _ENDS_OF_TERM or (self._next == "|" and self._in_bars)
 
-    def _take(self) -> str:
+    def _advance(self) -> str:
         if not (token := self._next):
             raise _UnsureError
         self._position += 1
         return token
 
     def _accept(self, *tokens: str) -> str | None:
-        return self._take() if self._next in tokens else None
+        return self._advance() if self._next in tokens else None
 
     def _expect(self, token: str) -> None:
-        if self._take() != token:
+        if self._advance() != token:
             raise _UnsureError
 
     def _member(self) -> None:
@@ -146,9 +146,9 @@ class _Evaluation:
             return
         # The grader takes the gcd of polynomials, which may be any divisor of the gcd of their values.
         self._expect("(")
-        first = _whole(self._sum(), _MAX_BITS)
+        first = _bounded_int(self._sum(), _MAX_BITS)
         self._expect(",")
-        greatest = math.gcd(first, _whole(self._bracketed("("), _MAX_BITS))
+        greatest = math.gcd(first, _bounded_int(self._bracketed("("), _MAX_BITS))
         self._members += [0, *(divisor for divisor in range(1, greatest + 1) if greatest % divisor == 0)]
 
     def _sum(self) -> float:
@@ -160,11 +160,11 @@ class _Evaluation:
     def _term(self) -> float:
         value = self._product()
         while self._next in _OPERATORS:
-            value = value / self._product() if self._take() in ("/", "\\div") else value * self._product()
+            value = value / self._product() if self._advance() in ("/", "\\div") else value * self._product()
         return value
 
     def _product(self) -> float:
-        """Factors side by side. `f(x)` counts as f times x, which is one of the functions that f may be."""
+        """Multiplies adjacent factors. `f(x)` counts as f times x, which is one of the functions that f may be."""
         value: float = -1 if self._accept("+", "-") == "-" else 1
         after_constant = False
         while True:
@@ -184,14 +184,14 @@ class _Evaluation:
                 raise _UnsureError  # in f(x)^0, the base is more than the last factor
             value = _power(value, exponent)
         elif self._accept("!"):
-            value = math.factorial(_whole(value, _MAX_TERMS))
+            value = math.factorial(_bounded_int(value, _MAX_TERMS))
         return value
 
     def _script(self) -> float:
-        """What follows `^` or `_`."""
+        """Evaluates what follows `^` or `_`."""
         if self._next == "{":
             return self._group()
-        token = self._take()
+        token = self._advance()
         if self._next in ("^", "_"):
             raise _UnsureError
         return self._atom(token)
@@ -201,7 +201,7 @@ class _Evaluation:
         return self._bracketed("{")
 
     def _primary(self) -> float:
-        token = self._take()
+        token = self._advance()
         if token in _BRACKETS:
             return self._bracketed(token)
         if token in _FUNCTIONS:
@@ -212,7 +212,7 @@ class _Evaluation:
             return self._group() / self._group()
         if token == "\\binom":
             variables_before = self._variables_read
-            value = math.comb(_whole(self._group(), _MAX_BITS), _whole(self._group(), _MAX_BITS))
+            value = math.comb(_bounded_int(self._group(), _MAX_BITS), _bounded_int(self._group(), _MAX_BITS))
             self._variables_read = variables_before  # the grader's parser may simplify it to a constant
             return value
         if token == "\\sqrt":
@@ -241,10 +241,10 @@ class _Evaluation:
         return 3 + zlib.crc32(f"{self._point}{name}".encode()) % 17
 
     def _subscript(self) -> str:
-        """It is part of a variable's name, and is not computed."""
+        """Reads a subscript as part of a variable's name, without evaluating it."""
         self._expect("_")
         if not self._accept("{"):
-            name = self._take()
+            name = self._advance()
         else:
             end = self._tokens.index("}", self._position)
             name, self._position = "".join(self._tokens[self._position : end]), end + 1
@@ -262,7 +262,7 @@ class _Evaluation:
         self._expect(_BRACKETS[opening])
         self._in_bars = outer
         if opening in ("\\lfloor", "\\lceil"):
-            if isinstance(value, float) and abs(value - round(value)) < _LOST_DIGITS * max(1, abs(value)):
+            if isinstance(value, float) and abs(value - round(value)) < _PRECISION * max(1, abs(value)):
                 raise _UnsureError
             return math.floor(value) if opening == "\\lfloor" else math.ceil(value)
         return abs(value) if opening == "|" else value
@@ -278,22 +278,22 @@ class _Evaluation:
             while _VARIABLE.fullmatch(self._next):
                 argument *= self._factor()
         # Anything else that follows may belong to the argument, and a power of -1 may be the inverse.
-        if not (self._term_ends or self._next in _FUNCTIONS) or exponent < 0 or abs(argument) > 1 / _LOST_DIGITS:
+        if not (self._term_ends or self._next in _FUNCTIONS) or exponent < 0 or abs(argument) > 1 / _PRECISION:
             raise _UnsureError
         value = _FUNCTIONS[name](argument) if base is None else math.log(argument, base)
-        if not _LOST_DIGITS < abs(value) < 1 / _LOST_DIGITS:
+        if not _PRECISION < abs(value) < 1 / _PRECISION:
             raise _UnsureError
         return _power(value, exponent)
 
     def _series(self, name: str) -> float:
-        """A finite sum or product. Its body is parsed again for each value of the index."""
+        """Evaluates a finite sum or product, parsing its body again for each value of the index."""
         self._expect("_")
         self._expect("{")
-        index = self._take()
+        index = self._advance()
         self._expect("=")
-        first = _whole(self._bracketed("{"), _MAX_TERMS)
+        first = _bounded_int(self._bracketed("{"), _MAX_TERMS)
         self._expect("^")
-        last = _whole(self._script(), _MAX_TERMS)
+        last = _bounded_int(self._script(), _MAX_TERMS)
         self._terms_left -= last - first + 1
         if last < first or self._terms_left < 0 or not (index == "i" or _VARIABLE.fullmatch(index)):
             raise _UnsureError

@@ -1,4 +1,4 @@
-"""Has the teacher write a problem's hint, until one passes the screen."""
+"""Asks the teacher for a problem's hint until one passes the screen."""
 
 import asyncio
 
@@ -6,51 +6,47 @@ from prometheus_client import CollectorRegistry, Counter
 
 from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, problem_id
 from hintrl_client.wire import HintStatus
-from hintrl_services.hints.claims import claimed
+from hintrl_services.hints.lock import sql_lock
 from hintrl_services.hints.screen import Screen, shape_objection
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
 from hintrl_services.hints.teacher import Teacher
-from hintrl_services.hints.template import CUT_OFF, Template, cut_off_at, read_hint
+from hintrl_services.hints.template import CUT_OFF_PREFIX, Template, cut_off_reason, read_hint
 
 
-def without_hint(query: HintQuery, status: HintStatus, reason: object = None) -> HintResult:
+def no_hint_result(query: HintQuery, status: HintStatus, reason: object = None) -> HintResult:
     return HintResult(problem_id=problem_id(query.question), status=status, reason=str(reason) if reason else None)
 
 
-class Generator:
+class HintGenerator:
     def __init__(
-        self,
-        teacher: Teacher,
-        store: HintStore,
-        screen: Screen,
-        settings: HintSettings,
-        registry: CollectorRegistry,
+        self, teacher: Teacher, store: HintStore, screen: Screen, settings: HintSettings, registry: CollectorRegistry
     ) -> None:
         self._teacher = teacher
         self._store = store
         self._screen = screen
         self._settings = settings
-        self._turns = asyncio.Semaphore(settings.teacher_concurrency)
+        self._concurrency = asyncio.Semaphore(settings.teacher_concurrency)
         self._calls = Counter("hintrl_teacher_calls", "Hints asked of the teacher", registry=registry)
 
     async def generate(self, query: HintQuery) -> HintResult:
-        """A failure is this item's `error`, and is not remembered: the next lookup tries again."""
+        """Returns the hint. A failure becomes this item's `error` and is not stored, so the next lookup retries."""
         try:
-            async with self._turns, claimed(self._store.database, hint_key(query)):
+            async with self._concurrency, sql_lock(self._store.database, hint_key(query)):
                 return await self._generate(query)
         except HintrlError as error:
-            return without_hint(query, "error", error)
+            return no_hint_result(query, "error", error)
 
     async def _generate(self, query: HintQuery) -> HintResult:
         key, settings = hint_key(query), self._settings
-        if stored := (await asyncio.to_thread(self._store.newest, [key])).get(key):  # another replica was first
+        if stored := await asyncio.to_thread(self._store.newest, key):  # another replica was first
             return HintResult.of(stored, "stored")
         template = Template.for_query(query, settings.teacher_template)
         origin = Origin("teacher", self._teacher.name, template.text)
         earlier = await asyncio.to_thread(self._store.rejection_reasons, key, origin)
-        # With more room, a teacher that was cut off deserves new attempts.
-        reasons = [r for r in earlier if not r.startswith(CUT_OFF) or r == cut_off_at(settings.teacher_max_tokens)]
+        # A reply that was cut off under another token limit does not count as an attempt.
+        cut_off = cut_off_reason(settings.teacher_max_tokens)
+        reasons = [reason for reason in earlier if reason == cut_off or not reason.startswith(CUT_OFF_PREFIX)]
         while len(reasons) < settings.teacher_attempts:
             self._calls.inc()
             reply = await self._teacher.reply(
@@ -59,14 +55,14 @@ class Generator:
                 max_tokens=settings.teacher_max_tokens,
                 temperature=settings.teacher_temperature,
             )
-            hint, reason = read_hint(reply, settings.teacher_max_tokens)
+            hint, unusable = read_hint(reply, settings.teacher_max_tokens)
             item = HintItem(question=query.question, answer=query.answer, hint=hint)
-            objection = reason or shape_objection(hint) or (await self._screen.objections([item]))[0]
-            if isinstance(objection, HintrlError):
-                raise objection
-            if objection is None:
+            rejection = unusable or shape_objection(hint) or (await self._screen.rejections([item]))[0]
+            if isinstance(rejection, HintrlError):
+                raise rejection
+            if rejection is None:
                 (stored,) = await asyncio.to_thread(self._store.add, [item], origin, supersede=False)
                 return HintResult.of(stored, "generated" if stored.hint == hint else "stored")
-            await asyncio.to_thread(self._store.reject, [(item, objection)], origin)
-            reasons.append(objection)
-        return without_hint(query, "rejected", reasons[-1])
+            await asyncio.to_thread(self._store.reject, [(item, rejection)], origin)
+            reasons.append(rejection)
+        return no_hint_result(query, "rejected", reasons[-1])

@@ -1,44 +1,43 @@
-"""Decides whether a hint may be served. Equivalence is the reward service's, so the two cannot disagree."""
+"""Decides whether a hint may be served. It uses the reward service's equivalence, so the two cannot disagree."""
 
 import asyncio
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 
-from hintrl_client import HintItem, HintrlError, RewardItem
+from hintrl_client import HintItem, HintrlError
 from hintrl_client.grading import Grader, as_response
 from hintrl_client.wire import Kind
 from hintrl_services.hints.formulas import surely_differs
-from hintrl_services.hints.mentions import claimed_at, mentions, spelling
+from hintrl_services.hints.mentions import canonical, find_mentions, stated_as_result
 from hintrl_services.reward.extract import final_answer
-from hintrl_services.reward.numbers import exact_value, quickly_equal
-from hintrl_services.reward.readings import readings
-from hintrl_services.reward.service import grader_version, usable_gold
-from hintrl_services.reward.spelling import normalise
+from hintrl_services.reward.fast_path import exact_value, fast_equal
+from hintrl_services.reward.normalisation import normalise
+from hintrl_services.reward.rules import apply_rules
+from hintrl_services.reward.service import FAST_PATH_CHARACTERS, grader_version, is_gradable
 
 MAX_CHARACTERS = 4000
 MAX_GENERATED_WORDS = 30
 GRADER_FAILED = "the grader failed while screening the hint"
 
 _QUESTION_CHARACTERS = 20_000
-_SHORT_CHARACTERS = 300
 _SENTENCE_BREAK = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\b[A-Z])[.!?][\"')]? +[A-Z]|\n|[。！？].")
 _INTEGER = re.compile("-?[0-9]{1,40}")
 _LEAK = "it states the answer"
 
 
 def screen_version() -> str:
-    """Changes with any rule of the screen or the grader, so that no verdict of another screen is reused."""
+    """Hashes the screen's source and the grader's version, so that no result of another screen is reused."""
     sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
     return hashlib.sha256(repr([sources, version("text2num"), grader_version()]).encode()).hexdigest()[:12]
 
 
 def shape_objection(hint: str) -> str | None:
-    """The extra rule for generated hints."""
+    """Returns why a generated hint is not one short sentence, or None if it is."""
     if _SENTENCE_BREAK.search(hint):
         return "it is more than one sentence"
     if (words := len(hint.split())) > MAX_GENERATED_WORDS:
@@ -47,8 +46,8 @@ def shape_objection(hint: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Suspects:
-    """The hint leaks if one of `values` equals `answer`."""
+class _Candidates:
+    """The values in a hint that the grader must compare. The hint leaks if one of them equals `answer`."""
 
     answer: str
     values: list[str]
@@ -60,34 +59,33 @@ class Screen:
     def __init__(self, grader: Grader) -> None:
         self._grader = grader
 
-    async def objections(self, items: Sequence[HintItem]) -> list[str | HintrlError | None]:
-        """For each hint: why it must not be served, the failure that kept it from being screened, or None."""
-        found = await asyncio.to_thread(lambda: [_read(item) for item in items])
-        values = [(each, value) for each in found if isinstance(each, _Suspects) for value in each.values]
+    async def rejections(self, items: Sequence[HintItem]) -> list[str | HintrlError | None]:
+        """Returns for each hint why it is rejected, the error that kept it from being screened, or None."""
+        scans = await asyncio.to_thread(lambda: [_scan(item) for item in items])
+        values = [(scan, value) for scan in scans if isinstance(scan, _Candidates) for value in scan.values]
         statuses = (verdict.status for verdict in await self._grader.grade_answers(values))
-        return [
-            each if isinstance(each, str) else _judge(each, list(islice(statuses, len(each.values)))) for each in found
-        ]
+        return [scan if isinstance(scan, str) else _judge(scan, statuses) for scan in scans]
 
     async def reasons(self, items: Sequence[HintItem]) -> list[str | None]:
-        return [str(objection) if objection else None for objection in await self.objections(items)]
+        return [str(rejection) if rejection else None for rejection in await self.rejections(items)]
 
 
-def _judge(suspects: _Suspects, statuses: Sequence[str]) -> str | HintrlError | None:
+def _judge(candidates: _Candidates, remaining: Iterator[str]) -> str | HintrlError | None:
+    statuses = list(islice(remaining, len(candidates.values)))
     if "correct" in statuses:
-        return f"{_LEAK}, as {suspects.values[statuses.index('correct')]}"
+        return f"{_LEAK}, as {candidates.values[statuses.index('correct')]}"
     if "error" in statuses:
         return HintrlError(GRADER_FAILED)
     return "it could not be screened in time" if {"timeout", "bad_gold"} & set(statuses) else None
 
 
-def _read(item: HintItem) -> str | _Suspects:
-    """An objection that the text alone shows, or else what the grader must compare."""
+def _scan(item: HintItem) -> str | _Candidates:
+    """Returns a reason for rejection that the text alone shows, or else the values that the grader must compare."""
     if not item.hint.strip():
         return "it is empty"
     if len(item.hint) > MAX_CHARACTERS:
         return f"it is longer than {MAX_CHARACTERS} characters"
-    if not usable_gold(RewardItem(completion="", answer=item.answer)):
+    if not is_gradable(item.answer):
         return "its problem's answer cannot be graded"
     gold, question = item.answer, item.question[:_QUESTION_CHARACTERS]
     answer = re.sub(r"\\text\{([^{}]*)\}", r"\1", normalise(gold[:300])).strip()
@@ -95,60 +93,62 @@ def _read(item: HintItem) -> str | _Suspects:
         letter = answer.strip("()")
         option = re.search(rf"(?m)^[ \t]*\(?{letter}[.):][ \t]*(\S.*)$", question)
         gold = answer = option[1].rstrip(". ") if option else ""
-        question = re.sub(r"(?m)^[ \t]*\(?[A-J][.):].*$", "", question)  # a value among the options is no given
+        question = re.sub(
+            r"(?m)^[ \t]*\(?[A-J][.):].*$", "", question
+        )  # an option's value is not given by the question
         if _names_option(item.hint, letter) or (_occurrences(answer, item.hint) and not _occurrences(answer, question)):
             return f"{_LEAK}'s option"
-        if not re.search(r"\d", gold) or not usable_gold(RewardItem(completion="", answer=gold)):
-            return _Suspects(gold, [])
+        if not re.search(r"\d", gold) or not is_gradable(gold):
+            return _Candidates(gold, [])
     elif re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and _says_word(item, answer):
         return f"{_LEAK}, as {answer}"
 
     # Most hints mention nothing that could be the answer. Then the question, which is far longer, need not be read.
-    mentioned = list(dict.fromkeys(mention.value for mention in mentions(item.hint)))
+    mentioned = list(dict.fromkeys(mention.value for mention in find_mentions(item.hint)))
     possible = {value for value in mentioned if _may_equal(gold, value)}
     if not possible and not _restatement(mentioned, answer):
-        return _Suspects(gold, [])
+        return _Candidates(gold, [])
 
-    # What stands in the question is no secret, unless the hint calls it the result.
-    given = frozenset(spelling(mention.value) for mention in mentions(question))
-    suspects = [m for m in mentions(item.hint, quoting=given) if m.claimed or spelling(m.value) not in given]
-    values = [mention.value for mention in suspects]
+    # A value that the question gives is no leak, unless the hint calls it the result.
+    given = frozenset(canonical(mention.value) for mention in find_mentions(question))
+    candidates = [m for m in find_mentions(item.hint, given=given) if m.is_result or canonical(m.value) not in given]
+    values = [mention.value for mention in candidates]
     if restated := _restatement(values, answer):
         return f"{_LEAK}, as {restated}"
-    return _Suspects(gold, [value for value in dict.fromkeys(values) if value in possible])
+    return _Candidates(gold, [value for value in dict.fromkeys(values) if value in possible])
 
 
 def _may_equal(gold: str, value: str) -> bool:
-    """False only if the grader would find `value` wrong."""
+    """Returns False only if the grader would find `value` wrong."""
     if (answer := final_answer(as_response(value))) is None:
         return False
-    if max(len(gold), len(answer)) > _SHORT_CHARACTERS:
+    if max(len(gold), len(answer)) > FAST_PATH_CHARACTERS:
         return True
     if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):
         return int(gold) == int(answer)
-    pairs = readings(gold, answer)
+    pairs = apply_rules(gold, answer)
     if isinstance(pairs, bool):
         return pairs
-    return not all(quickly_equal(*pair) is False or surely_differs(*pair) for pair in pairs)
+    return not all(fast_equal(*pair) is False or surely_differs(*pair) for pair in pairs)
 
 
 def _restatement(values: Sequence[str], answer: str) -> str | None:
-    """The answer as `values` give it, if they do so rounded or part by part, which the grader would not accept."""
+    """Returns the answer as `values` give it rounded or part by part, which the grader would not accept, or None."""
     if rounded := next((value for value in values if _rounds_to(value, answer) or _rounds_to(answer, value)), None):
         return rounded
     # "x = 7, and then y = 3" states (7, 3), and "2 and 5" states a list of roots.
     parts = re.split(r",(?!\d{3}) ?", re.sub(r"^(?:\(|\\\{)|(?:\)|\\\})$", "", answer))
-    if len(parts) > 1 and set(map(spelling, parts)) <= set(map(spelling, values)):
+    if len(parts) > 1 and set(map(canonical, parts)) <= set(map(canonical, values)):
         return ", ".join(parts)
     return None
 
 
 def _rounds_to(precise: str, decimal: str) -> bool:
-    """Whether `decimal`, which must have three significant digits, is `precise` rounded."""
+    """Returns whether `decimal` has at least three significant digits and is `precise` rounded."""
     if not re.fullmatch(r"-?\d*\.\d+", decimal) or len(decimal.replace(".", "").lstrip("-0")) < 3:
         return False
-    ours, theirs = exact_value(precise), exact_value(decimal)
-    return ours is not None and round(ours, len(decimal.partition(".")[2])) == theirs
+    value = exact_value(precise)
+    return value is not None and round(value, len(decimal.partition(".")[2])) == exact_value(decimal)
 
 
 def _occurrences(phrase: str, text: str) -> list[int]:
@@ -159,9 +159,9 @@ def _occurrences(phrase: str, text: str) -> list[int]:
 def _says_word(item: HintItem, word: str) -> bool:
     places = _occurrences(word, item.hint)
     if word.lower() in ("yes", "no", "true", "false"):
-        return any(claimed_at(item.hint, at) or (re.match(r"\w+[,.:;!]", item.hint) and at == 0) for at in places)
+        return any(stated_as_result(item.hint, at) or (re.match(r"\w+[,.:;!]", item.hint) and at == 0) for at in places)
     if _occurrences(word, item.question):
-        return any(claimed_at(item.hint, at) or item.hint[:at].endswith((" is ", " be ")) for at in places)
+        return any(stated_as_result(item.hint, at) or item.hint[:at].endswith((" is ", " be ")) for at in places)
     return bool(places)
 
 

@@ -10,7 +10,7 @@ from hintrl_services.reward.service import GraderSettings
 
 class HintSettings(GraderSettings):
     database_url: str | None = None
-    """Unset, the store is an SQLite file in the user's cache folder."""
+    """The hint store's database. Unset, it is an SQLite file in the user's cache folder."""
     teacher_url: str | None = None
     """An OpenAI-compatible server, with or without `/v1`. Unset, no hints are generated."""
     teacher_model: str | None = None
@@ -20,11 +20,11 @@ class HintSettings(GraderSettings):
     teacher_template: str | None = None
     """Replaces the request to the teacher. It may hold `{question}`, `{answer}` and `{solution}`."""
     teacher_attempts: int = Field(default=3, ge=1)
-    """Rejected hints for one problem, from one teacher and template, after which that teacher is not asked again."""
+    """After this many rejected hints for a problem, the same teacher and template are not tried on it again."""
     teacher_concurrency: int = Field(default=8, ge=1)
-    """Requests to the teacher at one time."""
+    """The most requests to the teacher at one time."""
     teacher_max_tokens: int = Field(default=2048, ge=1)
-    """The longest reply, thinking included."""
+    """The most tokens in a reply, thinking included."""
     teacher_temperature: float = Field(default=0.7, ge=0)
     """The teacher's sampling temperature."""
     teacher_timeout: float = Field(default=120, gt=0)
@@ -33,7 +33,7 @@ class HintSettings(GraderSettings):
     """Seconds for which a failing teacher is tried again."""
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_teacher(self) -> Self:
         if self.teacher_url and not self.teacher_model:
             raise ValueError("a teacher's URL needs its model too: set HINTRL_TEACHER_MODEL")
         if self.teacher_template and "{question}" not in self.teacher_template:

@@ -5,23 +5,23 @@ from collections.abc import Callable
 
 from text_to_num import alpha2digit
 
-from hintrl_services.reward.spelling import digit_groups, unicode_symbols
+from hintrl_services.reward.normalisation import join_digit_groups, unicode_to_latex
 
 _ORDINALS = (
     "third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth fifteenth sixteenth "
     "seventeenth eighteenth nineteenth twentieth"
 )
-_PARTS = {"half": 2, "halves": 2, "quarter": 4, "hundredth": 100, "thousandth": 1000} | {
+_DENOMINATORS = {"half": 2, "halves": 2, "quarter": 4, "hundredth": 100, "thousandth": 1000} | {
     name: number for number, name in enumerate(_ORDINALS.split(), 3)
 }
-_PART = rf"({'|'.join(_PARTS)})s?"
+_PART = rf"({'|'.join(_DENOMINATORS)})s?"
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
-_UNITS = "one|two|three|four|five|six|seven|eight|nine"
+_ONES = "one|two|three|four|five|six|seven|eight|nine"
 _NUMBER = r"\d+(?:\.\d+)?"
-# Each with the words of which a text needs one to match, since looking for those is far quicker.
+# A pattern is tried only if the text holds one of its keywords, since looking for those is far quicker.
 _OPERATIONS = [
-    (words.split(","), re.compile(pattern, re.IGNORECASE), replacement)
-    for words, pattern, replacement in (
+    (keywords.split(","), re.compile(pattern, re.IGNORECASE), replacement)
+    for keywords, pattern, replacement in (
         ("negative,minus", r"\b(?:negative|minus) (?=\d)", "-"),
         (
             "root,sqrt",
@@ -40,12 +40,12 @@ _OPERATIONS = [
         ("st,nd,rd,th", r"(?<=\d)(?:st|nd|rd|th)\b", ""),
     )
 ]
-_COMPOUND_PART = re.compile(
+_COMPOUND_DENOMINATOR = re.compile(
     rf"(?i)(?<=\w) ((?:{_TENS})-[a-z]+(?:st|nd|rd|th))s\b|(?<=one) ((?:{_TENS})-[a-z]+(?:st|nd|rd|th))\b"
 )
-_SIMPLE_PART = re.compile(rf"(?i)[ -]?(?<!y-)(?<!the )\b{_PART}\b")
-# As in "ten-sided".
-_HYPHEN_OF_ADJECTIVE = re.compile(rf"(?i)(?<=[a-z]{{2}})-(?!(?:{_UNITS})\b|[a-z]*(?:st|nd|rd|th)\b)(?=[a-z]{{2}})")
+_SIMPLE_DENOMINATOR = re.compile(rf"(?i)[ -]?(?<!y-)(?<!the )\b{_PART}\b")
+# The hyphen of "ten-sided".
+_HYPHEN_OF_ADJECTIVE = re.compile(rf"(?i)(?<=[a-z]{{2}})-(?!(?:{_ONES})\b|[a-z]*(?:st|nd|rd|th)\b)(?=[a-z]{{2}})")
 _WORDS = re.compile(r"(?i)(?<![\d.,])\b([a-z]+(?:[ -][a-z]+)*)")
 _MIXED_NUMBER = re.compile(r"(\d+) and (a|\d+) \0(\d+)\0")
 _FRACTION = re.compile(r"(?:\b(\d+)|\ban?)? ?\0(\d+)\0")
@@ -63,16 +63,17 @@ _GRAMMAR = re.compile(
 )
 
 
-def in_digits(text: str, is_claim: Callable[[str, int], bool]) -> str:
-    """A word that may be mere grammar counts as a number only where `is_claim` holds for its position."""
+def words_to_digits(text: str, is_result: Callable[[str, int], bool]) -> str:
+    """Rewrites the text. A word that may be mere grammar is a number only where `is_result` holds for its position."""
     text = " ".join(text.split())
-    text = _GRAMMAR.sub(lambda m: m[0] if is_claim(m.string, m.start()) else "some", text)
+    text = _GRAMMAR.sub(lambda m: m[0] if is_result(m.string, m.start()) else "some", text)
     text = re.sub(r"(?i)\bhalf a dozen\b", "6", re.sub(r"(?i)\ban? (?=hundred|thousand|million|dozen)", "one ", text))
     # Denominators are set aside between NULs, or they would be read as ordinals.
     if "-" in text:
-        text = _COMPOUND_PART.sub(_compound, text)
-    if any(map(text.lower().__contains__, _PARTS)):
-        text = _SIMPLE_PART.sub(lambda m: f" \0{_PARTS[m[1].lower()]}\0", text)
+        text = _COMPOUND_DENOMINATOR.sub(_mark_denominator, text)
+    lowered = text.lower()
+    if any(word in lowered for word in _DENOMINATORS):
+        text = _SIMPLE_DENOMINATOR.sub(lambda m: f" \0{_DENOMINATORS[m[1].lower()]}\0", text)
     if "-" in text:
         text = _HYPHEN_OF_ADJECTIVE.sub(" ", text)
     text = _WORDS.sub(lambda m: alpha2digit(m[1], "en", threshold=0), text)
@@ -80,16 +81,16 @@ def in_digits(text: str, is_claim: Callable[[str, int], bool]) -> str:
         text = _MIXED_NUMBER.sub(lambda m: f"{m[1]}\\frac{{{m[2].replace('a', '1')}}}{{{m[3]}}}", text)
         text = _FRACTION.sub(lambda m: f"{'' if m[1] else ' '}{m[1] or 1}/{m[2]}", text)
     text = re.sub(r"\b(\d{1,9}) dozen\b", lambda m: str(12 * int(m[1])), text)
-    text = digit_groups(unicode_symbols(text).replace("\\,", " "))
+    text = join_digit_groups(unicode_to_latex(text).replace("\\,", " "))
     lowered = text.lower()
-    for words, pattern, replacement in _OPERATIONS:
-        if any(map(lowered.__contains__, words)):
+    for keywords, pattern, replacement in _OPERATIONS:
+        if any(word in lowered for word in keywords):
             text = pattern.sub(replacement, text)
             lowered = text.lower()
     return text
 
 
-def _compound(match: re.Match[str]) -> str:
-    """The 36 of "five thirty-sixths"."""
+def _mark_denominator(match: re.Match[str]) -> str:
+    """Marks the 36 of "five thirty-sixths" as a denominator."""
     digits = re.match(r"\d+", alpha2digit(match[1] or match[2], "en", threshold=0))
     return f" \0{digits[0]}\0" if digits else match[0]

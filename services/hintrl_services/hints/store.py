@@ -1,4 +1,4 @@
-"""Hints in SQL. A hint is never changed or deleted: a different one becomes the next version."""
+"""The SQL store of hints. A hint is never changed or deleted: a different one becomes the next version."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ class Origin:
 
 
 def hint_key(query: HintQuery) -> str:
-    """A hint belongs to a problem and an answer: one written for a wrong gold is not served for the right one."""
+    """Hashes the problem and its answer, so that a hint written for a wrong gold is not served for the right one."""
     answer = " ".join(query.answer.split())
     return hashlib.sha256(f"{problem_id(query.question)}:{answer}".encode()).hexdigest()[:32]
 
@@ -43,7 +43,7 @@ def _default_url() -> sa.URL:
     return sqlite_url(folder / "hints.db")
 
 
-def _row(item: HintItem, origin: Origin) -> dict[str, Any]:
+def _to_row(item: HintItem, origin: Origin) -> dict[str, Any]:
     return {
         "key": hint_key(item),
         "problem_id": problem_id(item.question),
@@ -57,13 +57,13 @@ def _row(item: HintItem, origin: Origin) -> dict[str, Any]:
     }
 
 
-def _stored(row: Any) -> StoredHint:
+def _to_hint(row: Mapping[str, Any]) -> StoredHint:
     created: datetime = row["created_at"]
     created = created.astimezone(UTC) if created.tzinfo else created.replace(tzinfo=UTC)
     return StoredHint.model_validate({**row, "created_at": created.isoformat(timespec="seconds")})
 
 
-def _newest() -> sa.Select[Any]:
+def _select_newest() -> sa.Select[Any]:
     later = hints.alias("later")
     return sa.select(hints).where(~sa.exists().where(later.c.key == hints.c.key, later.c.version > hints.c.version))
 
@@ -74,69 +74,66 @@ class HintStore:
         self.database = Database(parse_url(url) if url else _default_url())
         self.database.migrate(MIGRATIONS, VERSION_TABLE)
 
-    def check(self) -> None:
+    def _fetch(self, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
         with self.database.transaction() as connection:
-            connection.execute(sa.select(hints.c.id).limit(1))
+            return connection.execute(query).all()
 
-    def newest(self, keys: Sequence[str]) -> dict[str, StoredHint]:
-        with self.database.transaction() as connection:
-            rows = connection.execute(_newest().where(hints.c.key.in_(keys))).mappings()
-            return {row["key"]: _stored(row) for row in rows}
+    def check(self) -> None:
+        self._fetch(sa.select(hints.c.id).limit(1))
+
+    def newest(self, key: str) -> StoredHint | None:
+        rows = self._fetch(_select_newest().where(hints.c.key == key))
+        return _to_hint(rows[0]._asdict()) if rows else None
 
     def history(self, problem: str) -> list[StoredHint]:
-        """A problem's hints for every answer, oldest first."""
-        with self.database.transaction() as connection:
-            query = sa.select(hints).where(hints.c.problem_id == problem).order_by(hints.c.id)
-            return [_stored(row) for row in connection.execute(query).mappings()]
+        """Returns a problem's hints for every answer, oldest first."""
+        query = sa.select(hints).where(hints.c.problem_id == problem).order_by(hints.c.id)
+        return [_to_hint(row._asdict()) for row in self._fetch(query)]
 
-    def newest_stamps(self, keys: Sequence[str]) -> dict[str, tuple[str, int, str]]:
-        """The problem's id, and the newest version's number and time, which tells it from another store's."""
+    def newest_versions(self, keys: Sequence[str]) -> Sequence[sa.Row[Any]]:
+        """Returns each key's newest row, without its long texts."""
         columns = hints.c.key, hints.c.problem_id, hints.c.version, hints.c.created_at
-        with self.database.transaction() as connection:
-            rows = connection.execute(_newest().with_only_columns(*columns).where(hints.c.key.in_(keys)))
-            return {key: (problem, version, made.isoformat()) for key, problem, version, made in rows}
+        return self._fetch(_select_newest().with_only_columns(*columns).where(hints.c.key.in_(keys)))
 
     def texts(self, versions: Mapping[str, int]) -> dict[str, str]:
         query = sa.select(hints.c.key, hints.c.version, hints.c.hint).where(hints.c.key.in_(versions))
-        with self.database.transaction() as connection:
-            return {key: hint for key, version, hint in connection.execute(query) if version == versions[key]}
+        return {row.key: row.hint for row in self._fetch(query) if row.version == versions[row.key]}
 
     def page(self, after: int, *, all_versions: bool) -> HintPage:
-        query = (sa.select(hints) if all_versions else _newest()).where(hints.c.id > after).order_by(hints.c.id)
-        with self.database.transaction() as connection:
-            rows = connection.execute(query.limit(PAGE_SIZE)).mappings().all()
-        return HintPage(hints=list(map(_stored, rows)), next=rows[-1]["id"] if len(rows) == PAGE_SIZE else None)
+        query = (sa.select(hints) if all_versions else _select_newest()).where(hints.c.id > after).order_by(hints.c.id)
+        rows = self._fetch(query.limit(PAGE_SIZE))
+        next_page = rows[-1].id if len(rows) == PAGE_SIZE else None
+        return HintPage(hints=[_to_hint(row._asdict()) for row in rows], next=next_page)
 
     def rejection_reasons(self, key: str, origin: Origin) -> list[str]:
-        """Of one teacher and template, oldest first."""
+        """Returns why the hints from one teacher and template were rejected, oldest first."""
         query = sa.select(rejections.c.reason).filter_by(key=key, teacher=origin.teacher, template=origin.template)
-        with self.database.transaction() as connection:
-            return list(connection.execute(query.order_by(rejections.c.id)).scalars())
+        return [row.reason for row in self._fetch(query.order_by(rejections.c.id))]
 
     def add(self, items: Sequence[HintItem], origin: Origin, *, supersede: bool = True) -> list[StoredHint]:
-        """Store each hint as its problem's next version, unless it is the newest already. Returns the newest.
+        """Stores each hint as its problem's next version, unless it is the newest already. Returns the newest.
 
         Without `supersede`, a problem that has a hint keeps it.
         """
-        rows = [_row(item, origin) for item in items]
+        rows = [_to_row(item, origin) for item in items]
         stored, new = [], []
         with self.database.transaction(exclusive=True) as connection:
-            query = _newest().where(hints.c.key.in_([row["key"] for row in rows]))
+            query = _select_newest().where(hints.c.key.in_([row["key"] for row in rows]))
             newest = {row["key"]: dict(row) for row in connection.execute(query).mappings()}
             for row in rows:
                 current = newest.get(row["key"])
                 if current is None or (supersede and current["hint"] != row["hint"]):
                     newest[row["key"]] = current = row | {"version": current["version"] + 1 if current else 1}
                     new.append(current)
-                stored.append(_stored(current))
+                stored.append(_to_hint(current))
             if new:
                 connection.execute(hints.insert(), new)
         return stored
 
     def reject(self, items: Sequence[tuple[HintItem, str]], origin: Origin) -> None:
-        """Keep hints that failed the screen, each with its reason."""
+        """Stores hints that failed the screen, each with its reason."""
         if items:
-            rows = [_row(item, origin) | {"reason": reason} for item, reason in items]
+            rows = [_to_row(item, origin) | {"reason": reason} for item, reason in items]
             with self.database.transaction(exclusive=True) as connection:
                 connection.execute(rejections.insert(), rows)
 

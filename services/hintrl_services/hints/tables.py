@@ -1,4 +1,4 @@
-"""The hint store's tables. `migrations/` creates them, and a test holds the two together."""
+"""The hint store's tables. `migrations/` creates them, and a test checks that the two agree."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from hintrl_services.common.database import Id
 metadata = sa.MetaData()
 
 
-def _attempt_columns() -> list[sa.Column[Any]]:
+def _shared_columns() -> list[sa.Column[Any]]:
     return [
         sa.Column("id", Id, primary_key=True),
         # A hash of the problem's id and the answer, which can be longer than PostgreSQL will index.
@@ -28,7 +28,7 @@ def _attempt_columns() -> list[sa.Column[Any]]:
 hints = sa.Table(
     "hints",
     metadata,
-    *_attempt_columns(),
+    *_shared_columns(),
     sa.Column("version", sa.Integer, nullable=False),
     sa.Index("ix_hints_key_version", "key", "version", unique=True),
 )
@@ -36,7 +36,7 @@ hints = sa.Table(
 rejections = sa.Table(
     "hint_rejections",
     metadata,
-    *_attempt_columns(),
+    *_shared_columns(),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Index("ix_hint_rejections_key", "key"),
 )

@@ -1,10 +1,10 @@
-"""A teacher: a model that answers a conversation."""
+"""The teacher, which is the chat model that writes hints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from hintrl_client import ServiceError
 from hintrl_client.transport import AsyncClient, Call
@@ -25,8 +25,7 @@ class Teacher(Protocol):
     name: str
 
     async def reply(self, messages: Sequence[Message], *, seed: int, max_tokens: int, temperature: float) -> Reply:
-        """Raises a HintrlError if no reply can be had."""
-        ...
+        """Returns the model's reply, or raises a HintrlError."""
 
     async def aclose(self) -> None: ...
 
@@ -39,56 +38,40 @@ class _ChatRequest(BaseModel):
     temperature: float
 
 
-class _Content(BaseModel):
+class _ReplyMessage(BaseModel):
     content: str | None = None
 
 
-class _Choice(BaseModel):
-    message: _Content
-    finish_reason: str | None = None
-
-
 class _ChatResponse(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
+    message: _ReplyMessage = Field(validation_alias=AliasPath("choices", 0, "message"))
+    finish_reason: str | None = Field(default=None, validation_alias=AliasPath("choices", 0, "finish_reason"))
 
 
-class _TeacherClient(AsyncClient):
+class HttpTeacher(AsyncClient):
+    """A client of any OpenAI-compatible server. It retries 429, 5xx and timeouts, and obeys Retry-After."""
+
     service = "teacher"
     connections = 4096  # its callers set the limit
-
-    async def check(self, timeout: float = 10.0) -> None:  # noqa: ASYNC109
-        """Any reply will do, since not every server lists its models."""
-        try:
-            await self._send_once(Call("GET", "/models", _Content), timeout=timeout)
-        except ServiceError as error:
-            if error.status is None:
-                raise
-
-
-class HttpTeacher:
-    """Any OpenAI-compatible server. 429, 5xx and timeouts are retried, as Retry-After asks."""
 
     def __init__(self, url: str, model: str, *, api_key: str | None, timeout: float, retry_for: float) -> None:
         self.name = model
         base = url.rstrip("/").removesuffix("/chat/completions")
-        base += "" if "/" in base.partition("://")[2] else "/v1"
-        # An empty key, or the client would send this service's own key to a stranger.
-        self._client = _TeacherClient(base, api_key=api_key or "", timeout=timeout, retry_for=retry_for)
+        if "/" not in base.partition("://")[2]:
+            base += "/v1"
+        # With None for a key, the client would send this service's own key to a third party.
+        super().__init__(base, api_key=api_key or "", timeout=timeout, retry_for=retry_for)
 
     async def reply(self, messages: Sequence[Message], *, seed: int, max_tokens: int, temperature: float) -> Reply:
         body = _ChatRequest(
-            model=self.name,
-            messages=list(messages),
-            seed=seed,
-            max_tokens=max_tokens,
-            temperature=temperature,
+            model=self.name, messages=list(messages), seed=seed, max_tokens=max_tokens, temperature=temperature
         )
-        choice = (await self._client.send(Call("POST", "/chat/completions", _ChatResponse, body))).choices[0]
+        choice = await self.send(Call("POST", "/chat/completions", _ChatResponse, body))
         return Reply(choice.message.content or "", cut_off=choice.finish_reason == "length")
 
-    async def check(self) -> None:
-        """Raise at once if nothing is there, where `reply` would keep trying."""
-        await self._client.check()
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
+    async def check(self, timeout: float = 10.0) -> None:  # noqa: ASYNC109
+        """Raises at once if no server is there. Any reply will do, since not every server lists its models."""
+        try:
+            await self._send_once(Call("GET", "/models", _ReplyMessage), timeout=timeout)
+        except ServiceError as error:
+            if error.status is None:
+                raise

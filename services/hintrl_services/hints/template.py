@@ -1,4 +1,4 @@
-"""What the teacher is asked, and how its reply is read."""
+"""The teacher's prompt, and the parsing of its reply."""
 
 import re
 from dataclasses import dataclass
@@ -8,18 +8,18 @@ from hintrl_client.text import storable
 from hintrl_services.hints.teacher import Message, Reply
 from hintrl_services.reward.extract import after_thinking
 
-CUT_OFF = "the reply was cut off"
+CUT_OFF_PREFIX = "the reply was cut off"
 
-_REQUEST = (
+_INSTRUCTION = (
     "Give a student the one insight that unlocks this problem, in a single sentence of under 20 words. "
     "Name the idea, not the steps, and reveal neither the answer nor any number that leads to it.\n\n"
     "Problem: {question}\n"
 )
-_FROM_ANSWER = _REQUEST + "Answer: {answer}"
-_FROM_SOLUTION = _REQUEST + "Solution: {solution}\nAnswer: {answer}"
+_FROM_ANSWER = _INSTRUCTION + "Answer: {answer}"
+_FROM_SOLUTION = _INSTRUCTION + "Solution: {solution}\nAnswer: {answer}"
 
 # Small models keep to one sentence only after they have seen it done.
-_EXAMPLES = [
+_FEW_SHOT_EXAMPLES = [
     (
         HintQuery(
             question="Nine players each shake hands once with all the others. How many handshakes are there?",
@@ -50,23 +50,23 @@ class Template:
 
     def messages(self, query: HintQuery) -> list[Message]:
         messages = []
-        for example, hint in _EXAMPLES if self.with_examples else []:
-            messages += [self._request(example), Message(role="assistant", content=hint)]
-        return [*messages, self._request(query)]
+        for example, hint in _FEW_SHOT_EXAMPLES if self.with_examples else []:
+            messages += [self._user_message(example), Message(role="assistant", content=hint)]
+        return [*messages, self._user_message(query)]
 
-    def _request(self, query: HintQuery) -> Message:
+    def _user_message(self, query: HintQuery) -> Message:
         content = re.sub(r"\{(question|answer|solution)\}", lambda m: getattr(query, m[1]) or "", self.text)
         return Message(role="user", content=content)
 
 
-def cut_off_at(max_tokens: int) -> str:
-    return f"{CUT_OFF} at {max_tokens} tokens (--max-tokens, HINTRL_TEACHER_MAX_TOKENS)"
+def cut_off_reason(max_tokens: int) -> str:
+    return f"{CUT_OFF_PREFIX} at {max_tokens} tokens (--max-tokens, HINTRL_TEACHER_MAX_TOKENS)"
 
 
 def read_hint(reply: Reply, max_tokens: int) -> tuple[str, str | None]:
-    """The hint without thinking, label or quotes, and why it is unusable if it is."""
+    """Returns the hint without thinking, label or quotes, and the reason if it is unusable."""
     text = after_thinking(storable(reply.text))
     if reply.cut_off or text is None:
-        return storable(reply.text)[-500:], cut_off_at(max_tokens)
+        return storable(reply.text)[-500:], cut_off_reason(max_tokens)
     text = re.sub(r"(?i)^[*_#\s]*(?:hint|insight|key insight)[*_\s]*:[*_\s]*", "", text.strip())
     return re.sub(r"(?s)^[\"“*]+([^\"“”*]*)[\"”*]+$", r"\1", text).strip(), None

@@ -15,12 +15,12 @@ from hintrl_services.reward.service import GraderSettings, RewardService
 def create_app(settings: GraderSettings) -> FastAPI:
     registry = CollectorRegistry()
     cache = open_cache(settings.redis_url, registry)
-    grader = RewardService(settings, cache, registry)
+    service = RewardService(settings, cache, registry)
 
     @asynccontextmanager
     async def resources() -> AsyncIterator[None]:
-        async with aclosing(cache), aclosing(grader):
-            await grader.start()
+        async with aclosing(cache), aclosing(service):
+            await service.start()
             yield
 
     app = create_base_app("reward", settings, registry, resources=resources())
@@ -28,6 +28,6 @@ def create_app(settings: GraderSettings) -> FastAPI:
     @app.post("/v1/rewards", tags=["rewards"])
     async def grade(request: RewardRequest) -> Results[Verdict]:
         """Grade each completion's last complete `\\boxed{}`, after `</think>` where there is one."""
-        return Results[Verdict](results=await grader.grade(request.items, request.extraction))
+        return Results[Verdict](results=await service.grade(request.items, request.extraction))
 
     return app

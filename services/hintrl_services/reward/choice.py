@@ -2,7 +2,7 @@
 
 import re
 
-from hintrl_services.reward.spelling import decoration, fonts, unicode_symbols
+from hintrl_services.reward.normalisation import strip_markup
 
 _LABELLED = re.compile(
     r"(?i:(?:the )?(?:correct )?(?:answer|option|choice)(?: is)? ?:? ?)*+"
@@ -12,10 +12,10 @@ _SECOND_OPTION = re.compile(r"^ ?(?:,|/|&|or|and) ?\(?[A-Z]\b|(?:^| )\(?[A-Z]\)|
 
 
 def option(text: str) -> str | None:
-    """The label that `text` chooses, with or without the option's words after it. None if it hedges."""
-    plain = " ".join(re.sub(r"\\text\{|[{}]", " ", fonts(decoration(unicode_symbols(text[:2000])))).split())
+    """Returns the label that `text` chooses, with or without the option's words after it, or None if it hedges."""
+    plain = " ".join(re.sub(r"\\text\{|[{}]", " ", strip_markup(text[:2000])).split())
     if not (match := _LABELLED.fullmatch(plain)):
         return None
     label, rest = match["label"].upper(), match["rest"]
-    lists_the_next = f" {chr(ord(label[-1]) + 1)}. " in rest
-    return None if lists_the_next or _SECOND_OPTION.search(rest) else label
+    lists_next_option = f" {chr(ord(label[-1]) + 1)}. " in rest
+    return None if lists_next_option or _SECOND_OPTION.search(rest) else label

@@ -8,13 +8,13 @@ _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
 def after_thinking(completion: str) -> str | None:
-    """The text after the last `</think>`, or None if a `<think>` is still open."""
+    """Returns the text after the last `</think>`, or None if a `<think>` is still open."""
     reply = completion.rpartition("</think>")[2]
     return None if "<think>" in reply else reply
 
 
 def closing_brace(text: str, start: int, end: int | None = None) -> int | None:
-    """Where the group whose content begins at `start` closes. Escaped braces do not count."""
+    """Returns the index of the brace that closes the group starting at `start`. Escaped braces do not count."""
     depth = 1
     for match in _BRACE.finditer(text, start, len(text) if end is None else end):
         depth += {"{": 1, "}": -1}.get(match[0], 0)
@@ -24,7 +24,7 @@ def closing_brace(text: str, start: int, end: int | None = None) -> int | None:
 
 
 def _boxes_backwards(text: str) -> Iterator[re.Match[str]]:
-    """From the end, since the last box of a long trace is nearly always the one that is wanted."""
+    """Yields the openings of boxes from the end, since the last box of a long trace is nearly always the answer."""
     end = len(text)
     while (end := text.rfind("box", 0, end)) > 0:
         if box := _BOX.match(text, end - 1) or _BOX.match(text, end - 2):
@@ -32,7 +32,7 @@ def _boxes_backwards(text: str) -> Iterator[re.Match[str]]:
 
 
 def last_box(text: str) -> str | None:
-    """The content of the complete box that opens last."""
+    """Returns the content of the complete box that opens last."""
     end = len(text)
     for box in _boxes_backwards(text):
         if (closing := closing_brace(text, box.end(), end)) is not None:

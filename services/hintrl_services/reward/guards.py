@@ -1,4 +1,4 @@
-"""Vetoes on Math-Verify. They can only turn its yes into a no, so they run first and often save its work."""
+"""Checks that reject what Math-Verify would wrongly accept. They run first, and often save its work."""
 
 import random
 from typing import Any
@@ -6,33 +6,33 @@ from typing import Any
 import sympy
 from math_verify.grader import is_assignment_relation, take_last_relation
 
-from hintrl_services.reward.numbers import TOLERANCE
+from hintrl_services.reward.fast_path import TOLERANCE
 
 _DIGITS = 40
 _UNSAFE_TO_EVALUATE = (sympy.Sum, sympy.Product, sympy.Integral, sympy.Limit, sympy.UnevaluatedExpr)
 
 
-def astronomical(expression: Any) -> bool:
-    """Whether it holds a power or factorial with more digits than could be written out."""
+def is_huge(expression: Any) -> bool:
+    """Returns whether the expression holds a power or factorial with more digits than could be written out."""
     if not isinstance(expression, sympy.Basic):
         return False
     for node in sympy.postorder_traversal(expression):  # inner ones first, so what is evaluated is small
         if isinstance(node, sympy.Pow | sympy.exp | sympy.factorial | sympy.binomial):
-            size = _value(node.args[-1])
+            size = _evaluate(node.args[-1])
             if size is not None and abs(size) > 10**6:
                 return True
     return False
 
 
 def values_differ(gold: Any, answer: Any) -> bool:
-    """Compares by ratio, where Math-Verify rounds to six decimals and so finds all tiny values equal.
+    """Compares by relative error, since Math-Verify rounds to six decimals and so finds all tiny values equal.
 
     Variables take fixed values. Sets, tuples, intervals and matrices are compared entry by entry.
     """
     entries = [_entries(gold), _entries(answer)]
     if len(entries[0]) != len(entries[1]):
         return False
-    values = [[_value(entry) for entry in side] for side in entries]
+    values = [[_evaluate(entry) for entry in side] for side in entries]
     if any(value is None for side in values for value in side):
         return False
     if any(side.has(sympy.FiniteSet, sympy.Union) for side in (gold, answer)):
@@ -44,7 +44,7 @@ def values_differ(gold: Any, answer: Any) -> bool:
 
 
 def is_solved(relation: Any) -> bool:
-    """`1 < x < 3` is, and so may stand for an interval. `x^2 < 4` may just repeat the question."""
+    """Returns whether the variable is isolated, as in the interval `1 < x < 3`. `x^2 < 4` may repeat the question."""
     parts = relation.args if isinstance(relation, sympy.And) else [relation]
     return all(
         isinstance(part, sympy.Rel) and {side.is_Symbol for side in part.args if not side.is_number} == {True}
@@ -66,17 +66,13 @@ def _entries(expression: Any) -> list[Any]:
     return [expression]
 
 
-def _value(expression: Any) -> Any:
-    """A finite number, or None."""
+def _evaluate(expression: Any) -> Any:
+    """Returns the value at a fixed point for the variables, or None if that is not a finite number."""
     if not isinstance(expression, sympy.Expr) or expression.has(*_UNSAFE_TO_EVALUATE):
         return None
     point = {s: sympy.Rational(random.Random(str(s)).randrange(3000, 9000), 10007) for s in expression.free_symbols}
     try:
         value = expression.evalf(_DIGITS, subs=point, strict=True)
-    except (
-        ArithmeticError,
-        TypeError,
-        ValueError,
-    ):  # such as a zero that no precision tells from a tiny value
+    except (ArithmeticError, TypeError, ValueError):  # such as a zero that no precision tells from a tiny value
         return None
     return value if all(part.is_Number and part.is_finite for part in value.as_real_imag()) else None

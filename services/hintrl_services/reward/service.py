@@ -13,24 +13,24 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from pydantic import Field
 
 from hintrl_client.text import storable
-from hintrl_client.wire import Extraction, RewardItem, Verdict, VerdictStatus
+from hintrl_client.wire import Extraction, Kind, RewardItem, Verdict, VerdictStatus
 from hintrl_services.common.cache import Cache, parsed
 from hintrl_services.common.settings import ServiceSettings, usable_cores
 from hintrl_services.common.single_flight import SingleFlight
-from hintrl_services.common.workers import OverLimitError, WorkerError, Workers
+from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
 from hintrl_services.reward import jobs
 from hintrl_services.reward.choice import option
 from hintrl_services.reward.extract import closing_brace, final_answer
-from hintrl_services.reward.numbers import quickly_equal
-from hintrl_services.reward.readings import readings
+from hintrl_services.reward.fast_path import fast_equal
+from hintrl_services.reward.rules import apply_rules
 
 log = logging.getLogger(__name__)
 
-MAX_GOLD_CHARACTERS = 10_000
-_FAST_PATH_CHARACTERS = 300
+_MAX_GOLD_CHARACTERS = 10_000
+FAST_PATH_CHARACTERS = 300
 _INLINE_CHARACTERS = 50_000
 _FIRST_SLICE_SECONDS = 0.25
-_SLOW_LANE_NICENESS = 5
+_SLOW_POOL_NICENESS = 5
 _CACHEABLE = ("correct", "incorrect", "no_answer")
 
 
@@ -38,11 +38,11 @@ class GraderSettings(ServiceSettings):
     reward_deadline: float = Field(default=3.0, gt=0, le=600)
     """Seconds of processor time for one answer."""
     reward_memory_mb: int = Field(default=1024, ge=16)
-    """What a worker may allocate."""
+    """The megabytes that a worker may allocate."""
     reward_workers: int = Field(default_factory=lambda: min(8, usable_cores()), ge=1)
     """Worker processes: by default one a core, up to 8. As many again are started for slow answers."""
     max_queue: int = Field(default=8192, ge=1)
-    """Answers waiting for a worker, or hints for the teacher, beyond which the service answers 429."""
+    """The most answers waiting for a worker, or hints for the teacher. Beyond that the service answers 429."""
 
 
 @dataclass(frozen=True)
@@ -54,76 +54,66 @@ class _Job:
 
 
 def grader_version() -> str:
-    """Changes with any rule and with the libraries, so that no verdict of another grader is reused."""
+    """Hashes this package's source and the libraries' versions, so that no verdict of another grader is reused."""
     sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
     libraries = [version(name) for name in ("math-verify", "latex2sympy2_extended", "sympy")]
     return hashlib.sha256(repr([sources, libraries]).encode()).hexdigest()[:12]
 
 
-def usable_gold(item: RewardItem) -> bool:
-    """Some answer must be able to match it."""
-    if item.kind == "choice":
-        return option(item.answer) is not None
-    gold = item.answer
-    if len(gold) > MAX_GOLD_CHARACTERS or not gold.replace("\\text", "").replace("\\boxed", "").strip("${} \t\r\n"):
+def is_gradable(gold: str, kind: Kind = "math") -> bool:
+    """Returns whether some answer could match the gold."""
+    if kind == "choice":
+        return option(gold) is not None
+    if len(gold) > _MAX_GOLD_CHARACTERS or not gold.replace("\\text", "").replace("\\boxed", "").strip("${} \t\r\n"):
         return False
     return closing_brace(gold + "}", 0) == len(gold)
 
 
 def triage(item: RewardItem, extraction: Extraction) -> Verdict | _Job:
-    """The verdict, if it takes no worker. The time that this takes is linear in the item's length."""
-    if not usable_gold(item):
+    """Returns the verdict if it needs no worker, or else the worker's job. Its time is linear in the item's length."""
+    if not is_gradable(item.answer, item.kind):
         return Verdict.of("bad_gold")
     if extraction == "math_verify" and item.kind == "math":
         return _Job(extraction, item.answer, storable(item.completion))
     if (answer := final_answer(item.completion)) is None:
         return Verdict.of("no_answer")
     answer = storable(answer)
+    correct: bool | None = None
     if item.kind == "choice":
-        correct: bool | None = option(answer) == option(item.answer)
-    else:
-        correct = True if answer == item.answer else _fast_path(item.answer, answer)
-    return (
-        _Job("boxed", item.answer, answer)
-        if correct is None
-        else Verdict.of("correct" if correct else "incorrect", answer)
-    )
-
-
-def _fast_path(gold: str, answer: str) -> bool | None:
-    return _short_verdict(gold, answer) if max(len(gold), len(answer)) <= _FAST_PATH_CHARACTERS else None
+        correct = option(answer) == option(item.answer)
+    elif answer == item.answer:
+        correct = True
+    elif max(len(item.answer), len(answer)) <= FAST_PATH_CHARACTERS:
+        correct = _fast_path(item.answer, answer)
+    if correct is None:
+        return _Job("boxed", item.answer, answer)
+    return Verdict.of("correct" if correct else "incorrect", answer)
 
 
 @lru_cache(maxsize=4096)  # a group's samples share a gold, and often an answer
-def _short_verdict(gold: str, answer: str) -> bool | None:
-    if isinstance(pairs := readings(gold, answer), bool):
+def _fast_path(gold: str, answer: str) -> bool | None:
+    if isinstance(pairs := apply_rules(gold, answer), bool):
         return pairs
-    results = [quickly_equal(*pair) for pair in pairs]
-    return True if True in results else None if None in results else False
+    results = [fast_equal(*pair) for pair in pairs]
+    if any(results):
+        return True
+    return None if None in results else False
 
 
 class RewardService:
     def __init__(self, settings: GraderSettings, cache: Cache, registry: CollectorRegistry) -> None:
         self._cache = cache
         self._prefix = f"hintrl:verdict:{grader_version()}:"
-        # Every job gets a short slice first. Those that need more wait in a lane of their own, so that answers
+        # Every job gets a short time slice first. Those that need more start again in a second pool, so that answers
         # that hang cannot hold up the rest.
-        deadlines = sorted({min(_FIRST_SLICE_SECONDS, settings.reward_deadline), settings.reward_deadline})
-        self._lanes = [
-            Workers(
-                settings.reward_workers,
-                deadline=deadline,
-                memory_mb=settings.reward_memory_mb,
-                preload=jobs.PRELOAD,
-                niceness=lane * _SLOW_LANE_NICENESS,
-            )
-            for lane, deadline in enumerate(deadlines)
-        ]
-        self._flights = SingleFlight[Verdict](settings.max_queue, "answers")
+        pool = partial(WorkerPool, settings.reward_workers, memory_mb=settings.reward_memory_mb, preload=jobs.PRELOAD)
+        self._pools = [pool(deadline=min(_FIRST_SLICE_SECONDS, settings.reward_deadline))]
+        if settings.reward_deadline > _FIRST_SLICE_SECONDS:
+            self._pools.append(pool(deadline=settings.reward_deadline, niceness=_SLOW_POOL_NICENESS))
+        self._queue = SingleFlight(self._compute, settings.max_queue, "answers")
         self._verdicts = Counter("hintrl_verdicts", "Verdicts given", ["status", "path"], registry=registry)
-        Gauge("hintrl_grader_queue", "Answers with or waiting for a worker", registry=registry).set_function(
-            lambda: len(self._flights)
-        )
+        queued = Gauge("hintrl_grader_queue", "Answers with or waiting for a worker", registry=registry)
+        queued.set_function(lambda: len(self._queue.tasks))
 
     async def grade(self, items: Sequence[RewardItem], extraction: Extraction = "boxed") -> list[Verdict]:
         def triage_all() -> list[Verdict | _Job]:
@@ -134,10 +124,8 @@ class RewardService:
         keys = {job: self._key(job) for job in outcomes if isinstance(job, _Job)}
         stored = zip(keys, await self._cache.get(list(keys.values())), strict=True)
         cached = {job: verdict for job, value in stored if (verdict := parsed(Verdict, value))}
-        missing = {key: job for job, key in keys.items() if job not in cached}
-        self._flights.admit(missing)
-        flights = [self._flights.run(key, partial(self._compute, key, job)) for key, job in missing.items()]
-        known = cached | dict(zip(missing.values(), await asyncio.gather(*flights), strict=True))
+        computed = await self._queue.run({key: job for job, key in keys.items() if job not in cached})
+        known = {job: cached.get(job) or computed[key] for job, key in keys.items()}
 
         verdicts = [known[outcome] if isinstance(outcome, _Job) else outcome for outcome in outcomes]
         for outcome, verdict in zip(outcomes, verdicts, strict=True):
@@ -146,38 +134,39 @@ class RewardService:
         return verdicts
 
     async def start(self) -> None:
-        """Start the workers and see that they work. Otherwise the first answer that needs one waits for that."""
-        await self._within_limits(_Job("boxed", "1", "1"))
+        """Starts the workers and checks that they work. Otherwise the first answer that needs one waits for that."""
+        await self._run_within_limits(_Job("boxed", "1", "1"))
 
     async def aclose(self) -> None:
-        await self._flights.aclose()
-        for lane in self._lanes:
-            lane.close()
+        await self._queue.aclose()
+        for pool in self._pools:
+            pool.close()
 
     def _key(self, job: _Job) -> str:
         return self._prefix + hashlib.sha256(f"{job.extraction}\0{job.gold}\0{job.text}".encode()).hexdigest()
 
-    async def _compute(self, key: str, job: _Job) -> Verdict:
+    async def _compute(self, job: _Job) -> Verdict:
         extracted = job.text if job.extraction == "boxed" else None
         try:
-            status, extracted = await self._within_limits(job) or (await self._blame(job), extracted)
+            result = await self._run_within_limits(job)
+            status, extracted = result or (await self._timeout_status(job), extracted)
         except WorkerError as error:
             log.warning("could not grade an answer against the gold %.80r: %s", job.gold, error)
             status = "error"
         verdict = Verdict.of(status, extracted)
         if status in _CACHEABLE:
-            await self._cache.put({key: verdict.model_dump_json()})
+            await self._cache.put({self._key(job): verdict.model_dump_json()})
         return verdict
 
-    async def _within_limits(self, job: _Job) -> tuple[VerdictStatus, str | None] | None:
-        for lane in self._lanes:
+    async def _run_within_limits(self, job: _Job) -> tuple[VerdictStatus, str | None] | None:
+        for pool in self._pools:
             try:
-                return await lane.run(jobs.grade, job.extraction, job.gold, job.text)
+                return await pool.run(jobs.grade, job.extraction, job.gold, job.text)
             except OverLimitError:
                 continue
         return None
 
-    async def _blame(self, job: _Job) -> VerdictStatus:
-        """A timeout is a 0 only if it is the answer's doing, and not a gold that no answer gets past."""
-        harmless = _Job(job.extraction, job.gold, "1")
-        return "timeout" if job != harmless and await self._within_limits(harmless) else "bad_gold"
+    async def _timeout_status(self, job: _Job) -> VerdictStatus:
+        """Returns `timeout`, which is a 0, only if the answer is at fault and not a gold that hangs on any answer."""
+        trivial = _Job(job.extraction, job.gold, "1")
+        return "timeout" if job != trivial and await self._run_within_limits(trivial) else "bad_gold"

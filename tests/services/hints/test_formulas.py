@@ -6,7 +6,7 @@ import pytest
 import sympy
 
 from hintrl_services.hints.formulas import surely_differs
-from hintrl_services.reward import equivalence
+from hintrl_services.reward import equivalence, guards
 
 PATTERNS = r"""
     A+B; A - B; A - A + B; -A; AB; A B; A(B); (A)(B); A \cdot B; A \times B; A*B; A/B; A/A; A \div B; (A); [A]; {A};
@@ -27,8 +27,8 @@ def formula(rng, depth):
 
 def golds_near(text):
     """The numbers for which the grader might take the formula: those in its reading of it, and its value."""
-    reading = equivalence._expression(text)
-    if not isinstance(reading, sympy.Basic) or equivalence.guards.astronomical(reading):
+    reading = equivalence._parse_latex(text)
+    if not isinstance(reading, sympy.Basic) or guards.is_huge(reading):
         return set()
     values = set()
     for part in (reading, *reading.args):

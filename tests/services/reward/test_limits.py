@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from hintrl_client import RewardClient
-from hintrl_services.common.workers import OverLimitError, WorkerError, Workers
+from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
 from hintrl_services.reward.service import grader_version
 from tests.support.grading import boxed, hanging, statuses
 from tests.support.processes import metric, serve
@@ -144,7 +144,7 @@ def test_verdicts_stay_right_when_redis_fails_and_caching_resumes(service, cache
 
 def test_a_worker_that_passes_its_memory_cap_is_replaced():
     async def scenario():
-        pool = Workers(1, deadline=30, memory_mb=64, preload="os")
+        pool = WorkerPool(1, deadline=30, memory_mb=64, preload="os")
         try:
             first = await pool.run(os.getpid)
             assert len(await pool.run(bytearray, 2**20)) == 2**20

@@ -1,4 +1,4 @@
-"""Imported by the process that workers are forked from.
+"""Warms up the parser and SymPy, on import, in the process that workers are forked from.
 
 The parser builds its tables, and SymPy imports its parts, on first use. That takes seconds, and must neither
 count against an answer's deadline nor be repeated by each new worker.

@@ -1,8 +1,7 @@
-"""Rewrites the many spellings of one answer into the one that Math-Verify reads correctly."""
+"""Normalises the many spellings of an answer to the one that Math-Verify reads correctly."""
 
 import re
 import unicodedata
-from collections.abc import Callable
 
 from hintrl_services.reward.extract import closing_brace
 
@@ -30,11 +29,12 @@ _SCIENTIFIC = re.compile(
     r"(?<![\w.^])(\d+)(?:\.(\d*))?"
     r"(?:[eE]([+-]?\d{1,12})| ?(?:\\times|\\cdot|\*|x) ?10 ?\^ ?(?:\{ ?([+-]?\d{1,12}) ?\}|([+-]?\d{1,12})))(?![\d.^])"
 )
+_CONSTANTS = ("e", "i", "d", "\\pi")
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 
 
-def unicode_symbols(text: str) -> str:
-    """`√7`, `½`, `x²`, `−3`, `72°` and full-width digits become LaTeX."""
+def unicode_to_latex(text: str) -> str:
+    """Rewrites `√7`, `½`, `x²`, `−3`, `72°` and full-width digits as LaTeX."""
     if text.isascii():
         return text
     text = re.sub("[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+", lambda m: " " + unicodedata.normalize("NFKC", m[0]), text)
@@ -49,41 +49,41 @@ def unicode_symbols(text: str) -> str:
     return text
 
 
-def decoration(text: str) -> str:
-    """Maths delimiters, spacing, sizes, colours and a closing full stop carry no meaning."""
+def _strip_decoration(text: str) -> str:
+    """Removes maths delimiters, spacing, sizes, colours and a closing full stop."""
     text = _DECORATION.sub(lambda m: m[1] or (" " if m[2] else ""), text)
     text = re.sub(r"\\[dtc]frac", r"\\frac", " ".join(text.split()))
     return re.sub(r"^\*\*(.*)\*\*$|^\{([^{},]*)\}$", r"\1\2", text).removesuffix(".").strip()
 
 
-def fonts(text: str) -> str:
-    """Words stay in `\\text`. Any other font is dropped, as is `\\text` around a number or a constant."""
+def _strip_fonts(text: str) -> str:
+    """Removes fonts, and `\\text` around a number or a constant. Words stay in `\\text`."""
     start = 0
     while (font := _FONT.search(text, start)) and (end := closing_brace(text, font.end())) is not None:
         inner, before, after = text[font.end() : end], text[: font.start()], text[end + 1 :]
-        whole = not before.strip() and not after.strip() and re.search(r"\d", inner)
-        words = font[1] and not whole and re.search("[a-zA-Z]", inner) and inner not in ("e", "i", "d", "\\pi")
+        is_whole_answer = not before.strip() and not after.strip() and re.search(r"\d", inner)
+        is_text = font[1] and not is_whole_answer and re.search("[a-zA-Z]", inner) and inner not in _CONSTANTS
         gap = " " if re.search(r"\\[a-zA-Z]+$", before) else ""
-        text = f"{before}\\text{{{inner}}}{after}" if words else f"{before}{gap}{inner}{after}"
-        start = font.start() + bool(words)
+        text = f"{before}\\text{{{inner}}}{after}" if is_text else f"{before}{gap}{inner}{after}"
+        start = font.start() + 1 if is_text else font.start()
     return text.strip()
 
 
-def lead_in(text: str) -> str:
-    """`\\text{Answer: } 8` and `\\approx 8` say 8."""
+def _strip_lead_in(text: str) -> str:
+    """Removes what precedes the 8 in `\\text{Answer: } 8` and `\\approx 8`."""
     return re.sub(r"(?i)^(?:\\text\{ ?(?:the )?(?:final )?answer(?: is)? ?:? ?\} ?:?|\\approx\b|=) ?", "", text)
 
 
-def synonyms(text: str) -> str:
-    """The empty set, infinity, and the Python in some published golds."""
+def _unify_synonyms(text: str) -> str:
+    """Gives one spelling to the empty set and to infinity, and rewrites the Python in some published golds."""
     text = re.sub(r"\\varnothing|\\\{ ?\\\}|\\text\{ ?(?i:empty set) ?\}", r"\\emptyset", text)
     text = re.sub(r"\\text\{ ?(?i:infinity) ?\}", r"\\infty", text)
     text = re.sub(r"\b(?:np|math)\.(?=[a-z])", r"\\", text).replace("**", "^")
     return re.sub(r"(?<=\d)\.(?=/)", "", text)
 
 
-def digit_groups(text: str) -> str:
-    """`45\\,000` and `1{,}234` are one number each, and `1 1/2` is a mixed one. So is `1,234` where no list can be."""
+def join_digit_groups(text: str) -> str:
+    """Joins `45\\,000`, `1{,}234` and, where no list can stand, `1,234`. Reads `1 1/2` as a mixed number."""
     grouped = r"[1-9]\d{0,2}(?:,\d{3})+"
     no_list = rf"(?<=[}}ct]\{{){grouped}(?=\}})|^-?{grouped}(?= ?\\(?:pi|sqrt)[^,]*$)"
     text = re.sub(no_list, lambda m: m[0].replace(",", ""), text)
@@ -92,8 +92,8 @@ def digit_groups(text: str) -> str:
     return re.sub(r"^(-?\d+) (\d+)/(\d+)\b", r"\1\\frac{\2}{\3}", text)
 
 
-def scientific(text: str) -> str:
-    """`4.5e33`, `4.5 \\times 10^{33}` and `4.5 million` get a whole mantissa, so that they compare exactly."""
+def _exact_scientific(text: str) -> str:
+    """Gives `4.5e33`, `4.5 \\times 10^{33}` and `4.5 million` an integer mantissa, so that they compare exactly."""
 
     def exact(match: re.Match[str]) -> str:
         decimals = match[2] or ""
@@ -108,14 +108,14 @@ def scientific(text: str) -> str:
     return _SCIENTIFIC.sub(exact, text).strip()
 
 
-def products(text: str) -> str:
-    """Math-Verify reads `2(3)` as a mixed number, and stops reading at `\\sqrt(3)`."""
+def _rewrite_parentheses(text: str) -> str:
+    """Rewrites `2(3)`, which Math-Verify reads as a mixed number, and `\\sqrt(3)`, at which it stops reading."""
     text = re.sub(r"\\?(?<![a-zA-Z])sqrt ?\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}", text)
     return re.sub(r"(?<![\w.^_])(\d+) ?(?=\((?:[-\d. /{}]|\\frac)+\))", r"\1\\cdot", text)
 
 
-def repeating_decimals(text: str) -> str:
-    """`0.1\\overline{6}` is a sixth."""
+def _repeating_to_fraction(text: str) -> str:
+    """Rewrites `0.1\\overline{6}` as a fraction."""
 
     def fraction(match: re.Match[str]) -> str:
         fixed, cycle = match[1] + match[2], match[3] or match[4]
@@ -124,30 +124,32 @@ def repeating_decimals(text: str) -> str:
     return re.sub(r"(?<!\d)(\d{0,40})\.(\d{0,40}) ?\\(?:overline|bar) ?(?:\{(\d{1,40})\}|(\d))", fraction, text)
 
 
-def plus_or_minus(text: str) -> str:
-    """A value with one `\\pm` is a list of two. Math-Verify knows that only outside fractions and brackets."""
+def _expand_plus_minus(text: str) -> str:
+    """Expands a value with one `\\pm` to a list of two. Math-Verify does so only outside fractions and brackets."""
     if len(parts := re.split(r"\\(?:pm|mp)(?![a-zA-Z])", text)) != 2 or not re.search(r"[({]", parts[0]):
         return text
     return text if "=" in text or "\\{" in text else f"{'+'.join(parts)}, {'-'.join(parts)}"
 
 
-RULES: tuple[Callable[[str], str], ...] = (
-    unicode_symbols,
-    decoration,
-    fonts,
-    lead_in,
-    synonyms,
-    digit_groups,
-    scientific,
-    products,
-    repeating_decimals,
-    plus_or_minus,
+def strip_markup(text: str) -> str:
+    return _strip_fonts(_strip_decoration(unicode_to_latex(text)))
+
+
+_RULES = (
+    strip_markup,
+    _strip_lead_in,
+    _unify_synonyms,
+    join_digit_groups,
+    _exact_scientific,
+    _rewrite_parentheses,
+    _repeating_to_fraction,
+    _expand_plus_minus,
 )
 
 
 def normalise(text: str) -> str:
     if text.isascii() and text.isdigit():  # as most golds are
         return text
-    for rule in RULES:
+    for rule in _RULES:
         text = rule(text)
     return text

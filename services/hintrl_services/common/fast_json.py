@@ -8,19 +8,19 @@ from fastapi.routing import APIRoute
 from pydantic_core import from_json
 
 
-class _QuickRequest(Request):
+class _FastJsonRequest(Request):
     async def json(self) -> Any:
         try:
             return from_json(await self.body(), cache_strings="keys")
-        except ValueError:  # Python's parser takes lone surrogates, and its errors say where
+        except ValueError:  # Python's parser accepts lone surrogates, and its errors give the position
             return await super().json()
 
 
-class QuickJsonRoute(APIRoute):
+class FastJsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def quickly(request: Request) -> Response:
-            return await handle(_QuickRequest(request.scope, request.receive))
+        async def handler(request: Request) -> Response:
+            return await handle(_FastJsonRequest(request.scope, request.receive))
 
-        return quickly
+        return handler

@@ -1,0 +1,45 @@
+"""The fast path: most answers are plain numbers, and comparing those needs no worker."""
+
+import re
+from fractions import Fraction
+
+TOLERANCE = 1e-4
+"""The largest relative error at which a decimal may still match a value."""
+
+_INTEGER = r"(-?\d{1,40})"
+_DECIMAL = re.compile(r"[+-]?(?:\d{1,40}|\d{0,7}\.\d{1,7})")
+_FRACTION = re.compile(rf"(-?)(?:\\frac ?\{{{_INTEGER}\}} ?\{{{_INTEGER}\}}|\\frac(\d)(\d)|(\d{{1,40}})/(\d{{1,40}}))")
+_SCIENTIFIC = re.compile(rf"{_INTEGER}\\times10\^\{{(-?\d{{1,3}})\}}")
+_SPACE = re.compile(r"(\d \d|\\[a-zA-Z]+ (?=[a-zA-Z]))| ")
+
+
+def exact_value(text: str) -> Fraction | None:
+    """Parses an integer, a short decimal, a fraction of integers or a number in scientific notation."""
+    if not text.isascii():
+        return None
+    if _DECIMAL.fullmatch(text):
+        return Fraction(text)
+    if match := _SCIENTIFIC.fullmatch(text):
+        return int(match[1]) * Fraction(10) ** int(match[2])
+    if match := _FRACTION.fullmatch(text):
+        numerator, denominator = (int(part) for part in match.groups()[1:] if part)
+        return Fraction(-numerator if match[1] else numerator, denominator) if denominator else None
+    return None
+
+
+def same_text(gold: str, answer: str) -> bool:
+    """Compares texts, ignoring spaces that separate neither two digits nor a command from a letter."""
+    return _SPACE.sub(r"\1", gold) == _SPACE.sub(r"\1", answer)
+
+
+def fast_equal(gold: str, answer: str) -> bool | None:
+    """Returns what `equivalence.equal` would, or None if only that can tell."""
+    if same_text(gold, answer):
+        return True
+    gold_value, answer_value = exact_value(gold), exact_value(answer)
+    if gold_value is None or answer_value is None:
+        return None
+    if gold_value == answer_value:
+        return True
+    close = abs(gold_value - answer_value) <= 2 * TOLERANCE * max(abs(gold_value), abs(answer_value))
+    return None if close and "." in gold + answer else False  # Math-Verify judges a rounded decimal
