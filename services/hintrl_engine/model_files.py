@@ -1,4 +1,4 @@
-"""A model's files, in a folder or on the Hugging Face hub, and plain words for what is wrong with them. No torch."""
+"""Reads a model's files, from a folder or the Hugging Face hub, and explains their faults. It needs no torch."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,10 @@ _PROCESSOR_FILES = (
     "video_preprocessor_config.json",
     "chat_template.json",
 )
-_INCIDENTAL = re.compile(
+_NOT_ARCHITECTURE = re.compile(
     r"^(_|use_cache|return_|output_|max_|initializer|architectures|transformers|auto_map)|dtype|label|drop|token_id"
 )
+_find_file = partial(cached_file, _raise_exceptions_for_missing_entries=False)
 
 
 @contextmanager
@@ -46,13 +48,12 @@ def explain_load_errors(name: str) -> Iterator[None]:
         raise InputError(f"cannot load the model {name!r}: {cause}") from error
 
 
-def plain_name(name: str) -> str:
-    """Returns a tensor's or a layer's name without its BODY_PREFIX."""
+def strip_prefix(name: str) -> str:
     return re.sub(f"^{BODY_PREFIX}", "", name)
 
 
 def adapter_settings(name: str) -> dict[str, Any]:
-    """Empty unless `name` is a folder with a LoRA adapter."""
+    """Returns the config of the LoRA adapter in the folder `name`, or {} if there is none."""
     if not (file := Path(name) / ADAPTER_CONFIG).is_file():
         return {}
     with explain_load_errors(name):
@@ -60,7 +61,7 @@ def adapter_settings(name: str) -> dict[str, Any]:
 
 
 def adapter_base(name: str) -> str | None:
-    """The model beneath `name`, if that is an adapter."""
+    """Returns the name of an adapter's base model, or None if `name` is not an adapter."""
     return str(settings["base_model_name_or_path"]) if (settings := adapter_settings(name)) else None
 
 
@@ -93,20 +94,20 @@ def vocabulary_hash(tokenizer: PreTrainedTokenizerBase) -> str:
 
 
 def architecture(config: PreTrainedConfig) -> dict[str, Any]:
-    """The settings that give the weights their meaning, such as the base of the position encoding."""
+    """Returns the config's fields that give the weights their meaning, such as RoPE's base."""
     values = json.loads(config.get_text_config().to_json_string(use_diff=False))
-    return {name: value for name, value in values.items() if not _INCIDENTAL.search(name)}
+    return {name: value for name, value in values.items() if not _NOT_ARCHITECTURE.search(name)}
 
 
 def weight_files(name: str) -> list[Path]:
-    """Those that transformers would load. A hub model's are downloaded."""
+    """Returns the weight files that transformers would load. A hub model's are downloaded."""
     if adapter_base(name):
         return [Path(name) / ADAPTER_WEIGHTS]
     with explain_load_errors(name):
         for whole in ("model.safetensors", "pytorch_model.bin"):
-            if file := cached_file(name, whole, _raise_exceptions_for_missing_entries=False):
+            if file := _find_file(name, whole):
                 return [Path(file)]
-            if index := cached_file(name, f"{whole}.index.json", _raise_exceptions_for_missing_entries=False):
+            if index := _find_file(name, f"{whole}.index.json"):
                 shards = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values()))
                 return [Path(str(cached_file(name, shard))) for shard in shards]
         raise OSError("it has no model.safetensors")
@@ -116,20 +117,17 @@ def processor_files(name: str) -> dict[str, bytes]:
     """Returns the files that a multimodal model's processor needs besides the tokenizer's, by name."""
     with explain_load_errors(name):
         found = {
-            file: cached_file(
-                name, file, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
-            )
-            for file in _PROCESSOR_FILES
+            file: _find_file(name, file, _raise_exceptions_for_connection_errors=False) for file in _PROCESSOR_FILES
         }
         return {file: Path(path).read_bytes() for file, path in found.items() if path}
 
 
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def digests(files: Sequence[Path]) -> dict[str, str]:
-    """Each file's SHA-256, by its name."""
-
-    def digest(path: Path) -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
+    """Returns each file's SHA-256, by its name."""
     with ThreadPoolExecutor() as pool:
-        return dict(zip((file.name for file in files), pool.map(digest, files), strict=True))
+        return dict(zip((file.name for file in files), pool.map(file_sha256, files), strict=True))

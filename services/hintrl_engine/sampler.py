@@ -1,4 +1,4 @@
-"""What the trainer needs from whatever samples its policy."""
+"""The interface between the trainer and whatever samples its policy."""
 
 import hashlib
 from dataclasses import dataclass
@@ -23,17 +23,17 @@ class BrokenWeightsError(HintrlError):
 
 @dataclass(frozen=True)
 class SampleRequest:
-    """Tokens come from the whole softmax at `temperature`: no top-p, top-k or penalty."""
+    """Asks for samples of one prompt, from the whole softmax at `temperature`: no top-p, top-k or penalty."""
 
     prompt: Tokens
     seeds: tuple[int, ...]
-    """One for each sample, and its only source of randomness."""
+    """One seed for each sample, which is its only source of randomness."""
     temperature: float
     """0 takes the likeliest token, and reports log-probs at temperature 1."""
     max_tokens: int
     stop: frozenset[int]
     cache: bool = False
-    """It may be asked again under the same weights, so its samples are worth keeping."""
+    """Whether to cache the samples, because the request may come again under the same weights."""
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -41,7 +41,7 @@ class Sample:
     """One response. Its arrays are built once, and everything from the loss to the audit reads the same ones."""
 
     tokens: TokenArray
-    """With the stop token, if one ended the sample."""
+    """The response's ids, including the stop token if one ended it."""
     logprobs: LogprobArray
     finish_reason: FinishReason
     weight_version: int
@@ -67,16 +67,14 @@ class Sample:
 
 class Sampler(Protocol):
     async def sample(self, request: SampleRequest) -> list[Sample]:
-        """One sample for each seed, in order. Batching concurrent calls is the sampler's business."""
-        ...
+        """Returns one sample for each seed, in order. The sampler batches concurrent calls itself."""
 
     async def sync(self, version: int) -> None:
-        """The weights have changed: later samples come from the new ones, and carry `version`."""
-        ...
+        """Makes later samples come from the updated weights, and carry `version`."""
 
 
 def sample_seeds(count: int, *parts: int | str) -> range:
-    """Seeds for a group. The first is a hash, since seeds made by adding indices collide from group to group.
+    """Returns a group's seeds. The first is a hash, since seeds made by adding indices collide between groups.
 
     The rest follow it, as vLLM numbers a request's samples. All fit SQL's signed 64 bits.
     """
@@ -84,5 +82,5 @@ def sample_seeds(count: int, *parts: int | str) -> range:
     return range(first, first + count)
 
 
-ONE_TOKEN = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
-"""Shows that newly loaded weights can be sampled from."""
+ONE_TOKEN_REQUEST = SampleRequest((0, 1), (0,), 1.0, 1, frozenset())
+"""The smallest request, which checks that newly loaded weights can be sampled from."""

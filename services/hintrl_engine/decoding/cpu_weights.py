@@ -1,15 +1,15 @@
-"""Copies of a model's matrices in oneDNN's layout. With the few rows of decoding, MKL spends long on repacking."""
+"""Repacks a model's matrices in oneDNN's layout. MKL repacks on each call, which is slow for decoding's few rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-_SMALLEST = 2**16
-"""On fewer elements, the call costs more than it saves."""
-_MOST_BYTES = 4 * 2**30
+_MIN_ELEMENTS = 2**16
+"""A smaller matrix is left alone: the call would cost more than it saves."""
+_MAX_BYTES = 4 * 2**30
 _TYPICAL_ROWS = 32
 
 
@@ -18,8 +18,8 @@ def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
     return output
 
 
-class CpuWeights:
-    """They are of the weights as they are now, so they must not outlive a batch."""
+class RepackedWeights:
+    """Repacked copies of the linear layers' weights. They miss later updates, so they must not outlive a batch."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         layers = [
@@ -28,20 +28,21 @@ class CpuWeights:
             if type(layer) is torch.nn.Linear
             and "forward" not in vars(layer)
             and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
-            and layer.weight.numel() >= _SMALLEST
+            and layer.weight.numel() >= _MIN_ELEMENTS
         ]
         usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        self._layers = layers if usable and sum(layer.weight.nbytes for layer in layers) <= _MOST_BYTES else []
-        self._forwards: list[partial[Tensor]] = []
+        self._layers = layers if usable and sum(layer.weight.nbytes for layer in layers) <= _MAX_BYTES else []
+
+    @cached_property
+    def _forwards(self) -> list[partial[Tensor]]:
+        return [
+            partial(_linear, torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _TYPICAL_ROWS), layer.bias)
+            for layer in self._layers
+        ]
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Only without gradients, and while nothing else runs the model."""
-        reorder = torch.ops.mkldnn._reorder_linear_weight if self._layers else None
-        if reorder and not self._forwards:
-            self._forwards = [
-                partial(_linear, reorder(each.weight.detach(), _TYPICAL_ROWS), each.bias) for each in self._layers
-            ]
+        """Runs the layers on the copies. Use it only without gradients, and while nothing else runs the model."""
         try:
             for layer, forward in zip(self._layers, self._forwards, strict=True):
                 vars(layer)["forward"] = forward

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hintrl_engine.decoding.cpu_weights import CpuWeights
+from hintrl_engine.decoding.cpu_weights import RepackedWeights
 from hintrl_engine.decoding.plain_batch import PlainBatch
 from hintrl_engine.decoding.rows import Row
 from hintrl_engine.decoding.shared_batch import SharedBatch
@@ -19,9 +19,9 @@ from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.memory import cache_budget, cache_bytes, explain_oom, free_bytes
 from hintrl_engine.sampler import Sample, SampleRequest
 
-_PATIENCE_SECONDS = 20
+_CALLER_TIMEOUT_SECONDS = 20
 
-Batch = SharedBatch | StaticBatch | PlainBatch
+_DecodeBatch = SharedBatch | StaticBatch | PlainBatch
 
 
 @dataclass(eq=False)
@@ -32,26 +32,26 @@ class _Job:
 
 
 class Engine:
-    """On a CPU the engine works in lockstep with its callers. When it has answered one, it waits until that
-    task asks again or ends. The batches, and so the last bits of every log-prob, then do not depend on how
-    long grading took, and a run repeats exactly. A GPU is not kept waiting, as its kernels do not repeat
-    exactly anyway.
+    """Samples with continuous batching. On a CPU it works in lockstep with its callers.
+
+    After answering a task, it waits until that task asks again or ends. The batches, and so the last bits of every
+    log-prob, then do not depend on how long grading took. A GPU never waits: its kernels are not deterministic anyway.
     """
 
     def __init__(
         self, model: CausalModel, *, max_rows: int = 128, cache_tokens: int | None = None, graphs: bool = False
     ) -> None:
-        """Without `cache_tokens`, the cache may take half of the memory that is free when a batch begins."""
+        """`cache_tokens` is the KV cache's budget. By default it gets half of the memory free when a batch begins."""
         self._cache_tokens = cache_tokens
         self._graphs = graphs
         self._model = model
         self._max_rows = max_rows
         self._version = 0
         self._arrived: list[_Job] = []
-        self._awaited: set[asyncio.Task[Any] | None] = set()
-        self._all_back = asyncio.Event()
-        self._driver: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        self._awaited_callers: set[asyncio.Task[Any] | None] = set()
+        self._callers_returned = asyncio.Event()
+        self._loop_task: asyncio.Task[None] | None = None
+        self._executor = ThreadPoolExecutor(1, thread_name_prefix="engine")
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
         if not request.prompt or not request.seeds or request.max_tokens < 1:
@@ -59,9 +59,9 @@ class Engine:
         rows = [Row(request, np.random.default_rng(seed)) for seed in request.seeds]
         job = _Job(rows, asyncio.current_task(), asyncio.get_running_loop().create_future())
         self._arrived.append(job)
-        self._is_back(job.caller)
-        if self._driver is None or self._driver.done():
-            self._driver = asyncio.create_task(self._drive())
+        self._stop_awaiting(job.caller)
+        if self._loop_task is None or self._loop_task.done():
+            self._loop_task = asyncio.create_task(self._decode_loop())
         try:
             await job.done
         except asyncio.CancelledError:
@@ -71,27 +71,27 @@ class Engine:
         return [Sample(row.tokens, row.logprobs, row.finish_reason or "length", self._version) for row in rows]
 
     async def sync(self, version: int) -> None:
-        """The weights are the learner's own, so this only waits until what the old ones computed is gone."""
-        self._is_back(asyncio.current_task())
-        if self._driver is not None and not self._driver.done():
-            await self._driver
+        """Waits until the old weights' batch and caches are gone. The new weights are already in the model."""
+        self._stop_awaiting(asyncio.current_task())
+        if self._loop_task is not None and not self._loop_task.done():
+            await self._loop_task
         self._version = version
 
-    async def _drive(self) -> None:
-        """Decode until nobody wants more. The batch and its caches end here, which frees them for the update."""
+    async def _decode_loop(self) -> None:
+        """Decodes until no request is left. The batch and its caches end here, which frees memory for the update."""
         jobs: list[_Job] = []
         queue: deque[Row] = deque()
         try:
-            batch, weights = self._new_batch(), CpuWeights(self._model)
+            batch, weights = self._new_batch(), RepackedWeights(self._model)
             free, token_bytes = free_bytes(self._model.device), cache_bytes(self._model.network)
             budget = self._cache_tokens or cache_budget(free, token_bytes, static=self._graphs)
-            while jobs or self._arrived or self._awaited:
+            while jobs or self._arrived or self._awaited_callers:
                 await self._wait_for_callers()
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []
                 jobs += arrived
                 queue.extend(row for job in arrived for row in job.rows)
                 admitted = self._admit(queue, batch.rows, budget)
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._step, batch, weights, admitted)
+                await asyncio.get_running_loop().run_in_executor(self._executor, self._step, batch, weights, admitted)
                 for job in [job for job in jobs if all(row.finish_reason for row in job.rows)]:
                     jobs.remove(job)
                     self._answer(job)
@@ -101,20 +101,20 @@ class Engine:
                     job.done.set_exception(error)
             self._arrived = []
         finally:
-            self._awaited.clear()
+            self._awaited_callers.clear()
 
     @torch.inference_mode()
-    def _new_batch(self) -> Batch:
+    def _new_batch(self) -> _DecodeBatch:
         if self._model.unpackable:
             return PlainBatch(self._model)
         return StaticBatch(self._model, self._max_rows) if self._graphs else SharedBatch(self._model)
 
     def _admit(self, queue: deque[Row], running: list[Row], budget: int) -> list[Row]:
-        """Every row counts as the longest that any may become, since lanes are of one length. One always fits."""
+        """Takes the queued rows that fit the budget, each counted as long as the longest may get. One always fits."""
         admitted: list[Row] = []
-        longest = max((row.longest for row in running), default=0) if queue else 0
+        longest = max((row.max_length for row in running), default=0) if queue else 0
         while queue and (count := len(running) + len(admitted)) < self._max_rows:
-            longest = max(longest, queue[0].longest)
+            longest = max(longest, queue[0].max_length)
             if count and (count + 1) * longest > budget:
                 break
             if not (row := queue.popleft()).abandoned:
@@ -122,11 +122,9 @@ class Engine:
         return admitted
 
     @torch.inference_mode()
-    def _step(self, batch: Batch, weights: CpuWeights, admitted: list[Row]) -> None:
-        with (
-            explain_oom(f"while sampling. Lower rollout.max_rows (now {self._max_rows}) or rollout.cache_tokens."),
-            weights.in_use(),
-        ):
+    def _step(self, batch: _DecodeBatch, weights: RepackedWeights, admitted: list[Row]) -> None:
+        advice = f"while sampling. Lower rollout.max_rows (now {self._max_rows}) or rollout.cache_tokens."
+        with explain_oom(advice), weights.in_use():
             if admitted:
                 batch.add(admitted)
             if batch.rows:
@@ -137,17 +135,17 @@ class Engine:
             return
         job.done.set_result(None)
         if job.caller is not None and self._model.device.type == "cpu":
-            self._awaited.add(job.caller)
-            job.caller.add_done_callback(self._is_back)
+            self._awaited_callers.add(job.caller)
+            job.caller.add_done_callback(self._stop_awaiting)
 
-    def _is_back(self, caller: asyncio.Task[Any] | None) -> None:
-        self._awaited.discard(caller)
-        if not self._awaited:
-            self._all_back.set()
+    def _stop_awaiting(self, caller: asyncio.Task[Any] | None) -> None:
+        self._awaited_callers.discard(caller)
+        if not self._awaited_callers:
+            self._callers_returned.set()
 
     async def _wait_for_callers(self) -> None:
-        if self._awaited:
-            self._all_back = asyncio.Event()
-            with suppress(TimeoutError):  # a slow caller costs exact repetition, not progress
-                await asyncio.wait_for(self._all_back.wait(), _PATIENCE_SECONDS)
-            self._awaited.clear()
+        if self._awaited_callers:
+            self._callers_returned = asyncio.Event()
+            with suppress(TimeoutError):  # a slow caller costs determinism, not progress
+                await asyncio.wait_for(self._callers_returned.wait(), _CALLER_TIMEOUT_SECONDS)
+            self._awaited_callers.clear()

@@ -1,14 +1,14 @@
-"""Decoding on tensors that never move, in few shapes, so that a GPU can replay each shape as one CUDA graph."""
+"""Decodes on tensors that never move, in few shapes, so that a GPU can replay each shape as one CUDA graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from hintrl_engine.decoding.kv_cache import Lanes, PrefixCache
-from hintrl_engine.decoding.rows import Row, extend
+from hintrl_engine.decoding.kv_cache import KVCache, PrefixCache
+from hintrl_engine.decoding.rows import Row, sample_next_tokens
 from hintrl_engine.model.causal_model import CausalModel
 
 _LENGTH_STEP = 256
@@ -16,73 +16,68 @@ _WARM_UPS = 2
 
 
 class StaticBatch:
-    """Each row has a lane of its own, with its prompt in it. Lanes beyond the last row compute what nobody reads."""
+    """Caches each row whole, with its prompt. The batch is padded to a power of two, and the padding is ignored."""
 
     def __init__(self, model: CausalModel, max_rows: int) -> None:
         self._model = model
         self.rows: list[Row] = []
-        self._lanes = Lanes()
+        self._cache = KVCache()
         self._inputs = torch.zeros(2, 2 * max_rows, dtype=torch.long, device=model.device)
-        """Each lane's token and position."""
-        self._replays: dict[tuple[int, int], Callable[[], Tensor]] = {}
+        """Each row's input token and its position."""
+        self._graphs: dict[tuple[int, int], tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         self._addresses: list[int] = []
         self._pool = torch.cuda.graph_pool_handle() if model.device.type == "cuda" else None
 
     def add(self, rows: Sequence[Row]) -> None:
-        PrefixCache(self._model).copy_out([row.request.prompt[:-1] for row in rows], self._lanes, len(self.rows))
+        PrefixCache(self._model).prefill([row.request.prompt[:-1] for row in rows], self._cache, len(self.rows))
         self.rows += rows
 
     def step(self) -> None:
-        """Give every row one token, and drop those that it finishes."""
+        """Gives every row one token, and drops the rows that finish."""
         rows = self.rows
         positions = [len(row.request.prompt) - 1 + len(row.tokens) for row in rows]
-        lanes, length = 1 << (len(rows) - 1).bit_length(), (max(positions) // _LENGTH_STEP + 1) * _LENGTH_STEP
-        tokens, idle = [(row.tokens or row.request.prompt)[-1] for row in rows], [0] * (lanes - len(rows))
-        self._inputs[:, :lanes] = torch.tensor([tokens + idle, positions + idle])
-        extend(rows, self._replay(lanes, length)()[: len(rows)], range(len(rows)))
-        going = [lane for lane, row in enumerate(rows) if row.finish_reason is None]
-        self.rows = [rows[going[place]] for place in self._lanes.keep(going, max(positions) + 1)]
+        batch_size = 1 << (len(rows) - 1).bit_length()
+        length = (max(positions) // _LENGTH_STEP + 1) * _LENGTH_STEP
+        padding = [0] * (batch_size - len(rows))
+        self._inputs[:, :batch_size] = torch.tensor([[row.last_token for row in rows] + padding, positions + padding])
+        forward = self._logits if self._pool is None else self._replay
+        sample_next_tokens(rows, forward(batch_size, length)[: len(rows)], range(len(rows)))
+        unfinished = [index for index, row in enumerate(rows) if row.finish_reason is None]
+        self.rows = [rows[unfinished[place]] for place in self._cache.select(unfinished, max(positions) + 1)]
 
-    def _replay(self, lanes: int, length: int) -> Callable[[], Tensor]:
-        def forward() -> Tensor:
-            return self._logits(lanes, length)
-
-        if self._pool is None:
-            return forward
-        if (lanes, length) not in self._replays or self._addresses != self._where():
+    def _replay(self, batch_size: int, length: int) -> Tensor:
+        """Returns `_logits` from this shape's CUDA graph, which is captured if it is new or the cache has moved."""
+        if (batch_size, length) not in self._graphs or self._addresses != self._cache_addresses():
             for _ in range(_WARM_UPS):  # it writes the same keys each time, and lets the buffers grow first
-                forward()
-            if self._addresses != self._where():
-                self._replays, self._addresses = {}, self._where()
+                self._logits(batch_size, length)
+            if self._addresses != self._cache_addresses():
+                self._graphs, self._addresses = {}, self._cache_addresses()
                 self._pool = torch.cuda.graph_pool_handle()  # one whose graphs are all gone cannot be used again
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
-                logits = forward()
+                logits = self._logits(batch_size, length)
+            self._graphs[batch_size, length] = graph, logits
+        graph, logits = self._graphs[batch_size, length]
+        graph.replay()
+        return logits
 
-            def replay() -> Tensor:
-                graph.replay()
-                return logits
+    def _cache_addresses(self) -> list[int]:
+        return [buffer.data_ptr() for buffer in self._cache.buffers]
 
-            self._replays[lanes, length] = replay
-        return self._replays[lanes, length]
-
-    def _where(self) -> list[int]:
-        return [buffer.data_ptr() for buffer in self._lanes.buffers]
-
-    def _logits(self, lanes: int, length: int) -> Tensor:
-        (tokens, positions), buffers = self._inputs[:, :lanes], count()
-        own = torch.arange(lanes, device=tokens.device)
+    def _logits(self, batch_size: int, length: int) -> Tensor:
+        (tokens, positions), buffers = self._inputs[:, :batch_size], count()
+        rows = torch.arange(batch_size, device=tokens.device)
         visible = (torch.arange(length, device=tokens.device) <= positions[:, None])[:, None, None]
 
-        def stored(states: Tensor) -> Tensor:
-            buffer = self._lanes.reserve(next(buffers), states, lanes, length)
-            buffer[own, :, positions] = states.transpose(0, 1)
-            return buffer[:lanes, :, :length]
+        def append(states: Tensor) -> Tensor:
+            buffer = self._cache.reserve(next(buffers), states, batch_size, length)
+            buffer[rows, :, positions] = states.transpose(0, 1)
+            return buffer[:batch_size, :, :length]
 
         def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             # The heads that share a key count as a short sequence of queries, so that no key is copied.
             grouped = query.transpose(0, 1).unflatten(1, (len(key), -1))
-            output = scaled_dot_product_attention(grouped, stored(key), stored(value), visible, scale=scale)
+            output = scaled_dot_product_attention(grouped, append(key), append(value), visible, scale=scale)
             return output.flatten(1, 2).transpose(0, 1)
 
         return self._model.logits(self._model.packed_states(tokens, positions, attend))

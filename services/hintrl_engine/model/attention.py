@@ -5,17 +5,18 @@ alone, so only attention needs to know which tokens belong together. The caller 
 knowledge as a function, `attend`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from more_itertools import constrained_batches
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from hintrl_engine.model.prefix_tree import Indices, Path
+from hintrl_engine.model.prefix_tree import Indices, TreePath
 
 IMPLEMENTATION = "hintrl_tree"
 
@@ -47,28 +48,17 @@ def _attention(
 AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
-def _blocks(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    block: list[Path] = []
-    for path in (path for path in paths if path.new):
-        if block and sum(other.new for other in block) + path.new > _BLOCK_TOKENS:
-            yield block
-            block = []
-        block.append(path)
-    if block:
-        yield block
-
-
-def _mask(block: Sequence[Path], visible: Indices, device: torch.device) -> Tensor | None:
-    """Which of the `visible` nodes each new node of the block sees. None asks for `_causal`."""
+def _mask(block: Sequence[TreePath], visible: Indices, device: torch.device) -> Tensor | None:
+    """Returns which of the `visible` nodes each new node of the block sees, or None if the block is causal."""
     if len(block) == 1:
         (path,) = block
-        return None if 2 * path.new >= len(visible) else causal_lower_right(path.new, len(visible))
-    rows = [np.isin(visible, path.nodes) & (visible <= path.nodes[-path.new :, None]) for path in block]
+        return None if 2 * path.num_new >= len(visible) else causal_lower_right(path.num_new, len(visible))
+    rows = [np.isin(visible, path.nodes) & (visible <= path.nodes[-path.num_new :, None]) for path in block]
     return torch.from_numpy(np.concatenate(rows)).to(device)
 
 
 def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Attention for queries that are the last of the keys, with no mask in memory.
+    """Attends from queries that are the last of the keys, with no mask in memory.
 
     Zeros stand in for the queries of the prefix. That wastes little while the prefix is the shorter part, whereas a
     CPU would build a lower-right mask in full, and keep it for the backward pass.
@@ -86,14 +76,15 @@ class TreeAttention:
     call of its own, which is plainly causal.
     """
 
-    def __init__(self, paths: Sequence[Path], device: torch.device) -> None:
-        blocks = list(_blocks(paths))
+    def __init__(self, paths: Sequence[TreePath], device: torch.device) -> None:
+        adding = [path for path in paths if path.num_new]
+        blocks = list(constrained_batches(adding, _BLOCK_TOKENS, get_len=lambda path: path.num_new, strict=False))
         keys = [
             block[0].nodes if len(block) == 1 else np.unique(np.concatenate([path.nodes for path in block]))
             for block in blocks
         ]
         self._masks = [_mask(block, visible, device) for block, visible in zip(blocks, keys, strict=True)]
-        self._query_counts = [sum(path.new for path in block) for block in blocks]
+        self._query_counts = [sum(path.num_new for path in block) for block in blocks]
         self._key_counts = [len(visible) for visible in keys]
         self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
 

@@ -1,4 +1,4 @@
-"""How a loaded network's tensors are named and split in its checkpoint.
+"""Maps a loaded network's tensors to those of its checkpoint.
 
 The two can differ: transformers stacks a mixture's experts, and loads only the text half of some multimodal models.
 """
@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from more_itertools import map_reduce
 from torch import Tensor
 from torch.nn import Module
 from transformers.core_model_loading import revert_weight_conversion
@@ -23,7 +24,7 @@ def text_modules(network: Any) -> dict[str, Module]:
 
 
 def text_parameters(network: Any) -> dict[str, Tensor]:
-    """Returns those modules' parameters. A tied one is there under each of its names."""
+    """Returns the text modules' parameters. A tied one is there under each of its names."""
     return {
         name: parameter
         for prefix, module in text_modules(network).items()
@@ -32,17 +33,15 @@ def text_parameters(network: Any) -> dict[str, Tensor]:
 
 
 def freeze_all_but_text(network: Any) -> None:
-    """A vision tower gets no gradient, but would still get optimizer state and weight decay."""
+    """Freezes any vision tower, which gets no gradient but would get optimizer state and weight decay."""
     for parameter in set(network.parameters()) - set(text_parameters(network).values()):
         parameter.requires_grad_(False)
 
 
 def by_layer(tensors: Mapping[str, Tensor]) -> Iterable[dict[str, Tensor]]:
     """Cuts a network's tensors into parts that can each be converted alone."""
-    parts: dict[str, dict[str, Tensor]] = {}
-    for name, tensor in tensors.items():
-        parts.setdefault(layer[0] if (layer := _LAYER.match(name)) else name, {})[name] = tensor
-    return parts.values()
+    parts = map_reduce(tensors, lambda name: layer[0] if (layer := _LAYER.match(name)) else name)
+    return [{name: tensors[name] for name in names} for names in parts.values()]
 
 
 def as_stored(network: Any, tensors: Mapping[str, Tensor], stored: Collection[str] | None = None) -> dict[str, Tensor]:
@@ -53,7 +52,8 @@ def as_stored(network: Any, tensors: Mapping[str, Tensor], stored: Collection[st
     converted: dict[str, Tensor] = revert_weight_conversion(network, dict(tensors))
     prefix = f"{network.base_model_prefix}."
 
-    def spelt(name: str) -> str:
-        return next((each for each in (name, name.removeprefix(prefix), prefix + name) if each in (stored or ())), name)
+    def stored_name(name: str) -> str:
+        spellings = (name, name.removeprefix(prefix), prefix + name)
+        return next((spelling for spelling in spellings if spelling in (stored or ())), name)
 
-    return {spelt(name): tensor for name, tensor in converted.items()}
+    return {stored_name(name): tensor for name, tensor in converted.items()}

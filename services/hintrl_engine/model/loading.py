@@ -7,9 +7,9 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreT
 
 from hintrl_client import InputError
 from hintrl_engine.model.causal_model import CausalModel
-from hintrl_engine.model.cpu_bfloat16 import lacks_bfloat16_kernels, widen_products
+from hintrl_engine.model.cpu_bfloat16 import lacks_bfloat16_kernels, upcast_linear_layers
 from hintrl_engine.model.layout import text_modules
-from hintrl_engine.model_files import BODY_PREFIX, adapter_base, explain_load_errors, load_config, plain_name
+from hintrl_engine.model_files import BODY_PREFIX, adapter_base, explain_load_errors, load_config, strip_prefix
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -31,13 +31,13 @@ def local_device(index: int = 0) -> torch.device:
 
 
 def load_adapted(name: str, dtype: torch.dtype) -> Any:
-    """peft's model for the adapter in the folder `name`."""
+    """Loads the adapter in the folder `name`, with its base, as a PeftModel."""
     from peft import PeftModel
 
     base = load_network(str(adapter_base(name)), dtype)
     # An adapter may name a multimodal model's layers, which peft would pass over in the text model with a warning.
     spellings = {
-        rf"^{BODY_PREFIX}(?={plain_name(layer).partition('.')[0]}\.)": layer.removesuffix(plain_name(layer))
+        rf"^{BODY_PREFIX}(?={strip_prefix(layer).partition('.')[0]}\.)": layer.removesuffix(strip_prefix(layer))
         for layer, module in text_modules(base).items()
         if isinstance(module, torch.nn.Linear)
     }
@@ -48,7 +48,7 @@ def load_adapted(name: str, dtype: torch.dtype) -> Any:
 
 
 def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
-    """On the CPU. An adapter stays unmerged, since in bfloat16 a merge would round small changes away."""
+    """Loads a model on the CPU. An adapter stays unmerged: in bfloat16, a merge would round small changes away."""
     if adapter_base(name):
         adapted: PreTrainedModel = load_adapted(name, dtype).get_base_model()
         return adapted
@@ -70,5 +70,5 @@ def load_model(
     network: torch.nn.Module = load_network(name, getattr(torch, precision))
     model = CausalModel(network.to(device), share_prefixes=share_prefixes)
     if device.type == "cpu" and precision == "bfloat16" and lacks_bfloat16_kernels():
-        widen_products(model)
+        upcast_linear_layers(model)
     return model

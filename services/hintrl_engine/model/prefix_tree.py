@@ -1,4 +1,4 @@
-"""Numbers the tokens of many sequences so that a prefix they share is there once."""
+"""Numbers the tokens of many sequences so that a shared prefix is stored once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ def common_prefix_length(first: Indices, second: Indices) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
-    """A sequence, as the tree's nodes. Their numbers rise along it."""
+class TreePath:
+    """A sequence's nodes in the tree. Their numbers rise along it."""
 
     nodes: Indices
     tokens: Indices
-    new: int
+    num_new: int
     """How many nodes, at its end, this sequence added to the tree."""
 
 
@@ -37,7 +37,7 @@ class PrefixTree:
     def __len__(self) -> int:
         return self._size
 
-    def add(self, sequence: TokenIds) -> Path:
+    def add(self, sequence: TokenIds) -> TreePath:
         tokens = np.asarray(sequence, np.int64)
         nodes = np.empty_like(tokens)
         parent, known = -1, 0
@@ -50,11 +50,11 @@ class PrefixTree:
             self._branches[parent, int(tokens[known])] = (self._size, tokens[known:])
             nodes[known:] = np.arange(self._size, self._size + new)
             self._size += new
-        return Path(nodes, tokens, new)
+        return TreePath(nodes, tokens, new)
 
 
-def added_nodes(paths: Sequence[Path]) -> tuple[Indices, Indices]:
+def added_nodes(paths: Sequence[TreePath]) -> tuple[Indices, Indices]:
     """Returns the token and the position of each node that `paths` added, in the nodes' order."""
-    positions = [np.arange(len(path.tokens) - path.new, len(path.tokens)) for path in paths]
-    tokens = [path.tokens[len(path.tokens) - path.new :] for path in paths]
+    positions = [np.arange(len(path.tokens) - path.num_new, len(path.tokens)) for path in paths]
+    tokens = [path.tokens[len(path.tokens) - path.num_new :] for path in paths]
     return np.concatenate(tokens), np.concatenate(positions)

@@ -1,1 +1,1 @@
-"""Sampling from the policy."""
+"""The inference service, which samples from the policy and takes its weight updates."""

@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, HTTPException, Path, Query, Request, Response
+from fastapi import FastAPI, Path, Query, Request, Response
 from prometheus_client import CollectorRegistry
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from hintrl_client import InputError
 from hintrl_client import inference_wire as wire
 from hintrl_client.wire import ErrorBody, Results
 from hintrl_services.common.app import create_base_app
@@ -28,17 +30,17 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-async def _while_connected(connection: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Samples that nobody waits for would hold a GPU, and the next update, for minutes."""
-    task, gone = asyncio.create_task(work), asyncio.ensure_future(connection.receive())
+async def _cancel_on_disconnect(connection: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Runs `work`, and cancels it if the caller leaves: unread samples would hold up a GPU and the next update."""
+    task, disconnect = asyncio.create_task(work), asyncio.ensure_future(connection.receive())
     try:
-        await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([task, disconnect], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
             raise HTTPException(400, "the caller has gone")
         return task.result()
     finally:
         task.cancel()
-        gone.cancel()
+        disconnect.cancel()
 
 
 def create_app(settings: InferenceSettings) -> FastAPI:
@@ -50,7 +52,11 @@ def create_app(settings: InferenceSettings) -> FastAPI:
     async def resources() -> AsyncIterator[None]:
         nonlocal service
         async with aclosing(cache), AsyncExitStack() as stack:
-            service = InferenceService(*await startup.start(settings, stack), cache, settings.lease_seconds, registry)
+            try:
+                store, backend = await startup.start(settings, stack)
+            except HTTPException as error:  # here there is no caller to answer
+                raise InputError(error.detail) from error
+            service = InferenceService(store, backend, cache, settings.lease_seconds, registry)
             yield
 
     app = create_base_app("inference", settings, registry, resources=resources(), check=lambda: service.backend.check())
@@ -62,7 +68,7 @@ def create_app(settings: InferenceSettings) -> FastAPI:
         With `Accept: application/vnd.hintrl.compact+json`, `token_ids` and `logprobs` are little-endian int32 and
         float32 in URL-safe base64.
         """
-        groups = await _while_connected(connection, service.generate(request))
+        groups = await _cancel_on_disconnect(connection, service.generate(request))
         if wire.COMPACT in connection.headers.get("accept", ""):
             compact = Results[wire.CompactGeneration](results=list(map(to_compact, groups)))
             return Response(compact.model_dump_json(), media_type=wire.COMPACT)
@@ -71,7 +77,7 @@ def create_app(settings: InferenceSettings) -> FastAPI:
     @app.post("/v1/chat/completions", tags=["sampling"])
     async def converse(request: chat.ChatRequest, connection: Request) -> dict[str, Any]:
         """OpenAI's route, without streaming."""
-        return await _while_connected(connection, chat.complete(service, request))
+        return await _cancel_on_disconnect(connection, chat.complete(service, request))
 
     @app.get("/v1/models", tags=["sampling"])
     async def models() -> wire.ServedModels:

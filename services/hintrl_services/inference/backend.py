@@ -1,4 +1,4 @@
-"""What the service needs from vLLM or the built-in engine."""
+"""The interface between the service and vLLM or the built-in engine."""
 
 from typing import Literal, Protocol
 
@@ -8,21 +8,18 @@ from hintrl_services.inference.weights import Weights
 
 class Backend(Protocol):
     kind: Literal["vllm", "builtin"]
-    context: int | None
+    max_model_len: int | None
 
     async def load(self, weights: Weights) -> None:
-        """All or nothing: after a failure the earlier weights are served. Nothing samples meanwhile.
+        """Serves `weights`, or after a failure the earlier weights. Nothing samples meanwhile.
 
         A back end that holds the weights before the last patch may apply just that.
         """
-        ...
 
     async def sample(self, request: SampleRequest) -> list[Sample]: ...
 
     async def sleep(self) -> None:
-        """Free the GPU until the next call, if that is possible."""
-        ...
+        """Frees the GPU until the next call, if that is possible."""
 
     async def check(self) -> None:
-        """Raise unless a request could be served."""
-        ...
+        """Raises unless a request could be served."""

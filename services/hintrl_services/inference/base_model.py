@@ -1,4 +1,4 @@
-"""What the service knows of the model that all its weights are versions of."""
+"""The service's base model, against which all uploaded weights are checked."""
 
 import re
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from hintrl_client import InputError
 from hintrl_client.inference_wire import checksum
 from hintrl_engine import model_files
-from hintrl_engine.model_files import plain_name
+from hintrl_engine.model_files import strip_prefix
 from hintrl_services.common.errors import invalid
-from hintrl_services.inference.tensor_files import Stored, read_headers
+from hintrl_services.inference.tensor_files import TensorInfo, read_headers
 
 _BUFFER = re.compile(r"rotary_emb\.inv_freq$|\.(?:attn|attention)\.(?:masked_)?bias$")
 _LORA = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
@@ -20,40 +20,37 @@ _FLOATS = ("F32", "BF16", "F16")
 
 
 @dataclass(frozen=True)
-class BaseModel:
+class BaseCheckpoint:
     name: str
     folder: Path
     checksum: str
     config: PreTrainedConfig
     tokenizer: PreTrainedTokenizerBase
     stop: frozenset[int]
-    tensors: Mapping[str, Stored]
-    """By their plain names."""
+    tensors: Mapping[str, TensorInfo]
+    """The checkpoint's tensors, by their names after `strip_prefix`."""
 
     @classmethod
-    def load(cls, name: str) -> "BaseModel":
+    def load(cls, name: str) -> "BaseCheckpoint":
         config, files = model_files.load_config(name), model_files.weight_files(name)
         if files[0].suffix != ".safetensors" or model_files.adapter_base(name):
             raise InputError(f"the service's model must be a whole one in safetensors files, and {name!r} is not")
         tokenizer = model_files.load_tokenizer(name)
         stop = frozenset({*model_files.declared_eos(name, config), tokenizer.eos_token_id} - {None})
-        tensors = {plain_name(tensor): stored for tensor, stored in read_headers(files).items()}
-        return cls(
-            name, files[0].parent.absolute(), checksum(model_files.digests(files)), config, tokenizer, stop, tensors
-        )
+        tensors = {strip_prefix(tensor): stored for tensor, stored in read_headers(files).items()}
+        digest = checksum(model_files.digests(files))
+        return cls(name, files[0].parent.absolute(), digest, config, tokenizer, stop, tensors)
 
     @property
     def vocabulary_size(self) -> int:
         return int(self.config.get_text_config().vocab_size)
 
-    def check_full(self, tensors: Mapping[str, Stored]) -> None:
-        """vLLM would only warn of a missing tensor, and serve a mixture."""
-        given = {plain_name(name): stored for name, stored in tensors.items()}
+    def check_full(self, tensors: Mapping[str, TensorInfo]) -> None:
+        """Refuses tensors that differ from the base's. vLLM would only warn of a missing one, and serve a mixture."""
+        given = {strip_prefix(name): stored for name, stored in tensors.items()}
         tied = {"lm_head.weight"} if getattr(self.config, "tie_word_embeddings", False) else set()
-        for what, names in (
-            ("lack", self.tensors.keys() - given.keys()),
-            ("have the unknown", given.keys() - self.tensors.keys()),
-        ):
+        missing, unknown = self.tensors.keys() - given.keys(), given.keys() - self.tensors.keys()
+        for what, names in (("lack", missing), ("have the unknown", unknown)):
             if wrong := sorted(name for name in names - tied if not _BUFFER.search(name)):
                 raise invalid(f"the weights {what} tensor {wrong[0]} ({len(wrong)} in all), unlike {self.name}")
         for name in sorted(given.keys() & self.tensors.keys()):
@@ -67,23 +64,23 @@ class BaseModel:
         transformers loads some multimodal models as text alone, and then peft leaves `language_model` out.
         """
         layer, half = next(_LORA.finditer(name)).groups()
-        stored = self.tensors[f"{plain_name(layer)}.weight"].name
+        stored = self.tensors[f"{strip_prefix(layer)}.weight"].name
         if "language_model" in layer or "language_model" not in stored:
             return name
         return f"base_model.model.{stored.removesuffix('.weight')}.lora_{half}.weight"
 
-    def check_adapter(self, tensors: Mapping[str, Stored]) -> tuple[int, list[str]]:
-        """The adapter's rank, and the layers that it adapts."""
+    def check_adapter(self, tensors: Mapping[str, TensorInfo]) -> tuple[int, list[str]]:
+        """Refuses an adapter that does not fit the base. Returns its rank, and the layers that it adapts."""
         layers: dict[str, dict[str, tuple[int, ...]]] = {}
         for name, stored in tensors.items():
             match = _LORA.fullmatch(name)
-            if not match or f"{plain_name(match[1])}.weight" not in self.tensors or stored.dtype not in _FLOATS:
+            if not match or f"{strip_prefix(match[1])}.weight" not in self.tensors or stored.dtype not in _FLOATS:
                 raise invalid(f"the tensor {name} adapts no layer of {self.name}")
             layers.setdefault(match[1], {})[match[2]] = stored.shape
         ranks = set()
         for layer, halves in layers.items():
             a, b = halves.get("A", ()), halves.get("B", ())
-            shape = self.tensors[f"{plain_name(layer)}.weight"].shape
+            shape = self.tensors[f"{strip_prefix(layer)}.weight"].shape
             if len(a) != 2 or len(b) != 2 or a[0] != b[1] or shape not in ((b[0], a[1]), (a[1], b[0])):
                 raise invalid(f"the adapter's halves {a} and {b} do not fit {layer}, which is {shape}")
             ranks.add(a[0])

@@ -17,9 +17,9 @@ from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.layout import as_stored, by_layer, text_parameters
 from hintrl_engine.model.loading import Precision, load_causal_config, load_model, local_device
-from hintrl_engine.sampler import ONE_TOKEN, BrokenWeightsError, Sample, SampleRequest
+from hintrl_engine.sampler import ONE_TOKEN_REQUEST, BrokenWeightsError, Sample, SampleRequest
 from hintrl_services.common.errors import NamedRefusal, invalid
-from hintrl_services.inference.base_model import BaseModel
+from hintrl_services.inference.base_model import BaseCheckpoint
 from hintrl_services.inference.weights import Weights
 
 _DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
@@ -30,10 +30,9 @@ class BuiltinBackend:
     _model: CausalModel
     _engine: Engine
 
-    def __init__(self, base: BaseModel, precision: Precision) -> None:
-        self.context: int | None = getattr(
-            load_causal_config(base.name).get_text_config(), "max_position_embeddings", None
-        )
+    def __init__(self, base: BaseCheckpoint, precision: Precision) -> None:
+        config = load_causal_config(base.name).get_text_config()
+        self.max_model_len: int | None = getattr(config, "max_position_embeddings", None)
         self._precision = precision
         self._checksum: str | None = None
 
@@ -50,7 +49,8 @@ class BuiltinBackend:
 
     async def _reload(self, weights: Weights) -> None:
         model = await asyncio.to_thread(lambda: load_model(weights.flatten().folder, local_device(), self._precision))
-        await (engine := Engine(model)).sample(ONE_TOKEN)
+        engine = Engine(model)
+        await engine.sample(ONE_TOKEN_REQUEST)
         self._model, self._engine = model, engine
 
     async def _try_patching(self, weights: Weights) -> bool:
@@ -64,10 +64,10 @@ class BuiltinBackend:
         return await asyncio.create_task(self._engine.sample(request))
 
     async def sleep(self) -> None:
-        """Its caches are freed whenever it is idle."""
+        """Does nothing: the engine frees its caches whenever it is idle."""
 
     async def check(self) -> None:
-        """It lives in this process."""
+        """Does nothing: the engine is in this process."""
 
 
 def _views(model: CausalModel, stored: Iterable[str]) -> dict[str, Tensor]:
@@ -84,7 +84,7 @@ def _views(model: CausalModel, stored: Iterable[str]) -> dict[str, Tensor]:
 @torch.no_grad()
 def _patch_in_place(model: CausalModel, weights: Weights) -> bool:
     """Applies the last patch of `weights`. Returns False, and changes nothing, if the model has no place for it."""
-    patch = weights.last_patch()
+    patch = weights.load_last_patch()
     views = _views(model, patch.tensors)
     if not all(name in views and patch.tensors[name].dtype in _DTYPES for name in patch.names):
         return False
@@ -94,7 +94,7 @@ def _patch_in_place(model: CausalModel, weights: Weights) -> bool:
             target, places = views[name], torch.from_numpy(indices).to(model.device)
             undo.append((target, places, target.index_select(0, places)))
             target[places] = torch.from_numpy(values).view(_DTYPES[patch.tensors[name].dtype]).to(target)
-        if not model.logits(model.states([ONE_TOKEN.prompt[:1]])[0]).isfinite().all():
+        if not model.logits(model.states([ONE_TOKEN_REQUEST.prompt[:1]])[0]).isfinite().all():
             raise BrokenWeightsError("with the patch, the model's logits are not finite")
     except BaseException:
         for target, places, before in reversed(undo):

@@ -34,7 +34,7 @@ class ChatRequest(Body):
 
 
 async def complete(service: InferenceService, request: ChatRequest) -> dict[str, Any]:
-    tokenizer, context = service.base.tokenizer, service.backend.context
+    tokenizer, context = service.base.tokenizer, service.backend.max_model_len
     try:
         messages = [message.model_dump() for message in request.messages]
         text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
@@ -47,20 +47,15 @@ async def complete(service: InferenceService, request: ChatRequest) -> dict[str,
             prompts=[prompt],
             n=request.n,
             seed=None if request.seed is None else request.seed % 2**62,
-            temperature=request.temperature and max(0.01, request.temperature),
+            temperature=max(0.01, request.temperature) if request.temperature else 0.0,
             max_tokens=max(1, min(wanted, context - len(prompt))) if context else wanted,
         )
     )
     choices = []
     for index, sample in enumerate(samples):
-        content = tokenizer.decode(sample.tokens[: -1 if sample.finish_reason == "stop" else None].tolist())
-        choices.append(
-            {
-                "index": index,
-                "message": {"role": "assistant", "content": content},
-                "finish_reason": sample.finish_reason,
-            }
-        )
+        tokens = sample.tokens[:-1] if sample.finish_reason == "stop" else sample.tokens
+        message = {"role": "assistant", "content": tokenizer.decode(tokens.tolist())}
+        choices.append({"index": index, "message": message, "finish_reason": sample.finish_reason})
     used = sum(len(sample.tokens) for sample in samples)
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",

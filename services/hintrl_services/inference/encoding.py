@@ -36,7 +36,7 @@ def to_compact(samples: Sequence[Sample]) -> CompactGeneration:
     )
 
 
-def samples_of(generation: CompactGeneration | Generation) -> list[Sample]:
+def to_samples(generation: CompactGeneration | Generation) -> list[Sample]:
     return [
         Sample(
             np.frombuffer(sample.token_ids, "<i4") if isinstance(sample, CompactSample) else sample.token_ids,

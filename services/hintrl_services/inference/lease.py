@@ -15,7 +15,7 @@ class Lease:
         return self._holder if time.monotonic() - self._renewed < self.seconds else None
 
     def take(self, run: str) -> None:
-        """Also renews it."""
+        """Takes or renews the lease, and refuses if another run holds it."""
         if self.holder not in (None, run):
             raise conflict(
                 f"the run {self.holder!r} is using this service. Its lease ends when it does, "

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from hintrl_services.common.errors import invalid
-from hintrl_services.inference.tensor_files import Bits, Stored, write_vectors
+from hintrl_services.inference.tensor_files import Bits, TensorInfo, write_vectors
 
 SEGMENT = 2**20
 _SKIP = 255
@@ -31,7 +31,7 @@ NO_CHANGES = SegmentChanges(np.empty(0, np.uint8), np.empty(0, np.uint8))
 class TensorChanges(NamedTuple):
     name: str
     indices: NDArray[np.int64]
-    """Into the flat tensor, rising."""
+    """Indices into the flattened tensor, in rising order."""
     values: Bits
 
 
@@ -50,7 +50,7 @@ def take_changes(old: Bits, new: Bits) -> SegmentChanges:
 
 
 def write_patch(path: Path, changes: Mapping[str, list[SegmentChanges]]) -> None:
-    """`changes` has every segment of every tensor, changed or not."""
+    """Writes a patch. `changes` must have every segment of every tensor, changed or not."""
     ordered = [segment for name in sorted(changes) for segment in changes[name]]
     vectors = {
         "lengths": ("U32", [np.array([len(segment.gaps) for segment in ordered], "<u4")]),
@@ -63,7 +63,7 @@ def write_patch(path: Path, changes: Mapping[str, list[SegmentChanges]]) -> None
 class Patch:
     """A patch file, checked against the tensors that it is for. Iterating decodes it one tensor at a time."""
 
-    def __init__(self, path: Path, tensors: Mapping[str, Stored]) -> None:
+    def __init__(self, path: Path, tensors: Mapping[str, TensorInfo]) -> None:
         self.tensors = tensors
         try:
             vectors = load_file(path)
@@ -82,11 +82,11 @@ class Patch:
         self._changed: dict[str, list[tuple[int, SegmentChanges]]] = {}
         used = 0
         for (name, segment), gaps in zip(places, np.split(vectors["gaps"], np.cumsum(lengths)[:-1]), strict=True):
-            marks = np.count_nonzero(gaps != _SKIP)
-            if gaps.sum(dtype=np.int64) + marks > segment.stop - segment.start:
+            count = int(np.count_nonzero(gaps != _SKIP))
+            if gaps.sum(dtype=np.int64) + count > segment.stop - segment.start:
                 raise invalid(f"the patch reaches past the end of {name}")
-            start, used = used, used + int(marks) * tensors[name].bits_type.itemsize
-            if marks:
+            start, used = used, used + count * tensors[name].bits_dtype.itemsize
+            if count:
                 changes = SegmentChanges(gaps, vectors["values"][start:used])
                 self._changed.setdefault(name, []).append((segment.start, changes))
         if used != len(vectors["values"]):
@@ -94,17 +94,17 @@ class Patch:
 
     @property
     def names(self) -> list[str]:
-        """The tensors that it changes."""
+        """The names of the tensors that the patch changes."""
         return list(self._changed)
 
     def __iter__(self) -> Iterator[TensorChanges]:
         for name, parts in self._changed.items():
-            indices = np.concatenate([_marked(changes.gaps) + start for start, changes in parts])
+            indices = np.concatenate([_decode_gaps(changes.gaps) + start for start, changes in parts])
             values = np.concatenate([changes.values for _, changes in parts])
-            yield TensorChanges(name, indices, values.view(self.tensors[name].bits_type))
+            yield TensorChanges(name, indices, values.view(self.tensors[name].bits_dtype))
 
 
-def _marked(gaps: NDArray[np.uint8]) -> NDArray[np.int64]:
-    marks = gaps != _SKIP
-    ends: NDArray[np.int64] = np.cumsum(gaps + marks, dtype=np.int64)[marks]
+def _decode_gaps(gaps: NDArray[np.uint8]) -> NDArray[np.int64]:
+    is_change = gaps != _SKIP
+    ends: NDArray[np.int64] = np.cumsum(gaps + is_change, dtype=np.int64)[is_change]
     return ends - 1

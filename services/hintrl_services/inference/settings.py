@@ -13,19 +13,19 @@ class InferenceSettings(ServiceSettings):
     model: str | None = None
     """The base model: a folder or a hub id. Unset, it is the one that the first vLLM server names."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the built-in engine."""
+    """The built-in engine's precision."""
     vllm_urls: str = ""
-    """Running vLLM servers, with commas between. With neither these nor replicas, the built-in engine samples."""
+    """The URLs of running vLLM servers, separated by commas. Without these or replicas, the built-in engine samples."""
     vllm_api_key: str | None = None
-    """Their `--api-key`."""
+    """The `--api-key` of those vLLM servers."""
     vllm_replicas: str = ""
     """Replicas to start, by their GPUs: `0 1` is two, `0,1` is one on two GPUs, and `cpu` is one on none."""
     vllm_command: str = "vllm serve"
-    """What starts a replica. The model and the flags that hintrl needs are added."""
+    """The command that starts a replica. The model and the flags that hintrl needs are added."""
     vllm_args: str = ""
     """More flags for each replica."""
     vllm_logs: Path | None = None
-    """The folder for their logs. Unset, it is the weights'."""
+    """The folder for the replicas' logs. Unset, it is the weights' folder."""
     vllm_start_seconds: float = Field(default=900, gt=0)
     """How long to wait for vLLM to come up."""
     weights_dir: Path | None = None

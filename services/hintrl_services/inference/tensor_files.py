@@ -1,4 +1,4 @@
-"""The headers of safetensors files, read and written without torch."""
+"""Reads and writes safetensors files without torch."""
 
 import json
 import math
@@ -19,8 +19,8 @@ Bits = NDArray[np.unsignedinteger[Any]]
 
 
 @dataclass(frozen=True)
-class Stored:
-    """Where a tensor lies, and what it is."""
+class TensorInfo:
+    """A tensor's entry in its file's header. `offset` counts from the start of the file."""
 
     name: str
     file: str
@@ -34,7 +34,7 @@ class Stored:
         return math.prod(self.shape)
 
     @property
-    def bits_type(self) -> np.dtype[Any]:
+    def bits_dtype(self) -> np.dtype[Any]:
         return np.dtype(f"<u{max(1, self.nbytes // max(1, self.size))}")
 
 
@@ -48,15 +48,12 @@ def _write_header(file: BinaryIO, header: Mapping[str, Any]) -> None:
     file.write(len(text).to_bytes(8, "little") + text)
 
 
-def read_headers(files: Sequence[Path]) -> dict[str, Stored]:
+def read_headers(files: Sequence[Path]) -> dict[str, TensorInfo]:
     """Returns every tensor of the files by name, and refuses a file that is damaged."""
-    tensors: dict[str, Stored] = {}
+    tensors: dict[str, TensorInfo] = {}
     for path in files:
         try:
-            with (
-                safe_open(path, "numpy"),
-                path.open("rb") as file,
-            ):  # the library checks offsets, but does not give them
+            with safe_open(path, "numpy"), path.open("rb") as file:  # safe_open checks offsets, but hides them
                 header, start = _read_header(file), file.tell()
         except SafetensorError as error:
             raise invalid(f"{path.name} is not a whole safetensors file: {error}") from error
@@ -64,8 +61,8 @@ def read_headers(files: Sequence[Path]) -> dict[str, Stored]:
         if twice := header.keys() & tensors.keys():
             raise invalid(f"the tensor {min(twice)} is in two files")
         for name, entry in header.items():
-            begin, end = entry["data_offsets"]
-            tensors[name] = Stored(name, path.name, tuple(entry["shape"]), entry["dtype"], start + begin, end - begin)
+            (begin, end), shape = entry["data_offsets"], tuple(entry["shape"])
+            tensors[name] = TensorInfo(name, path.name, shape, entry["dtype"], start + begin, end - begin)
     return tensors
 
 

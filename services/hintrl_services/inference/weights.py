@@ -16,10 +16,10 @@ from starlette.exceptions import HTTPException
 
 from hintrl_engine.model_files import weight_files
 from hintrl_services.inference.patches import Patch
-from hintrl_services.inference.tensor_files import Stored, read_headers
+from hintrl_services.inference.tensor_files import TensorInfo, read_headers
 
 _flattening = threading.Lock()
-"""Several replicas may ask for the same folder at once."""
+"""Held while a flattened folder is written, since several replicas may ask for the same one at once."""
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def explain_disk_errors() -> Iterator[None]:
         raise HTTPException(507, f"the service cannot store the weights: {error.strerror or error}") from error
 
 
-def describe_model(folder: Path, tensors: Mapping[str, Stored], like: Path) -> None:
+def write_model_metadata(folder: Path, tensors: Mapping[str, TensorInfo], like: Path) -> None:
     """Adds the index of `tensors` and the config of the model in `like`, which make `folder` a model's."""
     shutil.copyfile(like / "config.json", folder / "config.json")
     index = {"metadata": {}, "weight_map": {name: stored.file for name, stored in tensors.items()}}
@@ -49,10 +49,10 @@ class Weights:
     patch_of: str | None = None
     """The checksum of the weights before the last patch. Whoever holds those needs only that patch."""
 
-    def tensors(self) -> dict[str, Stored]:
+    def tensors(self) -> dict[str, TensorInfo]:
         return read_headers(weight_files(self.folder))
 
-    def last_patch(self) -> Patch:
+    def load_last_patch(self) -> Patch:
         return Patch(Path(self.patches[-1]), self.tensors())
 
     def flatten(self) -> "Weights":
@@ -61,15 +61,15 @@ class Weights:
             with _flattening, explain_disk_errors():
                 if not self._flat_folder.is_dir():
                     self._write_flat()
-        return self.shortest()
+        return self.flattened_if_written()
 
-    def shortest(self) -> "Weights":
+    def flattened_if_written(self) -> "Weights":
         """Returns the same weights as one folder if that has been written, and otherwise these."""
         if self.patches and self._flat_folder.is_dir():
             return replace(self, folder=str(self._flat_folder), patches=(), patch_of=None)
         return self
 
-    def needs(self, path: Path) -> bool:
+    def uses(self, path: Path) -> bool:
         """Whether `path` is part of these weights, or was made from their last patch."""
         made_from_last = bool(self.patches) and path.stem == self._flat_folder.name
         return made_from_last or str(path) in (self.folder, *self.patches)
@@ -89,5 +89,5 @@ class Weights:
             for name, indices, values in Patch(Path(patch), tensors):
                 stored = tensors[name]
                 files[stored.file][stored.offset : stored.offset + stored.nbytes].view(values.dtype)[indices] = values
-        describe_model(partial, tensors, Path(self.folder))
+        write_model_metadata(partial, tensors, Path(self.folder))
         partial.rename(self._flat_folder)

@@ -24,8 +24,12 @@ def test_the_static_cache(family, monkeypatch):
     assert_as_plain(sample_all(Engine(models.model(family), max_rows=7, graphs=True), REQUESTS), family)
 
 
-def test_lanes_of_uneven_length_attend_in_runs(monkeypatch):
-    assert shared_batch._runs([900, 800, 5, 9, 700]) == [(slice(0, 2), 900), (slice(2, 4), 9), (slice(4, 5), 700)]
+def test_sequences_of_uneven_length_attend_in_buckets(monkeypatch):
+    assert shared_batch._length_buckets([900, 800, 5, 9, 700]) == [
+        (slice(0, 2), 900),
+        (slice(2, 4), 9),
+        (slice(4, 5), 700),
+    ]
     monkeypatch.setattr(shared_batch, "_PADDING_WORTH_A_CALL", 1)
     fast = sample_all(Engine(models.model(), max_rows=7), REQUESTS)
     monkeypatch.undo()
@@ -33,9 +37,9 @@ def test_lanes_of_uneven_length_attend_in_runs(monkeypatch):
 
 
 def test_repacked_weights_follow_an_update_and_leave_the_model_as_it_was(monkeypatch):
-    monkeypatch.setattr(cpu_weights, "_SMALLEST", 1)
+    monkeypatch.setattr(cpu_weights, "_MIN_ELEMENTS", 1)
     model = models.model("qwen2")
-    if not cpu_weights.CpuWeights(model)._layers:
+    if not cpu_weights.RepackedWeights(model)._layers:
         pytest.skip("this processor keeps its weights as they are")
     sampler = Engine(model)
     for _ in range(2):

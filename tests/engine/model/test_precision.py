@@ -9,11 +9,11 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from hintrl_engine.decoding import shared_batch
 from hintrl_engine.decoding.engine import Engine
-from hintrl_engine.decoding.kv_cache import Lanes
+from hintrl_engine.decoding.kv_cache import KVCache
 from hintrl_engine.model import attention
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
-from hintrl_engine.model.replay import relative_error
+from hintrl_engine.model.recorded_pass import relative_error
 from tests.support import families, models
 from tests.support.sampling import request, sample_all
 
@@ -35,7 +35,7 @@ def network(request):
 
 
 def shortcuts(model):
-    return model._own_head, model.cache_name, model.unpackable
+    return model._separate_head, model.cache_name, model.unpackable
 
 
 @pytest.mark.parametrize("family", models.PACKABLE | models.UNPACKABLE)
@@ -46,7 +46,7 @@ def test_bfloat16_keeps_every_shortcut_of_float32(family):
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe", "gemma3"])
 def test_hybrid_models_keep_their_head_and_cache_in_bfloat16(family, tmp_path):
     model = CausalModel(load_network(str(families.save_family(family, tmp_path)), torch.bfloat16))
-    assert model._own_head
+    assert model._separate_head
     assert model.cache_name is not None
 
 
@@ -61,8 +61,8 @@ def test_the_shortcuts_hold_however_the_kernels_round(network, kernel, monkeypat
         network.set_attn_implementation("eager")
     if kernel == "one unit off":
         monkeypatch.setattr(attention, "scaled_dot_product_attention", one_unit_off)
-    own_head, cache_name, unpackable = shortcuts(CausalModel(network))
-    assert (own_head, cache_name is None, unpackable) == (True, False, None)
+    separate_head, cache_name, unpackable = shortcuts(CausalModel(network))
+    assert (separate_head, cache_name is None, unpackable) == (True, False, None)
     assert not any(module._forward_hooks for module in network.modules())
 
 
@@ -115,9 +115,9 @@ def test_the_decoder_attends_in_bfloat16_as_sdpa_does_on_each_row_alone(monkeypa
     def states(*shape):
         return [(offset + torch.randn(*shape, 64)).bfloat16() for offset in (bias, 0)]
 
-    prompts, own, (query, _), new = Lanes(), Lanes(), states(4, 3), states(2, 3)
+    prompts, own, (query, _), new = KVCache(), KVCache(), states(4, 3), states(2, 3)
     prompts.buffers, own.buffers = states(2, 2, 30), states(3, 2, 21)
-    attend = shared_batch._Decode(own, 3, row_lengths, prompts, prompt_lengths, prompt_of, torch.device("cpu"))
+    attend = shared_batch._DecodeAttention(own, 3, row_lengths, prompts, prompt_lengths, prompt_of, torch.device("cpu"))
     output = attend(query, *new, 0.125)
     for row, (length, prompt) in enumerate(zip(row_lengths, prompt_of, strict=True)):
         seen = [

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from hintrl_client import AsyncInferenceClient, GenerateRequest, HintClient
 from hintrl_client.inference_wire import CompactGeneration
-from hintrl_services.inference.encoding import samples_of
+from hintrl_services.inference.encoding import to_samples
 from tests.support import models, vllm
 from tests.support.processes import metric, serve
 from tests.support.served import PROMPT, Driven, nudged, sha256
@@ -87,7 +87,7 @@ def test_the_compact_reply_has_the_values_of_the_lists(service, cache):
     lists, compact = asyncio.run(both())
     assert [type(generation) for generation in compact] == [CompactGeneration] * 2
     for listed, generation in zip(lists, compact, strict=True):
-        for expected, sample in zip(listed.samples, samples_of(generation), strict=True):
+        for expected, sample in zip(listed.samples, to_samples(generation), strict=True):
             assert sample.tokens.tolist() == expected.token_ids
             assert sample.logprobs.tolist() == pytest.approx(expected.logprobs, abs=0 if cache else CLOSE)
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from hintrl_client.inference_wire import CompactGeneration, CompactResults
 from hintrl_engine.sampler import Sample
-from hintrl_services.inference.encoding import samples_of, to_compact, to_lists
+from hintrl_services.inference.encoding import to_compact, to_lists, to_samples
 
 SAMPLES = [Sample([0, 2**31 - 1, 70_000], [-0.1, -1e-30, -9998.5], "length", 3), Sample([255], [0.0], "stop", 3)]
 
@@ -16,7 +16,7 @@ SAMPLES = [Sample([0, 2**31 - 1, 70_000], [-0.1, -1e-30, -9998.5], "length", 3),
 @pytest.mark.parametrize("encode", [to_compact, to_lists])
 def test_the_trainer_reads_either_form_without_loss(encode):
     reply = f'{{"results": [{encode(SAMPLES).model_dump_json()}]}}'
-    samples = samples_of(CompactResults.model_validate_json(reply).results[0])
+    samples = to_samples(CompactResults.model_validate_json(reply).results[0])
     assert samples == SAMPLES != SAMPLES[::-1]
     assert {(s.tokens.dtype, s.logprobs.dtype) for s in samples} == {(np.dtype("int32"), np.dtype("float32"))}
 

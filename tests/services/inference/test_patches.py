@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 
 from hintrl_client import WeightUpdate
 from hintrl_engine.model.loading import load_network
-from hintrl_services.inference.base_model import BaseModel
+from hintrl_services.inference.base_model import BaseCheckpoint
 from hintrl_services.inference.builtin_backend import BuiltinBackend
 from hintrl_services.inference.patches import SEGMENT, Patch
 from hintrl_services.inference.tensor_files import read_headers
@@ -80,21 +80,23 @@ def test_an_update_that_is_no_patch_has_only_the_keys_that_every_service_knows()
 
 
 def test_an_adapter_of_qwen3_5s_text_half_reaches_vllm_under_the_checkpoints_names(tmp_path):
-    store = WeightStore(tmp_path / "store", tmp_path, BaseModel.load(str(save_family("qwen3_5", tmp_path / "base"))))
+    store = WeightStore(
+        tmp_path / "store", tmp_path, BaseCheckpoint.load(str(save_family("qwen3_5", tmp_path / "base")))
+    )
     halves = {"lora_A.weight": torch.randn(4, 32), "lora_B.weight": torch.randn(48, 4)}
     file = tmp_path / "adapter_model.safetensors"
     save_file({f"base_model.model.model.layers.0.mlp.up_proj.{name}": half for name, half in halves.items()}, file)
     update = WeightUpdate(run="ours", version=1, files={file.name: sha256(file)}, folder=".", adapter={"alpha": 4})
-    served = load_file(Path(store.assemble(update, store.original).folder, file.name))
+    served = load_file(Path(store.assemble(update, store.base_weights).folder, file.name))
     layer = "base_model.model.model.language_model.layers.0.mlp.up_proj"
     torch.testing.assert_close(served, {f"{layer}.{name}": half for name, half in halves.items()})
 
 
 def chain(tmp_path, family, count):
     """Yields the store, each version that it assembles, and the tensors that this should have."""
-    base = BaseModel.load(str(save_family(family, tmp_path / "base")))
+    base = BaseCheckpoint.load(str(save_family(family, tmp_path / "base")))
     store = WeightStore(tmp_path / "store", tmp_path, base)
-    weights, tensors = store.original, load_file(base.folder / "model.safetensors")
+    weights, tensors = store.base_weights, load_file(base.folder / "model.safetensors")
     yield store, weights, tensors
     for version in range(1, count + 1):
         changed = nudged({name: t for name, t in tensors.items() if not re.search("vis|mtp|modal", name)}, version)
@@ -108,12 +110,12 @@ def chain(tmp_path, family, count):
 def test_a_long_chain_takes_bounded_room_and_flattens_to_the_very_file_of_a_full_sync(tmp_path):
     sizes = []
     for store, weights, tensors in chain(tmp_path, "llama", 40):
-        store.record(weights)
-        store.keep_only(weights)
+        store.save_current(weights)
+        store.prune(weights)
         sizes.append(sum(path.stat().st_size for path in (tmp_path / "store").rglob("*") if path.is_file()))
         save_file(tensors, whole := tmp_path / "whole.safetensors", {"format": "pt"})
     assert max(sizes) < 1.5 * whole.stat().st_size
-    assert store.recall() == weights
+    assert store.load_current() == weights
     assert sha256(Path(weights.flatten().folder, "model.safetensors")) == sha256(whole)
 
 
@@ -130,12 +132,12 @@ def test_the_built_in_engine_holds_the_bits_of_a_full_load_after_patches(tmp_pat
     async def serve():
         backend = None
         for _, weights, _ in chain(tmp_path, family, 3):
-            backend = backend or BuiltinBackend(BaseModel.load(weights.folder), precision)
+            backend = backend or BuiltinBackend(BaseCheckpoint.load(weights.folder), precision)
             await backend.load(weights)
         return backend._model.network, weights
 
     served, weights = asyncio.run(serve())
-    assert (weights.shortest() == weights) == in_place
+    assert (weights.flattened_if_written() == weights) == in_place
     fresh = load_network(weights.flatten().folder, served.dtype)
 
     assert all(torch.equal(served.state_dict()[name], tensor) for name, tensor in fresh.state_dict().items())

@@ -1,1 +1,1 @@
-"""Where samples come from, and how the weights get there."""
+"""Opens the trainer's sampler, and syncs weights to the inference service."""

@@ -1,4 +1,4 @@
-"""Which GPUs the run's vLLM replicas are on, whether the trainer is on them too, and how much of them vLLM may take."""
+"""Places the run's vLLM replicas on GPUs, and decides how much of each GPU's memory they may take."""
 
 import argparse
 import os
@@ -11,12 +11,12 @@ from hintrl.config.settings import TRAINER_GPU, SamplingConfig, VllmConfig
 from hintrl_client import InputError
 from hintrl_services.inference.vllm.launcher import same_gpu, visible_gpus
 
-_BESIDE_THE_TRAINER = 0.4
-_AMONG_REPLICAS = 0.9
+_COLOCATED_MEMORY_SHARE = 0.4
+_DEDICATED_MEMORY_SHARE = 0.9
 
 
 def local_ranks() -> int:
-    """The ranks that torchrun or deepspeed has started on this machine."""
+    """Returns the number of ranks that torchrun or deepspeed has started on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
 
 
@@ -29,11 +29,10 @@ class Placement:
 
     @classmethod
     def of(cls, config: SamplingConfig) -> Self:
-        """The placement in this process's environment."""
+        """Returns the placement in this process's environment."""
         visible, ranks = visible_gpus(), local_ranks()
-        return cls(
-            config.vllm, list(map(str, range(ranks))) if visible is None else visible[:ranks], config.rollout.staleness
-        )
+        trainer = list(map(str, range(ranks))) if visible is None else visible[:ranks]
+        return cls(config.vllm, trainer, config.rollout.staleness)
 
     @property
     def replicas(self) -> list[str]:
@@ -63,21 +62,20 @@ class Placement:
 
     @property
     def most_on_one_gpu(self) -> int:
-        """The most replicas that one GPU has."""
         return max(Counter(self._gpus).values(), default=0)
 
-    def cap(self, *, beside_model: bool) -> float | None:
-        """The share of a card that each replica is given, or None if all have theirs to themselves.
+    def memory_cap(self, *, beside_model: bool) -> float | None:
+        """Returns each replica's default --gpu-memory-utilization, or None if all have their GPUs to themselves.
 
         `beside_model` is whether this process keeps a model of its own on the trainer's GPU.
         """
-        on_one_card = self.most_on_one_gpu
-        if on_one_card and beside_model and (self.shared or self.sleeps):
-            return round(_BESIDE_THE_TRAINER / on_one_card, 3)
-        return round(_AMONG_REPLICAS / on_one_card, 3) if on_one_card > 1 else None
+        per_gpu = self.most_on_one_gpu
+        if per_gpu and beside_model and (self.shared or self.sleeps):
+            return round(_COLOCATED_MEMORY_SHARE / per_gpu, 3)
+        return round(_DEDICATED_MEMORY_SHARE / per_gpu, 3) if per_gpu > 1 else None
 
     def share(self) -> float:
-        """The share of a card that a replica takes in a run. `vllm.args` overrides the cap, and that the command."""
+        """Returns the share of a GPU that a replica takes: from `vllm.args`, else the cap, else `vllm.command`."""
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         names = ("--gpu-memory-utilization", "--gpu_memory_utilization", "--device-memory-utilization")
         parser.add_argument(*names, dest="share", type=float)
@@ -88,5 +86,5 @@ class Placement:
             )
         except argparse.ArgumentError as error:
             raise InputError(f"vLLM's {names[0]} takes a number: {error.message}") from error
-        share: float = in_args or self.cap(beside_model=True) or in_command or 1.0
+        share: float = in_args or self.memory_cap(beside_model=True) or in_command or 1.0
         return share

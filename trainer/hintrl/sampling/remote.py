@@ -7,11 +7,11 @@ from hintrl.sampling.weight_sources import WeightSource, WeightTransfer
 from hintrl_client import AsyncInferenceClient, GenerateRequest, ServiceError, WeightUpdate
 from hintrl_client.inference_wire import BROKEN_WEIGHTS, WeightState
 from hintrl_engine.sampler import BrokenWeightsError, Sample, SampleRequest
-from hintrl_services.inference.encoding import samples_of
+from hintrl_services.inference.encoding import to_samples
 
 log = logging.getLogger(__name__)
 
-_UPLOADS = 2
+_UPLOAD_ATTEMPTS = 2
 
 
 class RemoteSampler:
@@ -23,8 +23,8 @@ class RemoteSampler:
         self._sending = asyncio.Lock()
         self._state: WeightState | None = None
         self._version = self._bytes_sent = 0
-        self._shared: WeightTransfer | None = None
-        """The last offer that the service took from the shared folder."""
+        self._last_shared: WeightTransfer | None = None
+        """The last offer that the service took from the shared folder, so that its bytes count once."""
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
         try:
@@ -48,8 +48,8 @@ class RemoteSampler:
         count, self._bytes_sent = self._bytes_sent, 0
         return count
 
-    async def hold_lease(self, seconds: float) -> None:
-        """Renew it for ever, so that it lasts through a long update. What fails here fails the next sync too."""
+    async def renew_lease(self, seconds: float) -> None:
+        """Renews the lease forever, so that it outlasts a long update. What fails here fails the next sync too."""
         while True:
             await asyncio.sleep(seconds / 4)
             try:
@@ -74,7 +74,7 @@ class RemoteSampler:
             cache=request.cache,
         )
         (generation,) = await self._client.generate_compact(body)
-        return samples_of(generation)
+        return to_samples(generation)
 
     async def _send(self) -> None:
         """Makes the source's offers in turn, until the service takes one."""
@@ -95,7 +95,7 @@ class RemoteSampler:
                 return
 
     async def _put(self, offer: WeightTransfer) -> WeightState:
-        """Asking first spares the upload of weights that the service has or refuses. A restart may lose an upload."""
+        """Requests the update, and uploads the files only if the service lacks them. A restart may lose an upload."""
         update = WeightUpdate(
             run=self._run,
             version=self._version,
@@ -104,15 +104,15 @@ class RemoteSampler:
             adapter=offer.adapter,
             patch_of=offer.patch_of,
         )
-        for _ in range(_UPLOADS):
+        for _ in range(_UPLOAD_ATTEMPTS):
             try:
                 state = await self._client.update(update)
             except ServiceError as error:
                 if error.status != 404:
                     raise
             else:
-                if self._shared_as and offer is not self._shared:
-                    self._shared, self._bytes_sent = offer, self._bytes_sent + offer.nbytes
+                if self._shared_as and offer is not self._last_shared:
+                    self._last_shared, self._bytes_sent = offer, self._bytes_sent + offer.nbytes
                 return state
             for path in offer.paths:
                 await self._client.upload(self._run, path, offer.digests[path.name])

@@ -23,32 +23,6 @@ def vllm_sleeps(config: SamplingConfig) -> bool:
     return Placement.of(config).sleeps
 
 
-def _variables(
-    config: SamplingConfig, model: str, folder: Path, logs: Path, lora_rank: int, sleep: bool, beside_model: bool
-) -> dict[str, str]:
-    placement = Placement.of(config)
-    longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
-    context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
-    flags = ["--max-model-len", str(min(longest, context))]
-    flags += [] if config.model.precision == "auto" else ["--dtype", config.model.precision]
-    if lora_rank:
-        flags += ["--enable-lora", "--max-lora-rank", str(next((r for r in _LORA_RANKS if r >= lora_rank), lora_rank))]
-    if sleep and "cpu" not in config.vllm.replicas:
-        flags += ["--enable-sleep-mode"]
-    if cap := placement.cap(beside_model=beside_model):
-        flags += ["--gpu-memory-utilization", str(cap)]
-    return {
-        "HINTRL_MODEL": adapter_base(model) or model,
-        "HINTRL_VLLM_URLS": "",
-        "HINTRL_VLLM_REPLICAS": " ".join(placement.replicas),
-        "HINTRL_VLLM_COMMAND": config.vllm.command,
-        "HINTRL_VLLM_ARGS": shlex.join([*flags, *config.vllm.args]),
-        "HINTRL_VLLM_LOGS": str(logs.absolute()),
-        "HINTRL_WEIGHTS_DIR": str(folder / "served"),
-        "HINTRL_SHARED_DIR": str(folder),
-    }
-
-
 def start_service(
     stack: ExitStack,
     background: BackgroundLoop,
@@ -61,17 +35,38 @@ def start_service(
     sleep: bool,
     beside_model: bool = True,
 ) -> AsyncInferenceClient:
-    """It keeps weights in `folder`, and reads the trainer's from there.
+    """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there.
 
     `beside_model` is whether this process has a model on its GPU, for which a replica there must leave room.
     """
     warn_of_hidden_gpus(config.vllm.replicas)  # the service's own log is not shown
-    variables = _variables(config, model, folder, logs, lora_rank, sleep, beside_model)
+    placement = Placement.of(config)
+    longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
+    context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
+    flags = ["--max-model-len", str(min(longest, context))]
+    if config.model.precision != "auto":
+        flags += ["--dtype", config.model.precision]
+    if lora_rank:
+        flags += ["--enable-lora", "--max-lora-rank", str(next((r for r in _LORA_RANKS if r >= lora_rank), lora_rank))]
+    if sleep and "cpu" not in config.vllm.replicas:
+        flags += ["--enable-sleep-mode"]
+    if cap := placement.memory_cap(beside_model=beside_model):
+        flags += ["--gpu-memory-utilization", str(cap)]
+    variables = {
+        "HINTRL_MODEL": adapter_base(model) or model,
+        "HINTRL_VLLM_URLS": "",
+        "HINTRL_VLLM_REPLICAS": " ".join(placement.replicas),
+        "HINTRL_VLLM_COMMAND": config.vllm.command,
+        "HINTRL_VLLM_ARGS": shlex.join([*flags, *config.vllm.args]),
+        "HINTRL_VLLM_LOGS": str(logs.absolute()),
+        "HINTRL_WEIGHTS_DIR": str(folder / "served"),
+        "HINTRL_SHARED_DIR": str(folder),
+    }
     return connect(stack, background, AsyncInferenceClient, None, config.services.retry_for, variables)()
 
 
 async def served_context(client: AsyncInferenceClient, model: str, prompts: PromptBuilder) -> int | None:
-    """Raises unless the service has the model's tokenizer and architecture."""
+    """Returns the service's context length, and raises unless it has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):
         raise InputError(
@@ -92,7 +87,7 @@ def leased_sampler(
     source: WeightSource,
     shared_as: str | None,
 ) -> RemoteSampler:
-    """The service is this run's until `stack` closes."""
+    """Returns a sampler that holds the service's lease until `stack` closes."""
     sampler = RemoteSampler(client, run, source, shared_as)
     lease = background.run(client.lease(run))
 
@@ -101,5 +96,5 @@ def leased_sampler(
             background.run(client.release(run))
 
     stack.callback(release)
-    stack.callback(background.start(sampler.hold_lease(lease.seconds)).cancel)
+    stack.callback(background.start(sampler.renew_lease(lease.seconds)).cancel)
     return sampler

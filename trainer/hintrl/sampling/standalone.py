@@ -1,4 +1,4 @@
-"""A sampler for a saved model, outside training."""
+"""Opens a sampler for a saved model, outside training."""
 
 import tempfile
 import uuid
@@ -37,7 +37,7 @@ def open_sampler(
     prompts: PromptBuilder,
     loaded: CausalModel | None = None,
 ) -> tuple[Sampler, int | None]:
-    """With the inference service's context, which may be shorter than the model's."""
+    """Returns a sampler and, if it is remote, the service's context length, which may be below the model's."""
     if not config.samples_remotely:
         return builtin_engine(loaded or load(name, config.model), config.rollout), None
     if url := config.services.inference_url:

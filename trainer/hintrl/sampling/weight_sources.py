@@ -1,4 +1,4 @@
-"""Where a remote sampler's weights come from."""
+"""The sources of the weights that a remote sampler sends."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ class WeightTransfer:
     """One way to give the inference service a version of the weights."""
 
     paths: Sequence[Path]
-    """Without any, the weights are the service's own base model."""
+    """The files to send. Without any, the weights are the service's own base model."""
     adapter: Adapter | None = None
     patch_of: str | None = None
     only_if: str | None = None
-    """The checksum that the service must then report, where it may turn out to have another base model."""
+    """The checksum that the service must report afterwards, in case it has another base model."""
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -28,7 +28,7 @@ class WeightTransfer:
 
     @property
     def checksum(self) -> str:
-        """What the service calls a whole model that it was sent in this way."""
+        """The checksum that the service gives a whole model that it was sent in this way."""
         if self.patch_of:
             return patched_checksum(self.patch_of, *self.digests.values())
         return self.only_if or checksum(self.digests)
@@ -41,7 +41,6 @@ class WeightTransfer:
 class WeightSource(Protocol):
     def offers(self) -> Iterator[WeightTransfer]:
         """Yields ways to send the present weights, from the cheapest. The last needs nothing of the service."""
-        ...
 
 
 class SavedWeights:

@@ -13,8 +13,9 @@ _START_SECONDS = 300
 
 
 class Services:
-    """`with` or `async with` starts both as child processes on loopback. They end with the block, or with this
-    process. `variables` are their HINTRL_* settings in lower case, such as `database_url` or `teacher_url`.
+    """Runs the reward and hint services as child processes on loopback, for a `with` or `async with` block.
+
+    They also end with this process. `variables` are their HINTRL_* settings in lower case, such as `teacher_url`.
     """
 
     reward_url: str

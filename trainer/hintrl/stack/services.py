@@ -23,7 +23,7 @@ from hintrl_services.reward.service import GraderSettings, RewardService
 
 ClientT = TypeVar("ClientT", bound=AsyncClient)
 
-# Each one's name, and the seconds that a request to it may take.
+# Each client's service, and the seconds that a request to it may take.
 _SERVICES: dict[type[AsyncClient], tuple[str, float]] = {
     AsyncRewardClient: ("reward", 600),
     AsyncHintClient: ("hints", 1800),
@@ -35,7 +35,7 @@ _SERVICES: dict[type[AsyncClient], tuple[str, float]] = {
 class Address:
     url: str
     api_key: str | None = None
-    """None stands for HINTRL_API_KEY."""
+    """The service's key. None stands for HINTRL_API_KEY."""
 
 
 _children: dict[str, Address] = {}
@@ -45,22 +45,22 @@ _children: dict[str, Address] = {}
 def connect(
     stack: ExitStack,
     background: BackgroundLoop,
-    kind: type[ClientT],
+    client_class: type[ClientT],
     url: str | None,
     retry_for: float,
     variables: Mapping[str, str] | None = None,
 ) -> Callable[[], ClientT]:
-    """Start the service if it has no URL. The result waits until it is ready, so other work can come between."""
-    name, timeout = _SERVICES[kind]
+    """Starts the service if it has no URL. Returns a function that waits until it is ready and gives its client."""
+    name, timeout = _SERVICES[client_class]
     address = stack.enter_context(service(name, url, variables or {}))
-    url = None if url in _children else url  # one that this process has started may still be starting
+    external = bool(url) and url not in _children  # one that this process has started may still be starting
     # Nothing restarts an embedded service, but the inference service restarts its replicas.
-    patience = retry_for if url or name == "inference" else min(retry_for, 10)
-    client = kind(address.url, api_key=address.api_key, timeout=timeout, retry_for=patience)
+    retry_seconds = retry_for if external or name == "inference" else min(retry_for, 10)
+    client = client_class(address.url, api_key=address.api_key, timeout=timeout, retry_for=retry_seconds)
     stack.callback(lambda: background.run(client.aclose()))
 
     def ready() -> ClientT:
-        background.run(client.check() if url else client.check(timeout))
+        background.run(client.check() if external else client.check(timeout))
         return client
 
     return ready
@@ -73,7 +73,7 @@ def local_rewards() -> aclosing[RewardService]:
 
 @contextmanager
 def service(name: str, url: str | None, variables: Mapping[str, str], key: str | None = None) -> Iterator[Address]:
-    """The service at `url`, or else a child process on loopback that lives as long as the block.
+    """Yields the address of the service at `url`, or else of a child process on loopback that ends with the block.
 
     The child inherits a listening socket, so its address is known at once and requests wait while it starts.
     Its standard input is a pipe from this process, and it exits when that closes, however this process ends.
@@ -98,18 +98,18 @@ def service(name: str, url: str | None, variables: Mapping[str, str], key: str |
             _children[address.url] = address
             yield address
         except ServiceError as error:
-            if not re.search(rf"{re.escape(address.url)}\b", str(error)) or not _has_ended(child):
+            if not re.search(rf"{re.escape(address.url)}\b", str(error)) or not _exits_soon(child):
                 raise
             log.seek(0)
-            last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
-            cause = last_words or f"exit status {child.returncode}"
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+            cause = last_line or f"exit status {child.returncode}"
             raise HintrlError(f"the embedded {name} service has stopped: {cause}") from error
         finally:
             del _children[address.url]
             _stop(child)
 
 
-def _has_ended(child: subprocess.Popen[bytes]) -> bool:
+def _exits_soon(child: subprocess.Popen[bytes]) -> bool:
     with suppress(subprocess.TimeoutExpired):
         child.wait(2)
     return child.returncode is not None
@@ -118,7 +118,7 @@ def _has_ended(child: subprocess.Popen[bytes]) -> bool:
 def _stop(child: subprocess.Popen[bytes]) -> None:
     if child.stdin is not None:
         child.stdin.close()
-    _has_ended(child)
+    _exits_soon(child)
     with suppress(ProcessLookupError, PermissionError):  # the group is usually empty by now
         os.killpg(child.pid, signal.SIGKILL)
     child.wait()

@@ -5,7 +5,7 @@ the fields that are not declared here, which makes it ten times as fast as `json
 """
 
 from msgspec import Struct
-from msgspec.json import Decoder
+from msgspec.json import decode
 
 
 class _Logprobs(Struct):
@@ -28,9 +28,6 @@ class _Reply(Struct):
     choices: list[Choice]
 
 
-_DECODER = Decoder(_Reply)
-
-
 def parse_choices(body: bytes) -> list[Choice]:
     """Returns the choices in the order of their seeds. Raises msgspec's DecodeError for any other body."""
-    return sorted(_DECODER.decode(body).choices, key=lambda choice: choice.index)
+    return sorted(decode(body, type=_Reply).choices, key=lambda choice: choice.index)

@@ -29,7 +29,7 @@ _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "
 
 
 def find_command(command: str) -> list[str]:
-    """The program may also lie beside this Python, whose environment need not be activated."""
+    """Splits `command` and finds its program, on PATH or beside this Python, whose venv need not be activated."""
     try:
         program, *arguments = shlex.split(command)
     except ValueError as error:
@@ -41,14 +41,14 @@ def find_command(command: str) -> list[str]:
 
 
 def visible_gpus() -> list[str] | None:
-    """The entries of CUDA_VISIBLE_DEVICES, or None if it is unset."""
+    """Returns the entries of CUDA_VISIBLE_DEVICES, or None if it is unset."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return None
     return [gpu for gpu in visible.replace(",", " ").split() if gpu != "-1"]
 
 
 def warn_of_hidden_gpus(replicas: Iterable[str]) -> None:
-    """A replica's numbers are the machine's own, so it can reach a GPU that this process was not given."""
+    """Warns of GPUs outside CUDA_VISIBLE_DEVICES, which a replica can reach since it uses the machine's numbers."""
     if (visible := visible_gpus()) is None:
         return
     named = {gpu for replica in replicas for gpu in replica.split(",")} - {"cpu", "trainer"}
@@ -62,25 +62,20 @@ def warn_of_hidden_gpus(replicas: Iterable[str]) -> None:
 
 
 def same_gpu(one: str, other: str) -> bool:
-    """Compares two numbers, or two UUIDs, of which CUDA takes any beginning."""
+    """Compares two GPU numbers, or two UUIDs, of which CUDA accepts any prefix."""
     return one == other if one.isdecimal() else one.startswith(other) or other.startswith(one)
 
 
 class Launched:
+    """A vLLM server that this process has started, under guard.py."""
+
     def __init__(self, settings: InferenceSettings, gpus: str, log_file: Path) -> None:
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = str(spare.getsockname()[1])
         self.url, self._log_file = f"http://127.0.0.1:{port}", log_file
-        self._command = [
-            *find_command(settings.vllm_command),
-            str(settings.model),
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-            *FLAGS,
-        ]
-        self._command += ["--tensor-parallel-size", str(gpus.count(",") + 1), *shlex.split(settings.vllm_args)]
+        self._command = [*find_command(settings.vllm_command), str(settings.model), "--host", "127.0.0.1"]
+        self._command += ["--port", port, *FLAGS, "--tensor-parallel-size", str(gpus.count(",") + 1)]
+        self._command += shlex.split(settings.vllm_args)
         # vLLM must not take itself for a rank of the trainer. PORT is for a wrapper script that sets the port itself.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)}
         self._environment = inherited | VARIABLES | {"PORT": port, "CUDA_VISIBLE_DEVICES": gpus}

@@ -1,4 +1,4 @@
-"""One vLLM server.
+"""A client of one vLLM server.
 
 Its weight label is set to the checksum of what it has loaded, and comes back with every sample. A server that has
 restarted, or that someone else has reloaded, gives itself away by that label. The label also carries the number of
@@ -6,12 +6,11 @@ the process's last patch, which vLLM does not tell and which must outlive a rest
 """
 
 import asyncio
-from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 import httpx
 import numpy as np
+from more_itertools import consecutive_groups
 from msgspec import DecodeError
 
 from hintrl_client import HintrlError
@@ -22,12 +21,12 @@ from hintrl_services.inference.vllm.completions import Choice, parse_choices
 from hintrl_services.inference.weights import Weights
 
 COMPLETIONS = "/v1/completions"
-ADAPTED = "hintrl:adapter:"
+ADAPTER_PREFIX = "hintrl:adapter:"
 
-_QUICK_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _MINUS_INFINITY = -9999  # as vLLM writes it
-_NUMBER = "#"
-_FULL = "hintrl:full:"
+_SEPARATOR = "#"
+_FULL_PREFIX = "hintrl:full:"
 # vLLM fills what a request omits from the model's generation_config.json.
 _WHOLE_SOFTMAX = {
     "top_p": 1.0,
@@ -40,7 +39,7 @@ _WHOLE_SOFTMAX = {
 
 
 class ReplicaDownError(HintrlError):
-    """It did not answer, or no longer has the right weights."""
+    """The replica did not answer, or no longer has the right weights."""
 
 
 class ReplicaRefusedError(HintrlError):
@@ -60,14 +59,14 @@ class Replica:
             trust_env=False,
         )
         self.model: dict[str, Any] = {}
-        """Its entry in /v1/models."""
+        """The base model's entry in the server's /v1/models."""
         self.fault: str | None = "it has not been reached yet"
-        """Why it gets no traffic, or None."""
-        self.busy = 0
+        """Why the replica gets no traffic, or None if it is healthy."""
+        self.in_flight = 0
         self.asleep = False
 
-    async def call(self, path: str, body: dict[str, Any] | None = None, seconds: float = _QUICK_SECONDS) -> Any:
-        """A GET without a body, else a POST."""
+    async def call(self, path: str, body: dict[str, Any] | None = None, seconds: float = _TIMEOUT_SECONDS) -> Any:
+        """Sends a POST, or a GET if there is no body. Returns the reply's JSON, if it has any."""
         reply = await self._request(path, body, seconds)
         return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
 
@@ -84,26 +83,26 @@ class Replica:
             raise ReplicaRefusedError(message, path, reply.status_code)
         return reply
 
-    async def meet(self) -> list[str]:
-        """Learn its model. Returns the names of the adapters that it holds."""
+    async def fetch_model_info(self) -> list[str]:
+        """Fills in `model`, and returns the names of the adapters that the server holds."""
         models = (await self.call("/v1/models"))["data"]
         self.model = next(model for model in models if not model.get("parent"))
         return [model["id"] for model in models if model.get("parent")]
 
-    async def label(self) -> tuple[str, int]:
+    async def get_label(self) -> tuple[str, int]:
         """Returns the label of its weights, and the number of its last patch."""
         try:
             reply = await self.call("/weight_info")
         except ReplicaDownError:  # one dropped connection is no outage
             reply = await self.call("/weight_info")
-        label, _, number = str(reply["weight_version"]).partition(_NUMBER)
+        label, _, number = str(reply["weight_version"]).partition(_SEPARATOR)
         return label, int(number) if number.isdecimal() else 0
 
     async def set_label(self, label: str, number: int) -> None:
-        await self.call("/update_weight_version", {"new_version": f"{label}{_NUMBER}{number}"})
+        await self.call("/update_weight_version", {"new_version": f"{label}{_SEPARATOR}{number}"})
 
-    async def has(self, weights: Weights) -> bool:
-        return (await self.label())[0] == label_of(weights)
+    async def has_weights(self, weights: Weights) -> bool:
+        return (await self.get_label())[0] == weight_label(weights)
 
     async def sleep(self) -> None:
         if not self.asleep:
@@ -115,35 +114,31 @@ class Replica:
             await self.call("/wake_up", {}, self._settings.update_seconds)
             self.asleep = False
 
-    async def complete(self, weights: Weights | None, **fields: Any) -> list[dict[str, Any]]:
-        """Returns vLLM's choices with all their fields."""
-        reply = await self._complete(weights, fields)
-        return sorted(reply.json()["choices"], key=lambda choice: choice["index"])
-
-    async def _complete(self, weights: Weights | None, fields: dict[str, Any]) -> httpx.Response:
-        model = label_of(weights) if weights and weights.adapter else self.model["id"]
+    async def complete(self, fields: dict[str, Any], weights: Weights | None = None) -> httpx.Response:
+        model = weight_label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
         return await self._request(COMPLETIONS, body, self._settings.generate_seconds)
 
     async def sample(self, request: SampleRequest, weights: Weights) -> list[Sample]:
-        # Greedy requests may not have n > 1, and their samples would all be the same.
-        runs = _runs(request.seeds) if request.temperature else [(0, 1)]
-        parts = await asyncio.gather(*(self._sample_run(request, weights, seed, n) for seed, n in runs))
-        samples = [sample for part in parts for sample in part]
-        return samples if request.temperature else samples * len(request.seeds)
+        if not request.temperature:  # greedy requests may not have n > 1, and their samples would all be the same
+            return await self._sample_run(request, weights, seed=0, n=1) * len(request.seeds)
+        # vLLM gives sample i the seed + i, so consecutive seeds can share a request.
+        runs = map(list, consecutive_groups(request.seeds))
+        parts = await asyncio.gather(*(self._sample_run(request, weights, run[0], len(run)) for run in runs))
+        return [sample for part in parts for sample in part]
 
     async def _sample_run(self, request: SampleRequest, weights: Weights, seed: int, n: int) -> list[Sample]:
         fields = {"prompt": request.prompt, "temperature": request.temperature, "max_tokens": request.max_tokens}
         fields |= {"seed": seed, "n": n, "logprobs": 0, "stop_token_ids": sorted(request.stop), "ignore_eos": True}
-        reply = await self._complete(weights, fields)
+        reply = await self.complete(fields, weights)
         try:
             choices = parse_choices(reply.content)
         except DecodeError as error:
             raise ReplicaDownError(f"{self.name} sent an unreadable reply: {error}") from error
-        return [self._checked(choice, request, weights) for choice in choices]
+        return [self._to_sample(choice, request, weights) for choice in choices]
 
-    def _checked(self, choice: Choice, request: SampleRequest, weights: Weights) -> Sample:
-        if {span.version.partition(_NUMBER)[0] for span in choice.weight_versions or ()} != {label_of(weights)}:
+    def _to_sample(self, choice: Choice, request: SampleRequest, weights: Weights) -> Sample:
+        if {span.version.partition(_SEPARATOR)[0] for span in choice.weight_versions or ()} != {weight_label(weights)}:
             raise ReplicaDownError(f"{self.name} sampled with other weights than it was given")
         tokens = choice.token_ids or []
         stopped = bool(tokens) and tokens[-1] in request.stop
@@ -158,11 +153,5 @@ class Replica:
         await self._http.aclose()
 
 
-def label_of(weights: Weights) -> str:
-    return (ADAPTED if weights.adapter else _FULL) + weights.checksum
-
-
-def _runs(seeds: Sequence[int]) -> list[tuple[int, int]]:
-    """vLLM gives sample i the seed + i, so consecutive seeds can share a request."""
-    starts = groupby(enumerate(seeds), key=lambda pair: pair[1] - pair[0])
-    return [(run[0][1], len(run)) for _, pairs in starts if (run := list(pairs))]
+def weight_label(weights: Weights) -> str:
+    return (ADAPTER_PREFIX if weights.adapter else _FULL_PREFIX) + weights.checksum

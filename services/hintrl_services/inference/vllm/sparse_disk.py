@@ -22,7 +22,7 @@ from hintrl_services.inference.weights import Weights
 FLAGS = ["--weight-transfer-config", '{"backend": "sparse_disk"}']
 
 _translating = threading.Lock()
-"""All replicas share one translation of a patch."""
+"""Held while a patch is translated, since all replicas share one translation."""
 
 
 class PatchFolder:
@@ -31,8 +31,8 @@ class PatchFolder:
     def __init__(self, parent: Path) -> None:
         self.path = parent / uuid.uuid4().hex
 
-    def start_again(self, number: int) -> None:
-        """Leaves empty patches up to `number`."""
+    def reset(self, number: int) -> None:
+        """Moves to a new folder, with empty patches up to `number`."""
         shutil.rmtree(self.path, ignore_errors=True)
         self.path = self.path.with_name(uuid.uuid4().hex)
         self.path.mkdir()
@@ -61,7 +61,7 @@ def _metadata(entries: list[dict[str, Any]]) -> dict[str, str]:
 
 def _translate(weights: Weights, target: Path) -> None:
     """Writes the last patch in vLLM's format, which joins the indices and the values of all tensors of one dtype."""
-    patch = weights.last_patch()
+    patch = weights.load_last_patch()
     dtypes = sorted({patch.tensors[name].dtype for name in patch.names})
     wide = any(patch.tensors[name].size > 2**31 for name in patch.names)
     vectors: dict[str, tuple[str, list[NDArray[Any]]]] = {

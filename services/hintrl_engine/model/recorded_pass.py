@@ -1,4 +1,4 @@
-"""Checks a shortcut through a model against the model's own forward pass, one operation at a time.
+"""Checks a shortcut through a model against the model's per_sequence forward pass, one operation at a time.
 
 Comparing only the logits cannot work in bfloat16. Two correct attention kernels round differently, and thirty layers
 can grow that difference until it is as large as a wrong mask's. So the shortcut is held to the recorded pass: the
@@ -34,7 +34,7 @@ def relative_error(ours: Tensor, expected: Tensor) -> float:
     return float(errors.nan_to_num(torch.inf).max())
 
 
-class Replay:
+class RecordedPass:
     """Records `network` on `sequences`. Their tokens, end to end, are the rows of every recording."""
 
     def __init__(self, network: Any, sequences: Sequence[Sequence[int]]) -> None:
@@ -45,10 +45,10 @@ class Replay:
         """The largest relative error since the last `agrees`."""
         parts: defaultdict[_Call, list[tuple[Tensor, Tensor]]] = defaultdict(list)
 
-        def record(call: _Call, given: Tensor, result: Tensor) -> Tensor:
-            if given.shape[:-1] == result.shape[:-1] == row.shape:  # an expert gets only some of the tokens
-                parts[call].append((given[0].clone(), result[0].clone()))
-            return result
+        def record(call: _Call, layer_input: Tensor, layer_output: Tensor) -> Tensor:
+            if layer_input.shape[:-1] == layer_output.shape[:-1] == row.shape:  # an expert gets only some of the tokens
+                parts[call].append((layer_input[0].clone(), layer_output[0].clone()))
+            return layer_output
 
         logits = []
         for sequence in sequences:
@@ -57,30 +57,30 @@ class Replay:
                 logits.append(network(row, use_cache=False).logits[0])
         self._logits = torch.cat(logits)
         self._recorded = {
-            call: [torch.cat(side) for side in zip(*own, strict=True)]
-            for call, own in parts.items()
-            if len(own) == len(sequences)
+            call: [torch.cat(side) for side in zip(*per_sequence, strict=True)]
+            for call, per_sequence in parts.items()
+            if len(per_sequence) == len(sequences)
         }
 
     @contextmanager
-    def following(self, rows: Sequence[int]) -> Iterator[None]:
-        """Holds one forward pass to the recording. Its tokens are the recorded `rows`, in that order."""
+    def pinned(self, rows: Sequence[int]) -> Iterator[None]:
+        """Pins one forward pass to the recording. Its tokens are the recorded `rows`, in that order."""
 
-        def follow(call: _Call, given: Tensor, result: Tensor) -> Tensor:
-            if call not in self._recorded or given.shape[:-1].numel() != len(rows):
-                return result
+        def follow(call: _Call, layer_input: Tensor, layer_output: Tensor) -> Tensor:
+            if call not in self._recorded or layer_input.shape[:-1].numel() != len(rows):
+                return layer_output
             inputs, outputs = (side[list(rows)] for side in self._recorded[call])
             if not isinstance(call[0], GradientCheckpointingLayer):
-                self._compare(given, inputs)
+                self._compare(layer_input, inputs)
             elif not self._half:  # in half precision, rounding may send a token to another expert
-                self._compare(result, outputs)
-            return outputs.reshape(result.shape)
+                self._compare(layer_output, outputs)
+            return outputs.reshape(layer_output.shape)
 
         with self._hooked(follow):
             yield
 
     def agrees(self, logits: Tensor, rows: Sequence[int]) -> bool:
-        """Whether these are the logits of `rows`, and the passes since the last call all kept to the recording."""
+        """Returns whether these logits of `rows`, and all passes since the last call, matched the recording."""
         self._compare(logits, self._logits[list(rows)])
         error, self.error = self.error, 0.0
         return error <= self.tolerance
@@ -94,10 +94,10 @@ class Replay:
         calls = Counter[Module]()
 
         def hook(module: Module, arguments: tuple[Any, ...], output: Any) -> Any:
-            result = output if isinstance(output, Tensor) else output[0]
-            replaced = replace((module, calls[module]), arguments[0] if arguments else result, result)
+            layer_output = output if isinstance(output, Tensor) else output[0]
+            replaced = replace((module, calls[module]), arguments[0] if arguments else layer_output, layer_output)
             calls[module] += 1
-            return replaced if output is result else type(output)([replaced, *output[1:]])
+            return replaced if output is layer_output else type(output)([replaced, *output[1:]])
 
         with ExitStack() as stack:
             for module in self._network.modules():

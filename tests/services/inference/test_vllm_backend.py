@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from hintrl_client import HintrlError
-from hintrl_engine.sampler import ONE_TOKEN
+from hintrl_engine.sampler import ONE_TOKEN_REQUEST
 from hintrl_services.inference.settings import InferenceSettings
-from hintrl_services.inference.vllm.replica import Replica, label_of
+from hintrl_services.inference.vllm.replica import Replica, weight_label
 from hintrl_services.inference.weights import Weights
 from tests.support import models, scripted_vllm
 from tests.support.forks import start_hintrl
@@ -72,9 +72,9 @@ def test_a_faulty_sample_is_a_named_error(guesser, fields, cause):
 
     async def sample(vllm):
         async with aclosing(Replica(vllm.url, InferenceSettings(vllm_urls=vllm.url))) as replica:
-            await replica.meet()
-            await replica.set_label(label_of(weights := Weights("0" * 64, str(guesser))), 0)
-            await replica.sample(ONE_TOKEN, weights)
+            await replica.fetch_model_info()
+            await replica.set_label(weight_label(weights := Weights("0" * 64, str(guesser))), 0)
+            await replica.sample(ONE_TOKEN_REQUEST, weights)
 
     with Faulty(guesser).serving() as vllm, pytest.raises(HintrlError, match=re.escape(cause)):
         asyncio.run(sample(vllm))
