@@ -72,12 +72,12 @@ class SharedBatch:
                 forks.setdefault((source, row.tokens[-1]), []).append(row)
         self._fork([source for source, _ in forks], list(forks.values()), max(lengths) + 1, max(prompt_lengths))
 
-    def _fork(self, parents: list[int], sequences: list[list[Row]], response_length: int, prompt_length: int) -> None:
+    def _fork(self, parents: list[int], sequences: list[list[Row]], length: int, prompt_length: int) -> None:
         """Replaces the batch's sequences with `sequences`, each of which continues its entry of `parents`."""
         in_use = sorted({self._prompt_of[parent] for parent in parents})
         kept = [in_use[place] for place in self._prompt_cache.select(in_use, prompt_length)]
         renumbered = {old: new for new, old in enumerate(kept)}
-        order = self._response_cache.select(parents, response_length)
+        order = self._response_cache.select(parents, length)
         self._prompts = [self._prompts[old] for old in kept]
         self._sequences = [sequences[place] for place in order]
         self._prompt_of = [renumbered[self._prompt_of[parents[place]]] for place in order]

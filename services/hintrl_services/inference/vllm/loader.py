@@ -23,13 +23,13 @@ class WeightLoader:
         self._patch_number = 0
         """The number of the last patch that the vLLM process was given."""
         self._last_label: tuple[str, int] | None = None
-        """The label and patch number that this loader left, if it reloaded the replica and nobody else has since."""
+        """The label and number that this loader left, while only it has touched the replica since it reloaded it."""
         self._transfer_ready = False
         self._patches_work: bool | None = None
         """Whether patches work on this vLLM process, or None until one has been tried."""
 
     async def load(self, weights: Weights) -> None:
-        """Loads `weights`. The replica stays paused unless that succeeds, because a failed load leaves mixed weights."""
+        """Loads `weights`. The replica stays paused unless that succeeds, since a failed load leaves mixed weights."""
         replica = self._replica
         adapters = await replica.fetch_model_info()
         label, self._patch_number = await replica.get_label()
