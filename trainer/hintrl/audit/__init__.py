@@ -1,1 +1,1 @@
-"""Every group, rollout and metric, in SQL."""
+"""Stores every group, rollout and metric in SQL."""

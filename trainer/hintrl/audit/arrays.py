@@ -1,11 +1,11 @@
-"""Token ids and log-probs as little-endian bytes."""
+"""Packs token ids and log-probs as little-endian bytes."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 
 def pack_ids(ids: NDArray[np.int32]) -> bytes:
-    """Two bytes each if all fit, else four. The rollout's number of tokens tells which."""
+    """Packs ids in two bytes each if all fit, else in four. The rollout's number of tokens tells which."""
     return ids.astype("<u2" if ids.max(initial=0) < 2**16 else "<u4").tobytes()
 
 
@@ -14,7 +14,7 @@ def unpack_ids(packed: bytes, count: int) -> list[int]:
 
 
 def pack_logprobs(values: NDArray[np.float32]) -> bytes:
-    """As float32, in which they were computed, so that Affinity comes out again exactly."""
+    """Packs log-probs as float32, in which they were computed, so that Affinity can be recomputed exactly."""
     return values.astype("<f4", copy=False).tobytes()
 
 

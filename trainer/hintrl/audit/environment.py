@@ -1,4 +1,4 @@
-"""What a run was started on. No variable of the environment is read but the number of ranks, since they hold keys."""
+"""Records what a run was started on. It reads no environment variable but WORLD_SIZE, since they hold keys."""
 
 import os
 import platform

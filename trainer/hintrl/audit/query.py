@@ -16,8 +16,8 @@ from hintrl_services.common.database import check_revision, parse_url, sqlite_ur
 
 AUDIT_FILE = "audit.db"
 
-_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
-_READING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list"}
+_READ_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_READ_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list"}
 _READ_ONLY = "hintrl sql only reads, one statement at a time"
 
 
@@ -28,7 +28,7 @@ class QueryResult:
 
 
 def locate(target: str) -> sa.URL:
-    """The database behind a URL, a run's folder or an SQLite file. It must exist."""
+    """Returns the URL of the database that a URL, a run's folder or an SQLite file names. It must exist."""
     if "://" in target:
         url = parse_url(target)
     else:
@@ -39,7 +39,7 @@ def locate(target: str) -> sa.URL:
 
 
 def create_location(target: str) -> sa.URL:
-    """Like `locate`, for an audit that need not exist yet."""
+    """Returns the URL as `locate` does, for an audit that need not exist yet, and creates its folder."""
     if "://" in target:
         return parse_url(target)
     path = Path(target) if Path(target).is_file() or target.endswith(".db") else Path(target) / AUDIT_FILE
@@ -52,7 +52,7 @@ def create_location(target: str) -> sa.URL:
 
 @contextmanager
 def query(url: sa.URL, statement: str) -> Iterator[QueryResult]:
-    """The rows are fetched at once: while a pager held an SQLite cursor open, a run could not write."""
+    """Runs the statement and fetches all rows at once: while a pager held an SQLite cursor, a run could not write."""
     with (_sqlite if url.get_backend_name() == "sqlite" else _postgres)(url, statement) as cursor:
         if cursor.description is None:
             raise InputError(f"the statement returns no rows, and {_READ_ONLY}")
@@ -72,8 +72,8 @@ def refuse_newer(url: sa.URL) -> None:
 
 def _authorize(action: int, subject: str | None, *details: str | None) -> int:
     allowed = (
-        action in _READING
-        or (action == sqlite3.SQLITE_PRAGMA and subject in _READING_PRAGMAS)
+        action in _READ_ACTIONS
+        or (action == sqlite3.SQLITE_PRAGMA and subject in _READ_PRAGMAS)
         # SQLite asks for this while it sets up a table-valued function such as json_each.
         or (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master")
     )

@@ -1,4 +1,4 @@
-"""A step as the audit's rows. They are plain values, so a checkpoint can hold them while the database is away."""
+"""Turns a step into the audit's rows: plain values, so that a checkpoint can hold them while the database is down."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ class Decoder(Protocol):
 
 @dataclass(frozen=True)
 class GroupRows:
-    """Without the ids that the database gives."""
+    """One group's rows in each table, without the ids that the database assigns."""
 
     group: Row
     totals: Row
@@ -53,23 +53,19 @@ class StepRows:
         *,
         tokens: bool = True,
     ) -> "StepRows":
-        """`reports` are by slot and stage. Prompts are decoded from the ids that were used, so they show the truth."""
+        """Builds the rows. `reports` are by slot and stage. Prompts are decoded from the ids that were really used."""
         final = {group.slot: group.stage for group in sorted(groups, key=lambda group: group.used)}
-        rows, coloured = [], []
+        rows, hinted_ids = [], []
         for group in groups:
             report = reports.get((group.slot, group.stage))
-            rows.append(
-                GroupRows(
-                    _group_row(group, report, decoder),
-                    _totals_row(group, final=final[group.slot] == group.stage),
-                    [_training_row(index, rollout) for index, rollout in enumerate(group.rollouts)],
-                    [_tokens_row(i, rollout, report) for i, rollout in enumerate(group.rollouts)] if tokens else [],
-                )
-            )
+            totals = _totals_row(group, final=final[group.slot] == group.stage)
+            rollouts = [_training_row(index, rollout) for index, rollout in enumerate(group.rollouts)]
+            packed = [_tokens_row(i, rollout, report) for i, rollout in enumerate(group.rollouts)] if tokens else []
+            rows.append(GroupRows(_group_row(group, report, decoder), totals, rollouts, packed))
             if tokens and report and group.steered:
-                coloured += [rollout.sample.tokens for rollout in group.rollouts]
+                hinted_ids += [rollout.sample.tokens for rollout in group.rollouts]
         questions = {group.problem.id: group.problem.question for group in groups}
-        distinct = np.bincount(np.concatenate(coloured)).nonzero()[0].tolist() if coloured else []
+        distinct = np.bincount(np.concatenate(hinted_ids)).nonzero()[0].tolist() if hinted_ids else []
         return cls(step, questions, rows, dict(metrics), [(t, storable(decoder.piece(t))) for t in distinct])
 
     def to_json(self) -> Row:
@@ -84,12 +80,10 @@ class StepRows:
             return {key: base64.b64decode(v) if isinstance(v, str) else v for key, v in row.items()}
 
         groups = [GroupRows(**g | {"tokens": list(map(binary, g["tokens"]))}) for g in values["groups"]]
-        return cls(
-            values["step"], values["questions"], groups, values["metrics"], values["vocabulary"], values["start"]
-        )
+        return cls(**values | {"groups": groups})
 
 
-def _place(group: Group) -> Row:
+def _common_columns(group: Group) -> Row:
     return {
         "slot": group.slot,
         "stage": group.stage,
@@ -100,9 +94,8 @@ def _place(group: Group) -> Row:
 
 
 def _group_row(group: Group, report: GroupReport | None, decoder: Decoder) -> Row:
-    seen = storable(decoder.decode(group.rollout_prompt))
-    same = group.policy_prompt == group.rollout_prompt
-    return _place(group) | {
+    prompt = storable(decoder.decode(group.rollout_prompt))
+    return _common_columns(group) | {
         "answer": group.problem.answer,
         "kind": group.problem.kind,
         "hint": storable(group.hint.text) if group.hint else None,
@@ -110,14 +103,14 @@ def _group_row(group: Group, report: GroupReport | None, decoder: Decoder) -> Ro
         "weight_version": min(rollout.sample.weight_version for rollout in group.rollouts),
         "affinity": report.behaviour.affinity if report else None,
         "hint_gap": report.hint_gap if report else None,
-        "rollout_prompt": seen,
-        "policy_prompt": seen if same else storable(decoder.decode(group.policy_prompt)),
+        "rollout_prompt": prompt,
+        "policy_prompt": prompt if group.same_prompt else storable(decoder.decode(group.policy_prompt)),
     }
 
 
 def _totals_row(group: Group, *, final: bool) -> Row:
     sampled = group.sampled
-    return _place(group) | {
+    return _common_columns(group) | {
         "hinted": group.hint is not None,
         "final": final,
         "samples": len(sampled),
@@ -132,8 +125,8 @@ def _totals_row(group: Group, *, final: bool) -> Row:
 
 def _training_row(index: int, rollout: Rollout) -> Row:
     source = "teacher" if rollout.by_teacher else "policy"
-    own = {"sample": index, "source": source, "advantage": rollout.advantage, "penalty": rollout.penalty}
-    return own | rollout_row(rollout)
+    row = {"sample": index, "source": source, "advantage": rollout.advantage, "penalty": rollout.penalty}
+    return row | rollout_row(rollout)
 
 
 def _tokens_row(index: int, rollout: Rollout, report: GroupReport | None) -> Row:
@@ -147,7 +140,7 @@ def _tokens_row(index: int, rollout: Rollout, report: GroupReport | None) -> Row
 
 
 def rollout_row(rollout: Rollout) -> Row:
-    """What training and evaluation both keep."""
+    """Returns the columns that training and evaluation both store."""
     return {
         "status": rollout.verdict.status,
         "reward": rollout.verdict.reward,

@@ -9,21 +9,21 @@ from collections.abc import Iterator
 from hintrl.audit.rows import Row, StepRows
 
 LATE_METRICS = ("time_audit",)
-"""These are known only once the step has been stored."""
+"""These metrics are known only once the step has been stored, so they are not sealed."""
 
 
 def group_name(row: Row) -> str:
     return f"slot {row['slot']}, stage {row['stage']}"
 
 
-def _named(rows: StepRows) -> Iterator[tuple[str, Row]]:
+def _named_rows(rows: StepRows) -> Iterator[tuple[str, Row]]:
     for each in rows.groups:
         name = group_name(each.group)
         yield f"rollout_groups: {name}", each.group
         if each.totals:
             yield f"group_totals: {name}", each.totals
-        for table, own in (("rollouts", each.rollouts), ("rollout_tokens", each.tokens)):
-            yield from ((f"{table}: {name}, sample {row['sample']}", row) for row in own)
+        for table, table_rows in (("rollouts", each.rollouts), ("rollout_tokens", each.tokens)):
+            yield from ((f"{table}: {name}, sample {row['sample']}", row) for row in table_rows)
     yield from ((f"metrics: {n}", {"value": value}) for n, value in rows.metrics.items() if n not in LATE_METRICS)
 
 
@@ -39,11 +39,11 @@ def _digest(row: Row) -> str:
 
 
 def seal(rows: StepRows) -> dict[str, str]:
-    return {name: _digest(row) for name, row in _named(rows)}
+    return {name: _digest(row) for name, row in _named_rows(rows)}
 
 
 def breaches(sealed: dict[str, str], rows: StepRows) -> dict[str, str]:
-    """What has happened to each row that is not as it was sealed."""
+    """Returns what has happened to each row that is not as it was sealed."""
     now = seal(rows)
     return {
         name: "is missing" if name not in now else "was added" if name not in sealed else "was altered"

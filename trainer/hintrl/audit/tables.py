@@ -24,12 +24,12 @@ def _group_id() -> sa.Column[int]:
 
 
 def retry_column() -> sa.Column[bool]:
-    """The database computes it, so it is right for rows that an earlier release has written or is still writing."""
+    """Returns a computed column, which is right even for rows that an earlier release has written or still writes."""
     return sa.Column("retry", sa.Boolean, sa.Computed(is_retry(sa.column("stage"), sa.column("guidance"))))
 
 
-def _result() -> list[sa.Column[Any]]:
-    """What training and evaluation both keep of a rollout."""
+def _rollout_columns() -> list[sa.Column[Any]]:
+    """Returns the columns that training and evaluation both store of a rollout."""
     return [
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("reward", sa.Double),
@@ -133,7 +133,7 @@ rollouts = sa.Table(
     sa.Column("source", sa.Text, nullable=False),
     sa.Column("advantage", sa.Double),
     sa.Column("penalty", sa.Double, nullable=False, server_default="0"),
-    *_result(),
+    *_rollout_columns(),
     sa.Index("ix_rollouts_place", "group_id", "sample", unique=True),
 )
 
@@ -186,12 +186,12 @@ evaluation_samples = sa.Table(
     sa.Column("problem_id", sa.String(32), sa.ForeignKey("problems.id"), nullable=False, index=True),
     sa.Column("answer", sa.Text, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
-    *_result(),
+    *_rollout_columns(),
 )
 
 
 def _abandoned(table: sa.Table) -> sa.Table:
-    """The same columns without constraints, and which of the run's resumes moved the row."""
+    """Returns a table with the same columns but no constraints, and one for the resume that moved the row."""
     columns = (sa.Column(column.name, column.type) for column in table.c)
     return sa.Table(f"abandoned_{table.name}", metadata, sa.Column("resume", sa.Integer, nullable=False), *columns)
 

@@ -23,52 +23,49 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class RunInfo:
     key: str
-    """Finds the run's row again when it is continued."""
+    """The key by which a resume finds the run's row."""
     name: str
     method: str
     model: str
     config: Mapping[str, Any]
     steps: int | None = None
-    """As planned."""
+    """The planned number of steps."""
     inputs: Mapping[str, str] | None = None
     """Hashes of the model and the data."""
 
 
 @contextmanager
 def record_run(database: Database, run: RunInfo, retry_for: float = 0) -> Iterator["AuditWriter"]:
-    """The run's status is `running` inside the block, and afterwards says how the block ended."""
+    """Yields the run's writer. Its status is `running` inside the block, and afterwards says how the block ended."""
     database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
-    own = tables.runs.update().where(tables.runs.c.key == run.key)
-    runs, now, surroundings = tables.runs, datetime.now(UTC), environment()
-    again = own.values(status="running", ended_at=None, resumes=runs.c.resumes + 1, **asdict(run))
-    first = runs.insert().values(status="running", resumes=0, started_at=now, **asdict(run))
+    update = tables.runs.update().where(tables.runs.c.key == run.key)
+    runs, now, machine = tables.runs, datetime.now(UTC), environment()
+    resume = update.values(status="running", ended_at=None, resumes=runs.c.resumes + 1, **asdict(run))
+    create = runs.insert().values(status="running", resumes=0, started_at=now, **asdict(run))
     with database.transaction(exclusive=True) as connection:
-        known = connection.execute(again.returning(runs.c.id, runs.c.resumes)).first()
-        run_id, start = known or connection.execute(first.returning(runs.c.id, runs.c.resumes)).one()
-        began = {"start": start, "started_at": now, "config": run.config, "environment": surroundings}
+        known = connection.execute(resume.returning(runs.c.id, runs.c.resumes)).first()
+        run_id, start = known or connection.execute(create.returning(runs.c.id, runs.c.resumes)).one()
+        began = {"start": start, "started_at": now, "config": run.config, "environment": machine}
         connection.execute(tables.starts.insert().values(run_id=run_id, **began))
     audit = AuditWriter(database, run_id, retry_for, start)
 
     def end(status: str, retry_for: float) -> None:
-        database.persist(lambda c: c.execute(own.values(status=status, ended_at=datetime.now(UTC))), retry_for)
+        database.persist(lambda c: c.execute(update.values(status=status, ended_at=datetime.now(UTC))), retry_for)
 
     try:
         yield audit
     except BaseException as cause:
         try:
             end("interrupted" if isinstance(cause, KeyboardInterrupt | StoppedError) else "failed", 0)
-        except HintrlError as error:  # what ended the run is the news
+        except HintrlError as error:  # the error that ended the run is the one to raise
             log.debug("the run's status stays `running`: %s", error)
         raise
     end("finished", retry_for)
 
 
 def recorded_steps(database: Database, key: str) -> int:
-    steps = (
-        sa.select(sa.func.count(tables.rollout_groups.c.step.distinct()))
-        .join(tables.runs)
-        .where(tables.runs.c.key == key)
-    )
+    count = sa.func.count(tables.rollout_groups.c.step.distinct())
+    steps = sa.select(count).join(tables.runs).where(tables.runs.c.key == key)
     with database.transaction() as connection:
         return connection.execute(steps).scalar_one() if sa.inspect(connection).has_table(tables.runs.name) else 0
 
@@ -82,7 +79,7 @@ class AuditWriter:
     _stored_tokens: set[int] = field(default_factory=set)
 
     def write(self, work: Callable[[sa.Connection], object]) -> None:
-        """One transaction, tried again through an outage. `work` may find that its lost commit went through."""
+        """Runs `work` in a transaction, retried through an outage. A retry may find that the lost commit succeeded."""
         self.database.persist(work, self.retry_for)
 
     def add_problems(self, connection: sa.Connection, questions: Mapping[str, str]) -> None:
@@ -105,32 +102,28 @@ class AuditWriter:
                 (tables.group_totals, [owner | place | each.totals for owner, each in groups]),
                 (tables.rollouts, [owner | row for owner, each in groups for row in each.rollouts]),
                 (tables.rollout_tokens, [owner | row for owner, each in groups for row in each.tokens]),
-                (tables.vocabulary, self._new_words(connection, rows)),
+                (tables.vocabulary, self._new_vocabulary(connection, rows)),
                 (tables.metrics, [place | {"name": name, "value": value} for name, value in rows.metrics.items()]),
             ):
                 self.database.insert_many(connection, table, values)
-            connection.execute(
-                tables.steps.insert().values(start=start, ended_at=datetime.now(UTC), seal=sealed, **place)
-            )
+            record = place | {"start": start, "ended_at": datetime.now(UTC), "seal": sealed}
+            connection.execute(tables.steps.insert().values(record))
 
         self.write(write)
         self._stored_tokens.update(token for token, _ in rows.vocabulary)
 
-    def _new_words(self, connection: sa.Connection, rows: StepRows) -> list[Row]:
-        if rows.vocabulary and not self._stored_tokens:
-            self._stored_tokens.update(
-                connection.scalars(sa.select(tables.vocabulary.c.token).filter_by(run_id=self.run_id))
-            )
-        return [
-            {"run_id": self.run_id, "token": t, "text": s} for t, s in rows.vocabulary if t not in self._stored_tokens
-        ]
+    def _new_vocabulary(self, connection: sa.Connection, rows: StepRows) -> list[Row]:
+        stored = self._stored_tokens
+        if rows.vocabulary and not stored:
+            stored.update(connection.scalars(sa.select(tables.vocabulary.c.token).filter_by(run_id=self.run_id)))
+        return [{"run_id": self.run_id, "token": t, "text": text} for t, text in rows.vocabulary if t not in stored]
 
     def add_metric(self, step: int, name: str, value: float) -> None:
         row = {"run_id": self.run_id, "step": step, "name": name, "value": value}
         self.write(lambda connection: self.database.insert_new(connection, tables.metrics, [row]))
 
     def rewind(self, step: int) -> None:
-        """Move the rows of later steps to the abandoned tables, all in one transaction."""
+        """Moves the rows of later steps to the abandoned tables, all in one transaction."""
 
         def later(table: sa.Table) -> sa.ColumnElement[bool]:
             if "step" in table.c:

@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from hintrl.cli import data, evaluate, hints, init, methods, probe, runs, select, serve, sql, train
 from hintrl.cli.doctor import command
@@ -39,9 +40,9 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
-    local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0,
+    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,
 ) -> None:
     """Reinforcement learning with hints, for problems that are too hard for the model."""
     # DeepSpeed's launcher passes --local_rank, and sets LOCAL_RANK too, which is what the run reads.
@@ -53,7 +54,7 @@ def _fail(message: str, status: int) -> None:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Treat a signal as Ctrl-C. While asyncio runs it has its own handler for that, which cancels cleanly."""
+    """Treats a signal as Ctrl-C. While asyncio runs it has its own handler for that, which cancels cleanly."""
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
@@ -64,22 +65,22 @@ def main() -> None:
         signal.signal(number, _interrupt)
     try:
         app(prog_name="hintrl")
-    except (SystemExit, Exception) as ending:
-        if not isinstance(ending, SystemExit) or ending.code:
-            _explain(ending)
+    except (SystemExit, Exception) as error:
+        if not isinstance(error, SystemExit) or error.code:
+            _exit_if_expected(error)
         raise
 
 
-def _explain(ending: BaseException) -> None:
-    """Exits, unless the failure is one that nobody expected."""
+def _exit_if_expected(error: BaseException) -> None:
+    """Exits with a one-line message if the failure is an expected one, and otherwise returns."""
     from hintrl.runtime.stopping import INTERRUPTED, StoppedError
     from hintrl_client import HintrlError, InputError
 
-    if isinstance(ending, SystemExit) and ending.code == INTERRUPTED:
+    if isinstance(error, SystemExit) and error.code == INTERRUPTED:
         _fail("interrupted", INTERRUPTED)
-    if isinstance(ending, ModuleNotFoundError) and ending.name in _TRAIN_EXTRA:
-        _fail(f"error: this command needs {ending.name}. Install hintrl with its `train` extra, as hintrl[train].", 1)
-    if isinstance(ending, StoppedError):
-        _fail(str(ending), ending.status)
-    if isinstance(ending, HintrlError):
-        _fail(f"error: {ending}", 2 if isinstance(ending, InputError) else 1)
+    if isinstance(error, ModuleNotFoundError) and error.name in _TRAIN_EXTRA:
+        _fail(f"error: this command needs {error.name}. Install hintrl with its `train` extra, as hintrl[train].", 1)
+    if isinstance(error, StoppedError):
+        _fail(str(error), error.status)
+    if isinstance(error, HintrlError):
+        _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)

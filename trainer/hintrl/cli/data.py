@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
 from hintrl.cli.tables import Format, print_rows
@@ -20,9 +21,9 @@ log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Convert, check and curate sets of problems.")
 
 Against = Annotated[
-    list[str] | None, typer.Option(metavar="FILE_OR_SUITE...", help="Test sets in which to look for overlap.")
+    list[str] | None, Option(metavar="FILE_OR_SUITE...", help="Test sets in which to look for overlap.")
 ]
-MoreAgainst = Annotated[list[str] | None, typer.Argument(hidden=True)]
+MoreAgainst = Annotated[list[str] | None, Argument(hidden=True)]
 
 _SHOWN = 20
 
@@ -35,14 +36,16 @@ class Fault(StrEnum):
     OVERLAP = "overlap"
 
 
-def _find(problems: list["Problem"], faults: set[Fault], against: list[str], reading: "ReaderConfig") -> "Findings":
+def _find_faults(
+    problems: list["Problem"], faults: set[Fault], against: list[str], config: "ReaderConfig"
+) -> "Findings":
     from hintrl.data.check import find_faults
     from hintrl.data.suites import load_benchmarks
     from hintrl.stack.services import local_rewards
     from hintrl_client.grading import get_grader
     from hintrl_services.hints.screen import Screen
 
-    tests = [problem for benchmark in load_benchmarks(against, reading) for problem in benchmark.problems]
+    tests = [problem for benchmark in load_benchmarks(against, config) for problem in benchmark.problems]
 
     async def find() -> "Findings":
         async with local_rewards() as rewards:
@@ -61,18 +64,18 @@ def _test_sets(against: list[str] | None, more: list[str] | None) -> list[str]:
 @app.command()
 @reads_data
 def convert(
-    reading: "ReaderConfig",
+    config: "ReaderConfig",
     file: DataFile,
     more: MoreAgainst = None,
     output: OutputFile = None,
     drop: Annotated[
         list[str] | None,
-        typer.Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(Fault)}. Of a leak, only the hint goes."),
+        Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(Fault)}. Of a leak, only the hint goes."),
     ] = None,
     against: Against = None,
 ) -> None:
     """Write any supported layout as JSON Lines: id, question, answer, kind, and hint and solution if present."""
-    from hintrl.data.check import without
+    from hintrl.data.check import drop_findings
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
     from hintrl_client import InputError
@@ -83,9 +86,9 @@ def convert(
     if bool(tests) != (Fault.OVERLAP in names):
         raise InputError("--drop overlap and --against FILE_OR_SUITE go together")
     check_writable(output)
-    problems = rows = read_problems(file, reading)
+    problems = rows = read_problems(file, config)
     if names:
-        problems, counts = without(rows, _find(rows, set(map(Fault, names)), tests, reading))
+        problems, counts = drop_findings(rows, _find_faults(rows, set(map(Fault, names)), tests, config))
         for fault, count in counts.items():
             log.info("%s: %d %s dropped", fault, count, "hints" if fault == Fault.LEAKS else "rows")
     write_rows((problem.as_row() for problem in problems), output)
@@ -95,22 +98,22 @@ def convert(
 @app.command()
 @reads_data
 def check(
-    reading: "ReaderConfig",
+    config: "ReaderConfig",
     file: DataFile,
     more: MoreAgainst = None,
     against: Against = None,
-    form: Annotated[Format, typer.Option("--format", help="`json` and `csv` list every finding.")] = Format.TABLE,
+    fmt: Annotated[Format, Option("--format", help="`json` and `csv` list every finding.")] = Format.TABLE,
 ) -> None:
     """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
-    from hintrl.data.check import HEADINGS, unreadable
+    from hintrl.data.check import HEADINGS, unreadable_rows
     from hintrl.data.reader import read_with_faults
     from hintrl.runtime.terminal import printable
 
     tests = _test_sets(against, more)
-    problems, faults = read_with_faults(file, reading)
-    findings = {"unreadable": unreadable(file, faults)} if faults else {}
-    findings |= _find(problems, set(Fault) - (set() if tests else {Fault.OVERLAP}), tests, reading)
-    if form is Format.TABLE:
+    problems, faults = read_with_faults(file, config)
+    findings = {"unreadable": unreadable_rows(file, faults)} if faults else {}
+    findings |= _find_faults(problems, set(Fault) - (set() if tests else {Fault.OVERLAP}), tests, config)
+    if fmt is Format.TABLE:
         print(printable(f"{file}: {len(problems)} rows"))
         for fault, found in findings.items():
             print(f"\n{HEADINGS[fault]}: {len(found)}")
@@ -125,21 +128,21 @@ def check(
             for fault, found in findings.items()
             for f in found
         )
-        print_rows(["finding", "row", "id", "detail"], rows, form)
+        print_rows(["finding", "row", "id", "detail"], rows, fmt)
     raise typer.Exit(any(findings.values()))
 
 
 @app.command()
 @reads_data
 def curate(
-    reading: "ReaderConfig",
+    config: "ReaderConfig",
     file: DataFile,
     output: OutputFile = None,
     teacher_url: TeacherUrl = None,
     teacher_model: TeacherModel = None,
     concurrency: Concurrency = None,
-    samples: Annotated[int, typer.Option(min=1, help="Solutions of each problem, all of which must be right.")] = 4,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The longest solution.")] = 4096,
+    samples: Annotated[int, Option(min=1, help="Solutions of each problem, all of which must be right.")] = 4,
+    max_tokens: Annotated[int, Option(min=1, help="The longest solution.")] = 4096,
 ) -> None:
     """Keep the problems that a teacher always solves, each with its shortest solution. Run it again to continue."""
     import platformdirs
@@ -159,20 +162,16 @@ def curate(
     if (teacher := settings.http_teacher()) is None:
         raise InputError("curation needs a teacher: give --teacher-url and --teacher-model, or set HINTRL_TEACHER_URL")
     check_writable(output)
-    rows = read_problems(file, reading)
+    rows = read_problems(file, config)
 
     async def run() -> tuple[Curation, list["Problem"]]:
         async with aclosing(teacher), local_rewards() as rewards:
             await teacher.check()
-            curation = Curation(
-                teacher, get_grader(rewards), journal, samples, max_tokens, settings.teacher_temperature
-            )
+            curation = Curation(teacher, get_grader(rewards), cache, samples, max_tokens, settings.teacher_temperature)
             return curation, await curation.run(rows, settings.teacher_concurrency, progress)
 
-    with (
-        closing(ReplyCache(platformdirs.user_cache_path("hintrl") / "curation.db")) as journal,
-        show_progress() as progress,
-    ):
+    cache_file = platformdirs.user_cache_path("hintrl") / "curation.db"
+    with closing(ReplyCache(cache_file)) as cache, show_progress() as progress:
         curation, kept = asyncio.run(run())
     log.info("%d of %d rows kept", len(kept), len(rows))
     for outcome, count in curation.counts.most_common():

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from hintrl.cli.options import Overrides, reads_data
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Layout(StrEnum):
+class EvalFormat(StrEnum):
     TABLE = "table"
     MARKDOWN = "markdown"
     CSV = "csv"
@@ -25,24 +25,22 @@ class Layout(StrEnum):
 
 @reads_data
 def evaluate(
-    reading: "ReaderConfig",
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder or hub id, or a run's folder.")],
-    data: Annotated[list[str], typer.Option(metavar="FILE_OR_SUITE...", help="Files, hub ids, suites or SUITE=FILE.")],
-    more_data: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
-    baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
+    reader_config: "ReaderConfig",
+    model: Annotated[str, Argument(metavar="MODEL", help="A model's folder or hub id, or a run's folder.")],
+    data: Annotated[list[str], Option(metavar="FILE_OR_SUITE...", help="Files, hub ids, suites or SUITE=FILE.")],
+    more_data: Annotated[list[str] | None, Argument(hidden=True)] = None,
+    baseline: Annotated[str | None, Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
     config_file: Annotated[
         Path | None,
-        typer.Option(
-            "--config", help="Take the prompt and [eval] from this config. Default: the prompt of MODEL's run."
-        ),
+        Option("--config", help="Take the prompt and [eval] from this config. Default: the prompt of MODEL's run."),
     ] = None,
     overrides: Overrides = None,
-    samples: Annotated[int | None, typer.Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
-    limit: Annotated[int | None, typer.Option(help="Use this many problems of each set.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(help="The longest response. Default: the run's, or 4096.")] = None,
-    temperature: Annotated[float | None, typer.Option(help="Default: 0 for one sample, else 0.6.")] = None,
-    db: Annotated[str, typer.Option(metavar="URL_OR_FOLDER", help="The audit that keeps the samples.")] = "runs/eval",
-    form: Annotated[Layout, typer.Option("--format")] = Layout.TABLE,
+    samples: Annotated[int | None, Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
+    limit: Annotated[int | None, Option(help="Use this many problems of each set.")] = None,
+    max_tokens: Annotated[int | None, Option(help="The longest response. Default: the run's, or 4096.")] = None,
+    temperature: Annotated[float | None, Option(help="Default: 0 for one sample, else 0.6.")] = None,
+    db: Annotated[str, Option(metavar="URL_OR_FOLDER", help="The audit that keeps the samples.")] = "runs/eval",
+    fmt: Annotated[EvalFormat, Option("--format")] = EvalFormat.TABLE,
 ) -> None:
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import create_location
@@ -65,7 +63,7 @@ def evaluate(
     config = load_sampling_config(config_file or run_settings, name, settings)
     if run_settings and not config_file:
         log.info("the prompt and the length limit are those of %s", run_settings)
-    benchmarks = load_benchmarks([*data, *(more_data or ())], reading)
+    benchmarks = load_benchmarks([*data, *(more_data or ())], reader_config)
 
     with ExitStack() as stack:
         background = stack.enter_context(BackgroundLoop())
@@ -77,17 +75,18 @@ def evaluate(
         from hintrl.rollout.model_prompts import load_prompts
 
         names = [find_model(baseline)[0], name] if baseline else [name]
-        texts = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]
-        for prompts, context in texts:
+        prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]
+        for prompts, context in prompt_setups:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         database = stack.enter_context(closing(Database(create_location(db))))
         progress = stack.enter_context(show_progress())
         results = [
             evaluate_model(each, config, prompts, eval_sets, grader, database, background, progress)
-            for each, (prompts, _) in zip(names, texts, strict=True)
+            for each, (prompts, _) in zip(names, prompt_setups, strict=True)
         ]
     labels = [f"{baseline} (baseline)", model] if baseline else [model]
     scores = dict(zip(labels, map(score, results), strict=True))
-    scores |= {DIFFERENCE: compare(results[1], results[0])} if baseline else {}
-    print_report(scores, [eval_set.suite for eval_set in eval_sets], form)
+    if baseline:
+        scores[DIFFERENCE] = compare(results[1], results[0])
+    print_report(scores, [eval_set.suite for eval_set in eval_sets], fmt)
     log.info("every sample is in the table evaluation_samples of %s", database.name)

@@ -1,4 +1,4 @@
-"""An export as Parquet, CSV or JSON Lines."""
+"""Writes an export as Parquet, CSV or JSON Lines."""
 
 import io
 from itertools import chain
@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import IO
 
 from hintrl.cli.tables import write_csv
-from hintrl.data.writer import replacing, write_lines
+from hintrl.data.writer import open_output, write_lines
 from hintrl.reports.export import Export, Messages
 
-_GROUP_ROWS = 10_000
+_ROW_GROUP_SIZE = 10_000
 
 
-def write_export(export: Export, form: str, path: Path | None) -> None:
-    with replacing(path) as file:
-        if form == "parquet":
-            _parquet(export, file)
-        elif form == "jsonl":
+def write_export(export: Export, fmt: str, path: Path | None) -> None:
+    with open_output(path) as file:
+        if fmt == "parquet":
+            _write_parquet(export, file)
+        elif fmt == "jsonl":
             write_lines(chain.from_iterable(export.batches), file)
         else:
             text = io.TextIOWrapper(file, "utf-8", newline="")
@@ -24,7 +24,7 @@ def write_export(export: Export, form: str, path: Path | None) -> None:
             text.detach()
 
 
-def _parquet(export: Export, file: IO[bytes]) -> None:
+def _write_parquet(export: Export, file: IO[bytes]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -35,7 +35,7 @@ def _parquet(export: Export, file: IO[bytes]) -> None:
         rows = []
         for batch in export.batches:
             rows += batch
-            if len(rows) >= _GROUP_ROWS:
+            if len(rows) >= _ROW_GROUP_SIZE:
                 writer.write_table(pa.Table.from_pylist(rows, schema))
                 rows = []
         writer.write_table(pa.Table.from_pylist(rows, schema))

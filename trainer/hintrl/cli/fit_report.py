@@ -1,4 +1,4 @@
-"""The dry run's report of what a run needs, and its advice where that does not fit."""
+"""Reports the memory and disk that a run needs, and what would make it fit where it does not."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from hintrl_services.inference.vllm.launcher import visible_gpus, warn_of_hidden
 
 log = logging.getLogger(__name__)
 
-_MOST_RANKS = 64
+_MAX_RANKS = 64
 _CHANGES: list[dict[str, Any]] = [
     {"learner.micro_batch_tokens": None},
     {"rollout.cache_tokens": None},
@@ -35,19 +35,19 @@ _CHANGES: list[dict[str, Any]] = [
 
 
 def estimate_run(config: Config, ranks: int | None = None, nodes: int | None = None) -> MemoryEstimate:
-    """Without `ranks` or `nodes`, they are the launcher's. This machine need not have the GPUs."""
+    """Estimates the run's memory, by default for the launcher's ranks and nodes. The GPUs need not be here."""
     if ranks is None:
         ranks = int(os.environ.get("WORLD_SIZE", 1))
         nodes = nodes or max(1, ranks // local_ranks())
-    here, uneven = divmod(ranks, nodes or 1)
+    per_node, uneven = divmod(ranks, nodes or 1)
     if uneven:
         raise InputError(f"--ranks ({ranks}) must be a multiple of --nodes ({nodes})")
     visible = visible_gpus() or []
-    trainer = visible[:here] if len(visible) >= here else list(map(str, range(here)))
+    trainer = visible[:per_node] if len(visible) >= per_node else list(map(str, range(per_node)))
     placement = Placement(config.vllm, trainer, config.rollout.staleness)
     if config.rollout.staleness and placement.sleeps:
         raise InputError(
-            f"rollout.staleness needs vllm.replicas on other GPUs than those of the {here} ranks. "
+            f"rollout.staleness needs vllm.replicas on other GPUs than those of the {per_node} ranks. "
             "If they are on several machines, give --nodes."
         )
     return MemoryEstimate(config, shape_of(config), ranks, placement)
@@ -97,12 +97,9 @@ def _headline(estimate: MemoryEstimate, smallest: int | None) -> str:
 
 
 def _table(need: MemoryNeed) -> str:
-    """Terms that would print as 0.0 GB are left out."""
-    rows = [
-        f"{_gigabytes(term.size):>14}  {term.name}{'' if term.measured else ' *'}"
-        for term in need.terms
-        if term.size >= GB / 20
-    ]
+    """Formats the need and its terms, without those that would print as 0.0 GB."""
+    shown = [term for term in need.terms if term.size >= GB / 20]
+    rows = [f"{_gigabytes(term.size):>14}  {term.name}{'' if term.measured else ' *'}" for term in shown]
     return "\n".join([f"{_gigabytes(need.size)} of {need.place}", *rows])
 
 
@@ -112,13 +109,13 @@ def _warn_if_short(need: MemoryNeed, free: int) -> None:
 
 
 def _what_would_fit(estimate: MemoryEstimate, card: float) -> Iterator[str]:
-    """The changes of a setting or two that are enough, and then the fewest ranks that are."""
+    """Yields each change of one or two settings that makes the run fit, and then the fewest ranks that do."""
     config, placement = estimate.config, estimate.placement
     changes = list(_CHANGES)
     if placement.shared:
         changes += [{"vllm.args": [*config.vllm.args, f"--gpu-memory-utilization={share}"]} for share in (0.2, 0.6)]
     for change in changes:
-        changed = _with(config, change)
+        changed = _apply_change(config, change)
         if changed == config or (config.lora.rank and "lora.rank" in change):
             continue
         try:
@@ -127,21 +124,21 @@ def _what_would_fit(estimate: MemoryEstimate, card: float) -> Iterator[str]:
         except InputError:  # peft cannot adapt every model, and then LoRA is no advice
             continue
         if MemoryEstimate(changed, shape, estimate.ranks, replace(placement, config=changed.vllm)).fits(card):
-            yield " ".join(map(_spelt, change, change.values()))
-    for ranks in range(estimate.ranks + 1, _MOST_RANKS + 1):
+            yield " ".join(map(_format_change, change, change.values()))
+    for ranks in range(estimate.ranks + 1, _MAX_RANKS + 1):
         if replace(estimate, ranks=ranks).fits(card):
             yield f"{ranks} ranks"
             break
 
 
-def _with(config: Config, change: dict[str, Any]) -> Config:
+def _apply_change(config: Config, change: dict[str, Any]) -> Config:
     for key, value in change.items():
         section, name = key.split(".")
         config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
     return config
 
 
-def _spelt(key: str, value: Any) -> str:
+def _format_change(key: str, value: Any) -> str:
     if value is None:
         return f"{key} unset"
     if isinstance(value, list):  # only the flag that was added, since the others may hold a key

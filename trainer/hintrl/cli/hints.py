@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
 
 if TYPE_CHECKING:
     from hintrl.config.settings import ReaderConfig
-    from hintrl.hints.generation import Store
+    from hintrl.hints.generation import HintStore
     from hintrl_client import HintResult
     from hintrl_services.hints.settings import HintSettings
     from hintrl_services.hints.teacher import Teacher
@@ -22,16 +23,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fill, improve or dump the hint store.")
 
-ServiceUrl = Annotated[str | None, typer.Option("--url", help="A running hint service, in place of a local store.")]
+ServiceUrl = Annotated[str | None, Option("--url", help="A running hint service, in place of a local store.")]
 StoreUrl = Annotated[
-    str | None, typer.Option("--db", metavar="URL", help="Default: HINTRL_DATABASE_URL, or the store that runs use.")
+    str | None, Option("--db", metavar="URL", help="Default: HINTRL_DATABASE_URL, or the store that runs use.")
 ]
 
 _LOCAL_CONCURRENCY = 32
 _SHOWN = 10
 
 
-def _open(url: str | None, settings: "HintSettings", teacher: "Teacher | None" = None) -> "Store":
+def _open_store(url: str | None, settings: "HintSettings", teacher: "Teacher | None" = None) -> "HintStore":
     from prometheus_client import CollectorRegistry
 
     from hintrl_client import AsyncHintClient, HintClient
@@ -53,8 +54,8 @@ def _settings(url: str | None, **local: Any) -> "HintSettings":
     return HintSettings.from_environment(**local)
 
 
-def _tally(outcomes: list[tuple[str, "HintResult"]]) -> None:
-    """Each outcome comes with its row. Fails if any is an error, which a repeat may mend."""
+def _report_results(outcomes: list[tuple[str, "HintResult"]]) -> None:
+    """Logs the results, each given with its source row. Raises if any is an error, which running again may mend."""
     from hintrl_client import HintrlError
 
     rejected = [(source, result.reason) for source, result in outcomes if result.status == "rejected"]
@@ -72,16 +73,16 @@ def _tally(outcomes: list[tuple[str, "HintResult"]]) -> None:
 @app.command()
 @reads_data
 def generate(
-    reading: "ReaderConfig",
+    config: "ReaderConfig",
     file: DataFile,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Also write the problems with their hints to this file.")
+        Path | None, Option("--output", "-o", help="Also write the problems with their hints to this file.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Have this model write them, on the built-in engine.")] = None,
+    model: Annotated[str | None, Option(help="Have this model write them, on the built-in engine.")] = None,
     teacher_url: TeacherUrl = None,
     teacher_model: TeacherModel = None,
     concurrency: Concurrency = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply [2048, or 96 with --model].")] = None,
+    max_tokens: Annotated[int | None, Option(min=1, help="The longest reply [2048, or 96 with --model].")] = None,
     url: ServiceUrl = None,
     db: StoreUrl = None,
 ) -> None:
@@ -105,7 +106,7 @@ def generate(
     if not (url or model or settings.teacher_url):
         raise InputError("hints need a teacher: give --teacher-url and --teacher-model, --model, or a service's --url")
     check_writable(output)
-    problems = read_problems(file, reading)
+    problems = read_problems(file, config)
 
     async def run() -> dict[tuple[str, str], "HintResult"]:
         teacher: Teacher | None = None
@@ -114,27 +115,27 @@ def generate(
             teacher = LocalTeacher(model)
         elif not url and (teacher := settings.http_teacher()):
             await teacher.check()
-        async with aclosing(_open(url, settings, teacher)) as store:
+        async with aclosing(_open_store(url, settings, teacher)) as store:
             return await generate_hints(problems, store, settings.teacher_concurrency, progress)
 
     with show_progress() as progress:
         results = asyncio.run(run())
     found = [(problem, results.get((problem.id, problem.answer))) for problem in problems]
     if output:
-        write_rows(
-            (replace(p, hint=p.hint or (result.hint if result else None)).as_row() for p, result in found), output
-        )
-    _tally(list({id(result): (problem.source, result) for problem, result in found if result}.values()))
+        hinted = (replace(p, hint=p.hint or (result.hint if result else None)) for p, result in found)
+        write_rows((problem.as_row() for problem in hinted), output)
+    # Repeated rows share one result, which is counted once.
+    _report_results(list({id(result): (problem.source, result) for problem, result in found if result}.values()))
 
 
 @app.command("import")
 @reads_data
-def import_(reading: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None) -> None:
+def import_(config: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None) -> None:
     """Screen a file's hints, and store each that passes as its problem's next version."""
     from hintrl.data.reader import read_problems
     from hintrl_client import HintItem, InputError
 
-    settings, problems = _settings(url, database_url=db), read_problems(file, reading)
+    settings, problems = _settings(url, database_url=db), read_problems(file, config)
     if not (hinted := [problem for problem in problems if problem.hint]):
         raise InputError(f"{file} has no hints. They go in a column `hint`, or one named with --column hint=NAME.")
     if len(hinted) < len(problems):
@@ -142,16 +143,16 @@ def import_(reading: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db:
     items = [HintItem(question=p.question, answer=p.answer, hint=p.hint or "") for p in hinted]
 
     async def run() -> list["HintResult"]:
-        async with aclosing(_open(url, settings)) as store:
+        async with aclosing(_open_store(url, settings)) as store:
             return await store.put(items, origin=Path(file).name)
 
-    _tally([(problem.source, result) for problem, result in zip(hinted, asyncio.run(run()), strict=True)])
+    _report_results([(problem.source, result) for problem, result in zip(hinted, asyncio.run(run()), strict=True)])
 
 
 @app.command()
 def export(
     output: OutputFile = None,
-    all_versions: Annotated[bool, typer.Option("--all-versions", help="Earlier versions too, oldest first.")] = False,
+    all_versions: Annotated[bool, Option("--all-versions", help="Earlier versions too, oldest first.")] = False,
     url: ServiceUrl = None,
     db: StoreUrl = None,
 ) -> None:
@@ -163,7 +164,7 @@ def export(
     check_writable(output)
 
     async def run() -> None:
-        async with aclosing(_open(url, settings)) as store:
+        async with aclosing(_open_store(url, settings)) as store:
             after: int | None = 0
             while after is not None:
                 page = await store.page(after, all_versions=all_versions)

@@ -6,12 +6,12 @@ import shutil
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 _STARTER = Path(__file__).parents[1] / "starter"
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     """Write a commented config and sample problems to start from. No file is overwritten."""
     from hintrl_client import InputError
 

@@ -1,28 +1,26 @@
 """`hintrl methods`."""
 
-from typing import Annotated
-
-import typer
-
+from hintrl.cli.options import FormatOption
 from hintrl.cli.tables import Format, print_rows
 
 
-def methods(form: Annotated[Format, typer.Option("--format")] = Format.TABLE) -> None:
+def methods(fmt: FormatOption = Format.TABLE) -> None:
     """List the methods, and the guidances and objectives that they pair."""
     from hintrl.config.methods import GUIDANCES, METHODS, OBJECTIVES
 
     def needs(guidance: str, objective: str) -> str:
-        own = GUIDANCES[guidance].needs
-        return "solutions" if own == "prefixes" or "imitation.share" in OBJECTIVES[objective].defaults else own or ""
+        wanted = GUIDANCES[guidance].needs
+        imitates = "imitation.share" in OBJECTIVES[objective].defaults
+        return "solutions" if wanted == "prefixes" or imitates else wanted or ""
 
-    rows = [
-        [name, m.guidance, m.objective, needs(m.guidance, m.objective)]
-        + [f"{GUIDANCES[m.guidance].about}; {OBJECTIVES[m.objective].about}"] * (form is not Format.TABLE)
-        for name, m in METHODS.items()
-    ]
-    print_rows(["method", "guidance", "objective", "needs", "about"][: len(rows[0])], rows, form)
-    if form is Format.TABLE:
+    header = ["method", "guidance", "objective", "needs"]
+    rows = [[name, m.guidance, m.objective, needs(m.guidance, m.objective)] for name, m in METHODS.items()]
+    if fmt is not Format.TABLE:
+        about = [f"{GUIDANCES[m.guidance].about}; {OBJECTIVES[m.objective].about}" for m in METHODS.values()]
+        print_rows([*header, "about"], ([*row, text] for row, text in zip(rows, about, strict=True)), fmt)
+    else:
+        print_rows(header, rows)
         for title, table in (("guidance.name", GUIDANCES), ("objective.name", OBJECTIVES)):
             print()
-            print_rows([title, "is"], [[name, entry.about] for name, entry in table.items()], form)
+            print_rows([title, "is"], [[name, entry.about] for name, entry in table.items()])
         print("\nEither half can be replaced, as in --set method=rpg-urkl --set guidance.name=hint.")

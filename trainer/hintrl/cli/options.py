@@ -7,49 +7,51 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 from hintrl.cli.tables import Format
 
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
 ]
 Audits = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--db", metavar="URL_OR_FOLDER", help="An audit's URL, a run's folder, or a folder of runs [runs]. Repeatable."
     ),
 ]
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.toml")]
-TrialAudit = Annotated[
-    str | None, typer.Option(metavar="URL_OR_FOLDER", help="Keeps the samples. Default: audit.url, or beside `output`.")
+ConfigFile = Annotated[Path, Argument(metavar="CONFIG.toml")]
+SamplesAudit = Annotated[
+    str | None, Option(metavar="URL_OR_FOLDER", help="Keeps the samples. Default: audit.url, or beside `output`.")
 ]
-DataFile = Annotated[str, typer.Argument(metavar="FILE", help="A file of problems, or a set on the Hugging Face hub.")]
+DataFile = Annotated[str, Argument(metavar="FILE", help="A file of problems, or a set on the Hugging Face hub.")]
 OutputFile = Annotated[
-    Path | None, typer.Option("--output", "-o", help="Write JSON Lines to this file and not to standard output.")
+    Path | None, Option("--output", "-o", help="Write JSON Lines to this file and not to standard output.")
 ]
-TeacherUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server. Default: HINTRL_TEACHER_URL.")]
-TeacherModel = Annotated[str | None, typer.Option(help="That server's model. Default: HINTRL_TEACHER_MODEL.")]
-Concurrency = Annotated[int | None, typer.Option(min=1, max=4096, help="Requests to the teacher at one time [8].")]
+TeacherUrl = Annotated[str | None, Option(help="An OpenAI-compatible server. Default: HINTRL_TEACHER_URL.")]
+TeacherModel = Annotated[str | None, Option(help="That server's model. Default: HINTRL_TEACHER_MODEL.")]
+Concurrency = Annotated[int | None, Option(min=1, max=4096, help="Requests to the teacher at one time [8].")]
 
 
-def _not_csv(form: Format) -> Format:
-    if form is Format.CSV:
+def _refuse_csv(fmt: Format) -> Format:
+    if fmt is Format.CSV:
         raise typer.BadParameter("this report is no single table: use table or json")
-    return form
+    return fmt
 
 
-ReportFormat = Annotated[Format, typer.Option("--format", metavar="table|json", callback=_not_csv)]
+FormatOption = Annotated[Format, Option("--format")]
+ReportFormat = Annotated[Format, Option("--format", metavar="table|json", callback=_refuse_csv)]
 
 
-def _reading(
+def _reader_config(
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="PART=NAME", help="Name the column of the question, answer, hint, solution or options."),
+        Option(metavar="PART=NAME", help="Name the column of the question, answer, hint, solution or options."),
     ] = None,
-    decimal_mark: Annotated[str | None, typer.Option(metavar=".|,", help="With a comma, 3,5 is 3.5.")] = None,
-    first_option: Annotated[int | None, typer.Option(metavar="0|1", help="The first option's number.")] = None,
-    shuffle_seed: Annotated[int, typer.Option(help="Orders options that come without labels.")] = 0,
-    skip_broken: Annotated[bool, typer.Option("--skip-broken", help="Leave out rows that cannot be read.")] = False,
+    decimal_mark: Annotated[str | None, Option(metavar=".|,", help="With a comma, 3,5 is 3.5.")] = None,
+    first_option: Annotated[int | None, Option(metavar="0|1", help="The first option's number.")] = None,
+    shuffle_seed: Annotated[int, Option(help="Orders options that come without labels.")] = 0,
+    skip_broken: Annotated[bool, Option("--skip-broken", help="Leave out rows that cannot be read.")] = False,
 ) -> Any:
     from hintrl.config.loading import parse_section
     from hintrl.config.settings import ReaderConfig
@@ -60,12 +62,12 @@ def _reading(
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the reader's options in place of its first parameter, which receives them as a `Reading`."""
-    shared = inspect.signature(_reading).parameters
+    """Gives a command the reader's options in place of its first parameter, which gets them as a `ReaderConfig`."""
+    shared = inspect.signature(_reader_config).parameters
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        command(_reading(**{name: options.pop(name) for name in shared}), **options)
+        command(_reader_config(**{name: options.pop(name) for name in shared}), **options)
 
     parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)

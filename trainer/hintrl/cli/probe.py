@@ -6,9 +6,9 @@ import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, TrialAudit
+from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, SamplesAudit
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
@@ -20,21 +20,21 @@ log = logging.getLogger(__name__)
 def probe(
     config_file: ConfigFile,
     overrides: Overrides = None,
-    problems: Annotated[int, typer.Option(min=1, help="How many of the training problems to sample.")] = 256,
-    db: TrialAudit = None,
-    form: ReportFormat = Format.TABLE,
+    problems: Annotated[int, Option(min=1, help="How many of the training problems to sample.")] = 256,
+    db: SamplesAudit = None,
+    fmt: ReportFormat = Format.TABLE,
 ) -> None:
     """Measure whether hints will help, before any training."""
     from hintrl.config.loading import load_config
-    from hintrl.hints import probe as probing
+    from hintrl.hints.probe import run_probe
     from hintrl.hints.probe_conclusions import conclude
     from hintrl.hints.probe_session import open_probe_session
     from hintrl.runtime.display import show_progress
 
     config = load_config(config_file, overrides or ())
     with show_progress() as progress, open_probe_session(config, "probe", db, progress) as session:
-        conclusions = conclude(probing.probe(session, problems), config, session.run.data.order.steps)
-    if form is Format.JSON:
+        conclusions = conclude(run_probe(session, problems), config, session.run.data.order.steps)
+    if fmt is Format.JSON:
         print(json.dumps(asdict(conclusions), indent=2))
     else:
         _print(conclusions)
@@ -42,11 +42,10 @@ def probe(
 
 
 def _duration(seconds: float) -> str:
-    size, unit = next(
-        ((size, unit) for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")) if seconds >= 2 * size),
-        (1, "seconds"),
-    )
-    return f"{seconds / size:.3g} {unit}"
+    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} seconds"
 
 
 def _print(found: "Conclusions") -> None:
@@ -54,24 +53,13 @@ def _print(found: "Conclusions") -> None:
     print(f"{found.problems} problems, with {found.accuracy:.1%} of first answers right.")
     print(f"All-wrong groups: {hard}, or {found.all_wrong.in_percent()}.")
     print("Of those: " + ", ".join(f"{count} {cause}" for cause, count in found.causes.items()) + ".\n")
-    rows = [
-        [
-            name,
-            arm.groups,
-            arm.rescue_rate.in_percent(),
-            lead.in_points() if lead else "",
-            f"{lead.p_value:.2g}" if lead else "",
-        ]
-        + ["" if value is None else f"{value:.2f}" for value in (arm.affinity, arm.hint_gap)]
-        for name, arm in found.arms.items()
-        for lead in [arm.hints_lead]
-    ]
+    rows = []
+    for name, arm in found.arms.items():
+        lead = [arm.hints_lead.in_points(), f"{arm.hints_lead.p_value:.2g}"] if arm.hints_lead else ["", ""]
+        measures = ["" if value is None else f"{value:.2f}" for value in (arm.affinity, arm.hint_gap)]
+        rows.append([name, arm.groups, arm.rescue_rate.in_percent(), *lead, *measures])
     if rows:
-        print_rows(
-            ["second try", "groups", "rescued (95% interval)", "hint's lead", "p", "Affinity", "hint gap"],
-            rows,
-            Format.TABLE,
-        )
+        print_rows(["second try", "groups", "rescued (95% interval)", "hint's lead", "p", "Affinity", "hint gap"], rows)
         print()
     whole = _duration(found.steps * found.seconds_a_step)
     print(f"With HINT, {found.steps} steps would take about {whole} on one device like this one.\n")

@@ -48,15 +48,10 @@ def page() -> str:
     lines = [_INTRODUCTION, "## A run", ""]
     for section, fields in groupby(sorted(settings(), key=_section), key=_section):
         lines += _table(f"[{section}]" if section else "Top level", fields)
-    lines += [
-        "## The services' environment variables",
-        "",
-        "A run passes its own on to the services that it starts.",
-        "",
-    ]
-    for title, own, inherited in _SERVICES:
-        names = [name for name in own.model_fields if inherited is None or name not in inherited.model_fields]
-        lines += _table(title, ((f"HINTRL_{name.upper()}", own.model_fields[name]) for name in names))
+    lines += ["## The services' environment variables\n", "A run passes its own on to the services that it starts.\n"]
+    for title, model, inherited in _SERVICES:
+        names = [name for name in model.model_fields if inherited is None or name not in inherited.model_fields]
+        lines += _table(title, ((f"HINTRL_{name.upper()}", model.model_fields[name]) for name in names))
     return "\n".join(lines)
 
 

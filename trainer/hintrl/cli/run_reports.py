@@ -1,22 +1,24 @@
-"""What `hintrl runs show` and `compare` say."""
+"""Builds the reports of `hintrl runs show` and `hintrl runs compare`."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from hintrl.audit import tables
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import print_rows
 from hintrl.config.sections import flatten_settings
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.findings import findings
 from hintrl.reports.overview import Overview, seconds_by_phase
 from hintrl.runtime.terminal import printable
 
-_COSTS = "samples valid_samples tokens hours valid_per_hour valid_per_1000_tokens"
+_COSTS = "samples, valid_samples, tokens, hours, valid_per_hour, valid_per_1000_tokens"
 
 
 def _costs(run: StoredRun) -> dict[str, Any]:
-    return next(iter(run.select(f"SELECT {', '.join(_COSTS.split())} FROM run_efficiency WHERE run_id = :run")), {})
+    return next(iter(run.select(f"SELECT {_COSTS} FROM run_efficiency WHERE run_id = :run")), {})
 
 
 def describe(run: StoredRun) -> dict[str, Any]:
@@ -37,9 +39,9 @@ def print_description(run: dict[str, Any]) -> None:
         f"{run['name']} ({run['key'][:8]}): {run['method']} on {run['model']}",
         f"{run['status']}, {run['done']} of {run['steps'] or run['done']} steps, started {run['started_at']}",
     ]
-    if where := run["environments"][-1]:
-        packages = ", ".join(f"{name} {version}" for name, version in list(where["packages"].items())[:3])
-        lines.append(f"seed {run['config'].get('seed')}, {where['ranks']} x {where['device']}, {packages}")
+    if environment := run["environments"][-1]:
+        packages = ", ".join(f"{name} {version}" for name, version in list(environment["packages"].items())[:3])
+        lines.append(f"seed {run['config'].get('seed')}, {environment['ranks']} x {environment['device']}, {packages}")
     if total := sum(run["seconds"].values()):
         shares = ", ".join(f"{phase} {seconds / total:.0%}" for phase, seconds in run["seconds"].items())
         lines.append(f"{run['costs'].get('samples', 0):.0f} samples in {total:.0f} s: {shares}")
@@ -47,21 +49,14 @@ def print_description(run: dict[str, Any]) -> None:
     if names := run["first"] | run["last"]:
         print()
         header = ["metric", f"steps 1-{run['window']}", f"steps {run['done'] - run['window'] + 1}-{run['done']}"]
-        print_rows(
-            header,
-            [[name, _round(run["first"].get(name)), _round(run["last"].get(name))] for name in names],
-            Format.TABLE,
-        )
+        print_rows(header, [[name, _round(run["first"].get(name)), _round(run["last"].get(name))] for name in names])
     if run["held_out"]:
         print()
-        rows = [
-            [
-                name,
-                *(f"{series[step]:.1%} at {step}" for step in (min(series), max(series), max(series, key=series.get))),
-            ]
-            for name, series in run["held_out"].items()
-        ]
-        print_rows(["held out", "first", "last", "best"], rows, Format.TABLE)
+        rows = []
+        for name, series in run["held_out"].items():
+            steps = (min(series), max(series), max(series, key=series.get))
+            rows.append([name, *(f"{series[step]:.1%} at {step}" for step in steps)])
+        print_rows(["held out", "first", "last", "best"], rows)
     print("\nFindings:" if run["findings"] else "\nFindings: none.")
     for finding in run["findings"]:
         print(textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  "))
@@ -72,24 +67,17 @@ def _round(value: Any) -> Any:
 
 
 def comparison(runs: Sequence[StoredRun]) -> tuple[list[str], list[list[Any]]]:
-    """A column for each run. Metrics are means over its last tenth."""
-    columns: list[dict[str, Any]] = []
+    """Returns the header and the rows of a table with a column for each run. Metrics are means over its last tenth."""
+    results: list[dict[str, Any]] = []
+    settings = []
     for run in runs:
         overview = Overview.of(run)
         scores = {f"held_out {name}": series[max(series)] for name, series in overview.held_out.items()}
-        columns.append({"status": run.status, "steps done": run.done} | scores | overview.last | _costs(run))
-    settings = [
-        dict(flatten_settings(run.config)) | {f"hash of {k}": v for k, v in (run.inputs or {}).items()} for run in runs
-    ]
-    differing = [
-        key
-        for key in dict.fromkeys(key for own in settings for key in own)
-        if key not in ("output", "name") and len({repr(own[key]) for own in settings if key in own}) > 1
-    ]
-    names = [run.name for run in runs]
-    header = [
-        name if names.count(name) == 1 else f"{name} ({run.short_key})" for name, run in zip(names, runs, strict=True)
-    ]
-    figures = dict.fromkeys(name for column in columns for name in column)
-    rows = [[name, *(_round(column.get(name)) for column in columns)] for name in figures]
-    return ["what", *header], rows + [[key, *(own.get(key) for own in settings)] for key in differing]
+        results.append({"status": run.status, "steps done": run.done} | scores | overview.last | _costs(run))
+        settings.append(dict(flatten_settings(run.config)) | {f"hash of {k}": v for k, v in (run.inputs or {}).items()})
+    rows = [[name, *(_round(each.get(name)) for each in results)] for name in dict.fromkeys(chain(*results))]
+    for key in dict.fromkeys(chain(*settings)):
+        if key not in ("output", "name") and len({repr(each[key]) for each in settings if key in each}) > 1:
+            rows.append([key, *(each.get(key) for each in settings)])
+    names = Counter(run.name for run in runs)
+    return ["what", *(run.name if names[run.name] == 1 else f"{run.name} ({run.short_key})" for run in runs)], rows

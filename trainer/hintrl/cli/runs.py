@@ -12,23 +12,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from hintrl.cli.options import Audits, ReportFormat
+from hintrl.cli.options import Audits, FormatOption, ReportFormat
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
     from hintrl.reports.catalogue import Catalogue
-    from hintrl.reports.verify import Fault, Verification
+    from hintrl.reports.verify import Discrepancy, Verification
 
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, compare, verify and export runs.")
 
-OneRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's name, id or key. Default: the newest.")]
-Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Names, ids or keys. Default: all.")]
-Layout = Annotated[Format, typer.Option("--format")]
+OneRun = Annotated[str | None, Argument(metavar="[RUN]", help="A run's name, id or key. Default: the newest.")]
+Runs = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Names, ids or keys. Default: all.")]
 
 
-class Rows(StrEnum):
+class ExportTable(StrEnum):
     ROLLOUTS = "rollouts"
     GROUPS = "groups"
     METRICS = "metrics"
@@ -48,83 +48,73 @@ def _catalogue(db: list[str] | None) -> Iterator["Catalogue"]:
     from hintrl.reports.catalogue import Catalogue
 
     with closing(Catalogue(db or ["runs"])) as catalogue:
-        catalogue.find(None)
+        catalogue.find(None)  # raises if there is no run
         yield catalogue
 
 
 @app.command("list")
-def list_(db: Audits = None, form: Layout = Format.TABLE) -> None:
+def list_(db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
     """List the runs, the newest first."""
     from hintrl.reports.overview import Overview
 
+    rows = []
     with _catalogue(db) as catalogue:
-        runs = [(run, Overview.of(run, ["reward"])) for run in catalogue.runs()]
-    rows = [
-        [
-            r.id,
-            r.short_key,
-            r.name,
-            r.method,
-            r.status,
-            r.done,
-            o.last.get("reward"),
-            o.final_accuracy,
-            f"{r.started_at:%F %R}",
-        ]
-        for r, o in runs
-    ]
-    print_rows("id key name method status steps reward held_out started_utc".split(), rows, form)
+        for run in catalogue.runs():
+            overview = Overview.of(run, ["reward"])
+            scores = overview.last.get("reward"), overview.final_accuracy
+            started = f"{run.started_at:%F %R}"
+            rows.append([run.id, run.short_key, run.name, run.method, run.status, run.done, *scores, started])
+    print_rows("id key name method status steps reward held_out started_utc".split(), rows, fmt)
 
 
 @app.command()
-def show(run: OneRun = None, db: Audits = None, form: ReportFormat = Format.TABLE) -> None:
+def show(run: OneRun = None, db: Audits = None, fmt: ReportFormat = Format.TABLE) -> None:
     """Show how a run went, and what looks wrong with it."""
     from hintrl.cli.run_reports import describe, print_description
 
     with _catalogue(db) as catalogue:
         description = describe(catalogue.find(run))
-    if form is Format.JSON:
+    if fmt is Format.JSON:
         print(json.dumps(description, indent=2))
     else:
         print_description(description)
 
 
 @app.command()
-def compare(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
+def compare(runs: Runs = None, db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
     """Put runs side by side: their results, their costs, and the settings in which they differ."""
     from hintrl.cli.run_reports import comparison
 
     with _catalogue(db) as catalogue:
-        print_rows(*comparison(list(map(catalogue.find, runs)) if runs else catalogue.runs()[::-1]), form)
+        print_rows(*comparison(list(map(catalogue.find, runs)) if runs else catalogue.runs()[::-1]), fmt)
 
 
 @app.command()
-def verify(runs: Runs = None, db: Audits = None, form: Layout = Format.TABLE) -> None:
+def verify(runs: Runs = None, db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
     """Recompute rewards, advantages, retries and Affinity, and name altered or missing rows. Exits with 1 if any."""
     from hintrl.reports.verify import Verification
     from hintrl.runtime.display import show_progress
     from hintrl.stack.services import local_rewards
 
-    async def check(catalogue: "Catalogue") -> list[tuple["Verification", list["Fault"]]]:
+    async def check(catalogue: "Catalogue") -> list[tuple["Verification", list["Discrepancy"]]]:
         async with local_rewards() as rewards:
-            chosen = [
-                Verification(run, rewards, progress)
-                for run in (map(catalogue.find, runs) if runs else catalogue.runs())
-            ]
-            return [(each, [fault async for fault in each.faults()]) for each in chosen]
+            chosen = map(catalogue.find, runs) if runs else catalogue.runs()
+            checks = [Verification(run, rewards, progress) for run in chosen]
+            return [(each, [fault async for fault in each.faults()]) for each in checks]
 
     with _catalogue(db) as catalogue, show_progress() as progress:
         results = asyncio.run(check(catalogue))
     rows = [[each.run.name, *astuple(fault)] for each, faults in results for fault in faults]
-    if rows or form is not Format.TABLE:
-        print_rows(["run", "step", "row", "fault"], rows, form)
+    if rows or fmt is not Format.TABLE:
+        print_rows(["run", "step", "row", "fault"], rows, fmt)
     for each, _ in results:
         for limit in sorted(each.limits):
             log.warning("%s: %s", each.run.name, limit)
-    verdict = [[each.run.name, each.run.done, each.rollouts, len(faults)] for each, faults in results]
-    if form is Format.TABLE:
-        print(end="\n" * bool(rows))
-        print_rows(["run", "steps", "rollouts", "faults"], verdict, form)
+    if fmt is Format.TABLE:
+        if rows:
+            print()
+        totals = [[each.run.name, each.run.done, each.rollouts, len(faults)] for each, faults in results]
+        print_rows(["run", "steps", "rollouts", "faults"], totals)
     raise typer.Exit(bool(rows))
 
 
@@ -133,26 +123,24 @@ def export(
     run: OneRun = None,
     db: Audits = None,
     rows: Annotated[
-        Rows, typer.Option(help="`samples` are the evaluations', and `sft` is the rescued answers, without hints.")
-    ] = Rows.ROLLOUTS,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
-    form: Annotated[
-        FileFormat | None, typer.Option("--format", help="Default: by the file's ending, or jsonl.")
-    ] = None,
+        ExportTable, Option(help="`samples` are the evaluations', and `sft` is the rescued answers, without hints.")
+    ] = ExportTable.ROLLOUTS,
+    output: Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")] = None,
+    fmt: Annotated[FileFormat | None, Option("--format", help="Default: by the file's ending, or jsonl.")] = None,
 ) -> None:
     """Write a run's rows as Parquet, CSV or JSON Lines."""
     from hintrl.cli.export_files import write_export
-    from hintrl.reports.export import export as read
+    from hintrl.reports.export import export_table
     from hintrl_client import InputError
 
     ending = Path(output.name.lower().removesuffix(".gz")).suffix[1:] if output else "jsonl"
-    if form is None and ending not in set(FileFormat):
+    if fmt is None and ending not in set(FileFormat):
         raise InputError(f"the ending of {output} names no format. Use .parquet, .csv or .jsonl, or give --format.")
-    if form is FileFormat.PARQUET and output is None and sys.stdout.isatty():
+    if fmt is FileFormat.PARQUET and output is None and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal: give --output FILE")
     with _catalogue(db) as catalogue:
         found = catalogue.find(run)
         if output and output.resolve() == Path(found.database.name).resolve():
             raise InputError(f"{output} is the audit itself")
-        write_export(read(found, rows), form or ending, output)
-    log.info("exported the %s of %s", "rescued answers" if rows is Rows.SFT else rows, found.name)
+        write_export(export_table(found, rows), fmt or ending, output)
+    log.info("exported the %s of %s", "rescued answers" if rows is ExportTable.SFT else rows, found.name)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -25,24 +26,22 @@ _PORTS = {Service.REWARD: 8101, Service.HINTS: 8102, Service.INFERENCE: 8103, Se
 
 def serve(
     service: Service,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="By default 8101 to 8104, in the order above.")
-    ] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int | None, Option(min=0, max=65535, help="By default 8101 to 8104, in the order above.")] = None,
     allow_no_key: Annotated[
-        bool, typer.Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
+        bool, Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
     ] = False,
-    model: Annotated[str | None, typer.Option(help="Inference: the base model.")] = None,
-    vllm_url: Annotated[list[str] | None, typer.Option(help="Inference: a running vLLM server. Repeatable.")] = None,
+    model: Annotated[str | None, Option(help="Inference: the base model.")] = None,
+    vllm_url: Annotated[list[str] | None, Option(help="Inference: a running vLLM server. Repeatable.")] = None,
     vllm_replica: Annotated[
-        list[str] | None, typer.Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
+        list[str] | None, Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
     ] = None,
-    vllm_command: Annotated[str | None, typer.Option(help="Inference: what starts vLLM [vllm serve].")] = None,
+    vllm_command: Annotated[str | None, Option(help="Inference: what starts vLLM [vllm serve].")] = None,
     db: Annotated[
         list[str] | None,
-        typer.Option(metavar="URL_OR_FOLDER", help="Dashboard: an audit, or a folder of runs. Repeatable."),
+        Option(metavar="URL_OR_FOLDER", help="Dashboard: an audit, or a folder of runs. Repeatable."),
     ] = None,
-    inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
+    inherited: Annotated[int | None, Option("--socket", hidden=True)] = None,
 ) -> None:
     """Run one service. HINTRL_* variables configure it."""
     from hintrl_services.common import server
@@ -55,18 +54,16 @@ def serve(
     if db and service is not Service.DASHBOARD:
         raise typer.BadParameter("--db is for the dashboard")
     if inherited is None:
-        guarded = bool(ServiceSettings.from_environment().api_key)
-        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=guarded or allow_no_key)
+        has_key = bool(ServiceSettings.from_environment().api_key)
+        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=has_key or allow_no_key)
     else:
         server.exit_with_parent()
         listener = socket.socket(fileno=inherited)
         listener.set_inheritable(False)
 
     def announce() -> None:
-        shown = f"[{host}]" if ":" in host else host
-        log.info(
-            "the %s service is at http://%s:%d; its routes are at /docs", service, shown, listener.getsockname()[1]
-        )
+        address = f"[{host}]" if ":" in host else host
+        log.info(f"the {service} service is at http://{address}:{listener.getsockname()[1]}; its routes are at /docs")
 
     server.serve(_app(service, inference, db or []), listener, announce)
 

@@ -2,19 +2,19 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from hintrl.cli.tables import Format, print_rows
 
 
 def sql(
-    statement: Annotated[str, typer.Argument(metavar="QUERY")],
-    db: Annotated[str, typer.Option(metavar="URL_OR_RUN_FOLDER", help="A run's folder, or a database URL.")],
-    form: Annotated[Format, typer.Option("--format", help="`json` is one array of objects.")] = Format.TABLE,
+    statement: Annotated[str, Argument(metavar="QUERY")],
+    db: Annotated[str, Option(metavar="URL_OR_RUN_FOLDER", help="A run's folder, or a database URL.")],
+    fmt: Annotated[Format, Option("--format", help="`json` is one array of objects.")] = Format.TABLE,
 ) -> None:
     """Query the audit. The query cannot write."""
     from hintrl.audit.query import locate, query, refuse_newer
 
     refuse_newer(url := locate(db))
     with query(url, statement) as result:
-        print_rows(result.columns, result.rows, form)
+        print_rows(result.columns, result.rows, fmt)

@@ -1,4 +1,4 @@
-"""A run's closing words, read back from its audit."""
+"""Builds the summary that is printed when a run ends, from its audit."""
 
 import shlex
 import textwrap
@@ -42,14 +42,13 @@ def _held_out(run: PreparedRun, result: "RunResult", connection: sa.Connection) 
     rows = tables.evaluations.c
     query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=result.run_id, metric=ACCURACY)
     scores = {(dataset, step): value for dataset, step, value in connection.execute(query)}
-    steps = {"before": 0, "last": run.data.order.steps} | (
-        {f"best (step {result.best})": result.best} if result.best else {}
-    )
-    lines = [
-        f"  {printable(title)}: "
-        + ", ".join(f"{name} {scores[title, s]:.1%}" for name, s in steps.items() if (title, s) in scores)
-        for title in (eval_set.suite.title for eval_set in run.data.eval_sets)
-    ]
+    steps = {"before": 0, "last": run.data.order.steps}
+    if result.best:
+        steps[f"best (step {result.best})"] = result.best
+    lines = []
+    for title in (eval_set.suite.title for eval_set in run.data.eval_sets):
+        shown = (f"{name} {scores[title, step]:.1%}" for name, step in steps.items() if (title, step) in scores)
+        lines.append(f"  {printable(title)}: {', '.join(shown)}")
     return ["", "Accuracy without hints:", *lines] if lines else []
 
 
@@ -70,10 +69,7 @@ def summary(run: PreparedRun, result: "RunResult") -> str:
     if retried:
         lines.append(f"{retried} all-wrong groups were sampled again, and {rescued} of them were rescued.")
     if rescue:
-        lines += [
-            "",
-            f"Rescued at step {rescue['step']}, after {run.config.rollout.group_size} wrong answers:",
-        ]
+        lines += ["", f"Rescued at step {rescue['step']}, after {run.config.rollout.group_size} wrong answers:"]
         lines += [_field(name.replace("_", " "), value) for name, value in rescue.items() if name != "step"]
         lines += ["", "Found by:", command(_RESCUE)]
     lines += [*held_out, ""]

@@ -1,4 +1,4 @@
-"""Rows on standard output, for people and for programs."""
+"""Prints rows as a table, JSON or CSV."""
 
 import csv
 import json
@@ -21,13 +21,13 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
-    plain = ([_plain(value) for value in row] for row in rows)
-    {Format.TABLE: _table, Format.JSON: _json, Format.CSV: write_csv}[form](columns, plain)
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], fmt: Format = Format.TABLE) -> None:
+    plain = ([_to_json_value(value) for value in row] for row in rows)
+    {Format.TABLE: _print_table, Format.JSON: _print_json, Format.CSV: write_csv}[fmt](columns, plain)
 
 
-def _plain(value: Any) -> Any:
-    """The value as one of JSON's types."""
+def _to_json_value(value: Any) -> Any:
+    """Converts the value to one of JSON's types."""
     if isinstance(value, Decimal):
         value = int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -41,7 +41,7 @@ def _text(value: Any) -> str:
     return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
 
 
-def _json(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+def _print_json(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
     names: list[str] = []
     for column in columns:  # a join may repeat a name, and an object would keep only the last
         name, copy = column, 1
@@ -67,7 +67,7 @@ def write_csv(columns: Sequence[str], rows: Iterable[list[Any]], file: IO[str] |
     writer.writerows(map(cell, row) for row in rows)
 
 
-def _table(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+def _print_table(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table

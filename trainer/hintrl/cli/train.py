@@ -4,6 +4,7 @@ import os
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from hintrl.cli.options import ConfigFile, Overrides
 
@@ -12,22 +13,20 @@ def train(
     config_file: ConfigFile,
     overrides: Overrides = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Continue the run in `output` from its newest checkpoint.")
+        bool, Option("--resume", help="Continue the run in `output` from its newest checkpoint.")
     ] = False,
-    auto_resume: Annotated[
-        bool, typer.Option("--auto-resume", help="Resume if `output` holds a run, else start.")
-    ] = False,
+    auto_resume: Annotated[bool, Option("--auto-resume", help="Resume if `output` holds a run, else start.")] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the config, data and services, and estimate the memory needed.")
+        bool, Option("--dry-run", help="Check the config, data and services, and estimate the memory needed.")
     ] = False,
     gpu_memory: Annotated[
-        float | None, typer.Option(metavar="GB", help="With --dry-run: exit with 2 unless the run fits such GPUs.")
+        float | None, Option(metavar="GB", help="With --dry-run: exit with 2 unless the run fits such GPUs.")
     ] = None,
     ranks: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=65_536, help="With --dry-run: estimate for so many ranks.")
+        int | None, Option(metavar="N", min=1, max=65_536, help="With --dry-run: estimate for so many ranks.")
     ] = None,
     nodes: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="With --dry-run: the machines that have those ranks [1].")
+        int | None, Option(metavar="N", min=1, help="With --dry-run: the machines that have those ranks [1].")
     ] = None,
 ) -> None:
     """Train a model. Ctrl-C, SIGTERM and SIGUSR1 save a checkpoint and stop."""
@@ -49,7 +48,7 @@ def train(
 
         report_fit(config, gpu_memory, ranks, nodes)
 
-    # The question is often asked far from the data and the services, so its answer does not wait for their checks.
+    # Hardware is often planned on a machine without the data and the services, so the estimate precedes their checks.
     if asks_about_hardware and not int(os.environ.get("RANK", 0)):
         report()
     with launch(config, start, dry_run=dry_run) as outcome:

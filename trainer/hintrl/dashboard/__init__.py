@@ -1,1 +1,1 @@
-"""The audit in a browser."""
+"""Shows the audit in a browser."""

@@ -15,10 +15,10 @@ from starlette.exceptions import HTTPException
 
 from hintrl.config.sections import flatten_settings
 from hintrl.dashboard import listings
-from hintrl.dashboard.listings import Filters, Listing, Number
+from hintrl.dashboard.listings import Filters, Index, Listing
 from hintrl.dashboard.settings import DashboardSettings
 from hintrl.dashboard.text import with_maths
-from hintrl.dashboard.visit import visit
+from hintrl.dashboard.visit import problem_view
 from hintrl.reports.catalogue import Catalogue, StoredRun
 from hintrl.reports.findings import findings
 from hintrl.reports.overview import Overview, curves, held_out, seconds_by_phase
@@ -39,36 +39,30 @@ CHARTS = {
     "grad_norm": "Gradient norm",
     "time_step": "Seconds a step",
 }
-MOST_OVERLAID = 10
+MAX_PLOTTED = 10
 
 # A second line of defence behind escaping: nothing runs or loads but our own files. KaTeX sets styles on elements.
-_POLICY = (
+_CONTENT_POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'none'; frame-ancestors 'none'"
 )
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {
-    "with_maths": with_maths,
-    "flat": flatten_settings,
-    "CHARTS": CHARTS,
-    "MOST_OVERLAID": MOST_OVERLAID,
-}
+_templates.globals.update(with_maths=with_maths, flat=flatten_settings, CHARTS=CHARTS, MAX_PLOTTED=MAX_PLOTTED)
 
-Keys = Annotated[list[str] | None, Query(max_length=MOST_OVERLAID)]
+Keys = Annotated[list[str] | None, Query(max_length=MAX_PLOTTED)]
 
 
 def _page(template: str, **values: Any) -> HTMLResponse:
     html = _templates.get_template(f"{template}.html").render(values)
-    return HTMLResponse(
-        storable(html), headers={"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff"}
-    )
+    headers = {"Content-Security-Policy": _CONTENT_POLICY, "X-Content-Type-Options": "nosniff"}
+    return HTMLResponse(storable(html), headers=headers)
 
 
 def _find(catalogue: Catalogue, keys: Sequence[str]) -> list[StoredRun]:
     runs = {run.key: run for run in catalogue.runs()}
-    for key in set(keys) - runs.keys():
-        raise HTTPException(404, f"there is no run with the key {key[:40]!r}")
+    if unknown := set(keys) - runs.keys():
+        raise HTTPException(404, f"there is no run with the key {unknown.pop()[:40]!r}")
     return [runs[key] for key in keys]
 
 
@@ -126,8 +120,8 @@ def create_app(settings: DashboardSettings, audits: Sequence[str]) -> FastAPI:
         return _page(tab, run=run, tab=tab, filters=filters, choices=choices, page=page, url=request.url)
 
     @app.get("/runs/{key}/problems/{problem}", response_class=HTMLResponse)
-    def problem_page(key: str, problem: str, step: Number | None = None, slot: Number | None = None) -> HTMLResponse:
+    def problem_page(key: str, problem: str, step: Index | None = None, slot: Index | None = None) -> HTMLResponse:
         (run,) = _find(catalogue, [key])
-        return _page("problem", run=run, tab="problems", **visit(run, storable(problem), step, slot))
+        return _page("problem", run=run, tab="problems", **problem_view(run, storable(problem), step, slot))
 
     return app

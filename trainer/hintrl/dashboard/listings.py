@@ -13,7 +13,7 @@ from hintrl_client.wire import Text
 
 PAGE_ROWS = 50
 
-Number = Annotated[int, Field(ge=0, lt=2**31)]
+Index = Annotated[int, Field(ge=0, lt=2**31)]
 
 _OUTCOMES = {
     "": "TRUE",
@@ -42,7 +42,7 @@ Listing = Literal["groups", "problems", "hints", "held-out"]
 class Filters(BaseModel):
     q: Annotated[Text, Field(max_length=500)] = ""
     show: Text = ""
-    step: Number | Literal[""] = ""
+    step: Index | Literal[""] = ""
     dataset: Text = ""
     page: Annotated[int, Field(ge=1, le=10**7)] = 1
 
@@ -59,14 +59,13 @@ def _matching(filters: Filters, *columns: str) -> str:
 
 def _page(run: StoredRun, query: str, filters: Filters) -> Page:
     text, offset = f"%{re.sub('[%_!]', lambda match: '!' + match[0], filters.q)}%", (filters.page - 1) * PAGE_ROWS
-    rows = run.select(
-        f"{query} LIMIT {PAGE_ROWS + 1} OFFSET {offset}", text=text, step=filters.step, dataset=filters.dataset
-    )
+    query += f" LIMIT {PAGE_ROWS + 1} OFFSET {offset}"
+    rows = run.select(query, text=text, step=filters.step, dataset=filters.dataset)
     return Page(rows[:PAGE_ROWS], len(rows) > PAGE_ROWS)
 
 
 def stages(run: StoredRun, problems: set[str]) -> dict[tuple[int, int], list[Row]]:
-    """The totals of these problems' groups, by step and slot."""
+    """Returns the totals of these problems' groups, by step and slot."""
     names = {f"p{index}": problem for index, problem in enumerate(problems or {""})}
     query = f"SELECT * FROM group_totals WHERE run_id = :run AND problem_id IN ({', '.join(f':{n}' for n in names)})"
     found = defaultdict(list)
@@ -76,7 +75,7 @@ def stages(run: StoredRun, problems: set[str]) -> dict[tuple[int, int], list[Row
 
 
 def groups(run: StoredRun, filters: Filters) -> Page:
-    """A row for each slot, which the filters judge by its last stage."""
+    """Lists one row for each slot, which the filters judge by its last stage."""
     search = "TRUE"
     if filters.q:
         search = f"t.problem_id IN (SELECT id FROM problems WHERE {_matching(filters, 'question')})"
@@ -102,7 +101,8 @@ def problems(run: StoredRun, filters: Filters) -> Page:
     page = _page(run, query, filters)
     unsolved = "SELECT gold, commonest_answer FROM unsolved_problems WHERE run_id = :run AND problem_id = :problem"
     for row in page.rows:
-        row |= {} if row["correct"] else next(iter(run.select(unsolved, problem=row["problem_id"])), {})
+        if not row["correct"]:
+            row |= next(iter(run.select(unsolved, problem=row["problem_id"])), {})
     return page
 
 
@@ -114,10 +114,10 @@ def hints(run: StoredRun, filters: Filters) -> Page:
 
 
 def held_out(run: StoredRun, filters: Filters) -> Page:
-    """Without a step it is the newest evaluation."""
+    """Lists an evaluation's samples, by default the newest evaluation's."""
     step = "(SELECT max(step) FROM evaluation_samples WHERE run_id = :run)" if filters.step == "" else ":step"
     query = f"""SELECT s.*, p.question FROM evaluation_samples s JOIN problems p ON p.id = s.problem_id
-        WHERE s.run_id = :run AND s.step = {step} {"AND s.dataset = :dataset" * bool(filters.dataset)}
+        WHERE s.run_id = :run AND s.step = {step} {"AND s.dataset = :dataset" if filters.dataset else ""}
             AND ({_STATUSES[filters.show]}) AND ({_matching(filters, "p.question", "s.completion")})
         ORDER BY s.dataset, s.item, s.sample"""
     return _page(run, query, filters)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from hintrl.objectives.affinity import DELTA
 from hintrl_services.reward.extract import closing_brace
 
-_LONGEST_FORMULA = 2000
-_MOST_FORMULAS = 500
+_MAX_FORMULA_LENGTH = 2000
+_MAX_FORMULAS = 500
 _OPENING = re.compile(r"\\\\|\\\$|\$\$|\$(?=\S)|\\\[|\\\(|\\boxed\{|\\begin\{([a-z]+\*?)\}")
 _CLOSING = {"$$": "$$", "$": "$", "\\[": "\\]", "\\(": "\\)"}
 _SHADES = (DELTA, 1, 3)
-_LOST_WITHIN = 64
+_LOOKAHEAD = 64
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,14 @@ class Part:
 
 
 def _formula(window: str, opening: re.Match[str]) -> Part | None:
-    """`window` begins with the opening."""
+    """Returns the formula that `window` begins with, or None if `opening` is not closed within it."""
     start = len(opening[0])
     if opening[0] == "\\boxed{":
         end = closing_brace(window, start)
         return None if end is None else Part(window[: end + 1], window[: end + 1])
     closing = f"\\end{{{opening[1]}}}" if opening[1] else _CLOSING.get(opening[0])
-    if closing is None or not (
-        found := re.compile(r"(?<!\\)" * (closing == "$") + re.escape(closing)).search(window, start)
-    ):
+    unescaped = r"(?<!\\)" if closing == "$" else ""
+    if closing is None or not (found := re.compile(unescaped + re.escape(closing)).search(window, start)):
         return None
     source, inside = window[: found.end()], window[start : found.start()]
     # Pandoc's rule keeps prices apart from maths: the closing sign follows no space, and no digit follows it.
@@ -42,11 +41,11 @@ def _formula(window: str, opening: re.Match[str]) -> Part | None:
 
 def with_maths(text: str) -> Iterator[Part]:
     done = position = 0
-    for _ in range(_MOST_FORMULAS):
+    for _ in range(_MAX_FORMULAS):
         if not (opening := _OPENING.search(text, position)):
             break
         position = opening.end()
-        if formula := _formula(text[opening.start() : opening.start() + _LONGEST_FORMULA], opening):
+        if formula := _formula(text[opening.start() : opening.start() + _MAX_FORMULA_LENGTH], opening):
             yield Part(text[done : opening.start()])
             yield formula
             done = position = opening.start() + len(formula.source)
@@ -61,15 +60,15 @@ class Span:
 
     @property
     def shade(self) -> int:
-        """From -3 to 3. Within the trust region it is 0."""
+        """The shift's colour level, from -3 to 3. Within the trust region it is 0."""
         return sum(abs(self.shift) > edge for edge in _SHADES) * (1 if self.shift > 0 else -1)
 
 
 def by_token(completion: str, pieces: Sequence[str], shifts: Sequence[float]) -> Iterator[Span]:
-    """The completion's own text, in the spans of its tokens. Tokens that share a character share a span."""
+    """Splits the completion's own text into the spans of its tokens. Tokens that share a character share a span."""
     position, pending = 0, None
     for piece, shift in zip(pieces, shifts, strict=True):
-        start = position if pending is None else completion.find(piece, position, position + _LOST_WITHIN + len(piece))
+        start = position if pending is None else completion.find(piece, position, position + _LOOKAHEAD + len(piece))
         if position == 0 and not completion.startswith(piece):  # some tokenizers drop a text's first space
             piece = piece.lstrip(" ")
         if not piece or start < 0 or not completion.startswith(piece, start):

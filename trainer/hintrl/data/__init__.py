@@ -1,1 +1,1 @@
-"""Problems, from the files that hold them."""
+"""Reads, checks, splits and orders the problems."""

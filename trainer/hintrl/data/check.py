@@ -1,4 +1,4 @@
-"""What is wrong with a set of problems, though it can be read."""
+"""Finds the faults in a set of problems that can be read: duplicates, conflicts, leaks and overlap with tests."""
 
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
-from hintrl.data.overlap import distinct, overlaps, several_answers
+from hintrl.data.overlap import distinct, overlaps, with_several_answers
 from hintrl.records.problem import Problem
 from hintrl_client import HintItem, InputError, problem_id
 from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)
 
-Screen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
+HintScreen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
 
 HEADINGS = {
     "unreadable": "rows that cannot be read",
@@ -32,17 +32,17 @@ class Finding:
 
 
 Findings = dict[str, list[Finding]]
-"""By the keys of HEADINGS."""
+"""Maps each key of HEADINGS to the findings of that kind."""
 
 
-async def ungradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
+async def find_ungradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
     """Returns the problems that even a response with their own answer would get wrong."""
     return [problem for problem, usable in zip(problems, await grader.can_grade(problems), strict=True) if not usable]
 
 
 async def gradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
-    """The others are left out, with a warning."""
-    if not (bad := await ungradable(problems, grader)):
+    """Drops the problems whose answers cannot be graded, with a warning."""
+    if not (bad := await find_ungradable(problems, grader)):
         return list(problems)
     examples = "; ".join(f"{problem.answer[:60]!r} in {problem.source}" for problem in bad[:3])
     if len(bad) == len(problems):
@@ -52,26 +52,30 @@ async def gradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]
     return [problem for problem in problems if problem not in unusable]
 
 
-async def leaks(problems: Sequence[Problem], screen: Screen) -> list[Finding]:
-    rungs = [(problem, hint) for problem in dict.fromkeys(problems) for hint in problem.hints]
-    reasons = await screen([HintItem(question=p.question, answer=p.answer, hint=hint) for p, hint in rungs])
-    found = {problem: reason for (problem, _), reason in zip(rungs, reasons, strict=True) if reason}
+def hint_item(problem: Problem, hint: str) -> HintItem:
+    return HintItem(question=problem.question, answer=problem.answer, hint=hint)
+
+
+async def leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Finding]:
+    """Returns one finding for each problem that has a hint which fails the screen."""
+    pairs = [(problem, hint) for problem in dict.fromkeys(problems) for hint in problem.hints]
+    reasons = await screen([hint_item(problem, hint) for problem, hint in pairs])
+    found = {problem: reason for (problem, _), reason in zip(pairs, reasons, strict=True) if reason}
     return [Finding([problem], reason) for problem, reason in found.items()]
 
 
 def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
-    identify = cache(problem_id)
+    cached_id = cache(problem_id)
     first: dict[tuple[str, str], Problem] = {}
-    pairs = ((row, first.setdefault((identify(row.question), row.answer), row)) for row in rows)
+    pairs = ((row, first.setdefault((cached_id(row.question), row.answer), row)) for row in rows)
     return [Finding((row,), f"repeats row {original.row}") for row, original in pairs if row is not original]
 
 
 async def _conflicts(problems: Sequence[Problem], grader: Grader) -> list[Finding]:
-    """`0.5` and `1/2` are no conflict."""
-    groups = several_answers(problems)
-    verdicts = iter(
-        await grader.grade_answers([(first, other.answer) for first, *others in groups for other in others])
-    )
+    """Finds the questions whose answers the grader tells apart, so `0.5` and `1/2` are no conflict."""
+    groups = with_several_answers(problems)
+    pairs = [(first, other.answer) for first, *others in groups for other in others]
+    verdicts = iter(await grader.grade_answers(pairs))
     return [
         Finding(group, ", but ".join(f"{problem.answer} in row {problem.row}" for problem in group))
         for group in groups
@@ -83,16 +87,16 @@ def _overlap(problems: Sequence[Problem], tests: Sequence[Problem]) -> list[Find
     found: dict[Problem, list[Problem]] = {}
     for problem, test in overlaps(problems, tests) if tests else ():
         found.setdefault(test, []).append(problem)
-    return [Finding(holders, f"{test.source}: {test.question[:80]}") for test, holders in found.items()]
+    return [Finding(matches, f"{test.source}: {test.question[:80]}") for test, matches in found.items()]
 
 
-def unreadable(file: str, faults: Mapping[str, Sequence[int]]) -> list[Finding]:
+def unreadable_rows(file: str, faults: Mapping[str, Sequence[int]]) -> list[Finding]:
     rows = sorted((row, cause) for cause, numbers in faults.items() for row in numbers)
     return [Finding([Problem("", "", file=file, row=row)], cause) for row, cause in rows]
 
 
 async def find_faults(
-    rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grader: Grader, screen: Screen
+    rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grader: Grader, screen: HintScreen
 ) -> Findings:
     problems = distinct(rows)
     findings = {}
@@ -101,7 +105,9 @@ async def find_faults(
     if "conflicts" in wanted:
         findings["conflicts"] = await _conflicts(problems, grader)
     if "ungradable" in wanted:
-        findings["ungradable"] = [Finding([problem], problem.answer) for problem in await ungradable(problems, grader)]
+        findings["ungradable"] = [
+            Finding([problem], problem.answer) for problem in await find_ungradable(problems, grader)
+        ]
     if "leaks" in wanted:
         findings["leaks"] = await leaks(rows, screen)
     if "overlap" in wanted:
@@ -109,9 +115,9 @@ async def find_faults(
     return findings
 
 
-def without(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem], dict[str, int]]:
-    """The rows that remain, and how many each kind of finding took. Every side of a conflict goes."""
-    identify, kept, counts = cache(problem_id), list(rows), {}
+def drop_findings(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem], dict[str, int]]:
+    """Returns the remaining rows, and how many each kind of finding dropped. Every side of a conflict is dropped."""
+    cached_id, kept, counts = cache(problem_id), list(rows), {}
     if "leaks" in findings:  # first, or merging duplicates could keep a leak in place of a sound hint
         leaking = {finding.problems[0] for finding in findings["leaks"]}
         kept = [replace(row, hint=None, further_hints=()) if row in leaking else row for row in kept]
@@ -121,7 +127,7 @@ def without(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem],
         if fault == "duplicates":
             kept = distinct(kept)
         else:
-            gone = {(problem.id, problem.answer) for finding in findings[fault] for problem in finding.problems}
-            kept = [row for row in kept if (identify(row.question), row.answer) not in gone]
+            dropped = {(problem.id, problem.answer) for finding in findings[fault] for problem in finding.problems}
+            kept = [row for row in kept if (cached_id(row.question), row.answer) not in dropped]
         counts[fault] = before - len(kept)
     return kept, counts

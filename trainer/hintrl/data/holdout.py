@@ -9,15 +9,15 @@ from hintrl_client import InputError
 
 
 def hold_out(problems: Sequence[Problem], size: float, seed: int) -> tuple[list[Problem], list[Problem]]:
-    """The training and the test split. `size` is a share below 1, or else a count.
+    """Returns the training and the test split. `size` is a share if it is below 1, and otherwise a count.
 
     The split does not depend on the rows' order, and questions that differ only in typesetting stay together.
     """
-    ranks = [hashlib.sha256(f"{seed}:{''.join(words(problem.question))}".encode()).digest() for problem in problems]
-    order = sorted(set(ranks))
+    hashes = [hashlib.sha256(f"{seed}:{''.join(words(problem.question))}".encode()).digest() for problem in problems]
+    order = sorted(set(hashes))
     count = int(size) if size >= 1 else max(1, round(size * len(order)))
     if count >= len(order):
         raise InputError(f"data.holdout = {size:g} leaves none of the {len(order)} questions to train on")
     held = set(order[:count])
-    pairs = list(zip(problems, ranks, strict=True))
-    return [p for p, rank in pairs if rank not in held], [p for p, rank in pairs if rank in held]
+    pairs = list(zip(problems, hashes, strict=True))
+    return [p for p, digest in pairs if digest not in held], [p for p, digest in pairs if digest in held]

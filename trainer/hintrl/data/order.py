@@ -1,4 +1,4 @@
-"""Which problems each step trains on."""
+"""Decides which problems each step trains on."""
 
 import math
 import random
@@ -12,13 +12,7 @@ class DataOrder:
     """Epochs are shuffled anew and joined end to end. A batch depends on nothing but the seed and its step."""
 
     def __init__(
-        self,
-        problems: Sequence[Problem],
-        *,
-        seed: int,
-        batch_size: int,
-        steps: int | None,
-        epochs: float | None,
+        self, problems: Sequence[Problem], *, seed: int, batch_size: int, steps: int | None, epochs: float | None
     ) -> None:
         self.problems = problems
         self._seed = seed
@@ -28,12 +22,12 @@ class DataOrder:
         self._epoch: tuple[int, list[Problem]] = (-1, [])
 
     def batch(self, step: int) -> list[Problem]:
-        """Steps count from 1. A run measured in epochs may end on a smaller batch."""
+        """Returns the step's problems. Steps count from 1, and a run measured in epochs may end on a smaller batch."""
         start = (step - 1) * self._batch_size
         return [self._at(index) for index in range(start, min(start + self._batch_size, self._total))]
 
     def extra(self, step: int, first_slot: int, count: int) -> list[Problem]:
-        """Problems for a step's further slots. They are drawn at random, and leave the epochs as they are."""
+        """Returns problems for a step's further slots. They are drawn at random, and leave the epochs as they are."""
         drawn = random.Random(f"{self._seed}:{step}:{first_slot}").sample(self.problems, min(count, len(self.problems)))
         return list(islice(cycle(drawn), count))
 

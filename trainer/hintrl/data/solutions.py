@@ -11,7 +11,7 @@ from hintrl_client.grading import Grader, as_response
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 256
+_CONCURRENCY = 256
 
 
 def require_solutions(problems: Sequence[Problem], user: str) -> None:
@@ -24,8 +24,8 @@ def require_solutions(problems: Sequence[Problem], user: str) -> None:
 
 
 async def worth_imitating(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
-    """A solution without a boxed answer gets one, or the model would learn to write what earns nothing."""
-    fit: dict[Problem, Problem] = {}
+    """Keeps the problems whose solution is right. One with no box gets one, or imitating it would earn no reward."""
+    verified: dict[Problem, Problem] = {}
 
     async def check(problem: Problem) -> None:
         (verdict,) = await grader.grade_group(problem, [solution := problem.solution or ""])
@@ -33,16 +33,14 @@ async def worth_imitating(problems: Sequence[Problem], grader: Grader) -> list[P
             solution = f"{solution}\nThe answer is {as_response(problem.answer)}."
             (verdict,) = await grader.grade_group(problem, [solution])
         if verdict.status == "correct":
-            fit[problem] = replace(problem, solution=solution)
+            verified[problem] = replace(problem, solution=solution)
 
-    await in_parallel(check, dict.fromkeys(problems), _AT_ONCE)
-    if wrong := [problem for problem in problems if problem not in fit]:
-        if not fit:
+    await in_parallel(check, dict.fromkeys(problems), _CONCURRENCY)
+    if wrong := [problem for problem in problems if problem not in verified]:
+        if not verified:
             raise InputError(f"no solution arrives at its problem's answer; the first is that of {wrong[0].source}")
-        log.warning(
-            "%d problems are left out, as their solutions do not arrive at their answers, such as %s",
-            *(len(wrong), wrong[0].source),
-        )
-    if boxed := sum(problem != ready for problem, ready in fit.items()):
+        cause = "their solutions do not arrive at their answers"
+        log.warning("%d problems are left out, as %s, such as %s", len(wrong), cause, wrong[0].source)
+    if boxed := sum(problem != ready for problem, ready in verified.items()):
         log.info("%d solutions box no answer, and get a last line that does", boxed)
-    return [fit[problem] for problem in problems if problem in fit]
+    return [verified[problem] for problem in problems if problem in verified]

@@ -1,4 +1,4 @@
-"""Named test sets, and how a name or path on a command line becomes problems."""
+"""Defines the named test sets, and loads the problems that a name or a path stands for."""
 
 import difflib
 import logging
@@ -50,7 +50,7 @@ def _key(name: str) -> str:
 
 
 def find_suites(names: Sequence[str]) -> list[Suite]:
-    """Each name is a suite, `paper`, a file or hub id, or NAME=FILE. The last also replaces a suite of `paper`."""
+    """Resolves names: a suite, `paper`, a file, a hub id, or NAME=FILE, which also replaces a suite of `paper`."""
     suites: dict[str, Suite] = {}
     for name in names:
         label, equals, location = name.partition("=")
@@ -72,21 +72,17 @@ def find_suites(names: Sequence[str]) -> list[Suite]:
 
 
 def _with_short_titles(suites: list[Suite]) -> list[Suite]:
-    """A file is titled by its folder and name, if that tells it from the others."""
+    """Titles each file by its folder and name, if that tells it from the others."""
     short = ["/".join(Path(s.title).parts[-2:]) if s.title == s.location else s.title for s in suites]
     return [replace(s, title=title) if short.count(title) == 1 else s for s, title in zip(suites, short, strict=True)]
 
 
-def load_benchmarks(names: Sequence[str], reading: ReaderConfig) -> list[Benchmark]:
+def load_benchmarks(names: Sequence[str], config: ReaderConfig) -> list[Benchmark]:
     benchmarks = []
     for suite in find_suites(names):
-        rows = read_problems(suite.location, reading, test_set=True)
-        if len(problems := distinct(rows)) < len(rows):
-            log.info(
-                "%s: %d repeated rows count once, which leaves %d",
-                suite.title,
-                len(rows) - len(problems),
-                len(problems),
-            )
+        rows = read_problems(suite.location, config, test_set=True)
+        problems = distinct(rows)
+        if repeats := len(rows) - len(problems):
+            log.info("%s: %d repeated rows count once, which leaves %d", suite.title, repeats, len(problems))
         benchmarks.append(Benchmark(suite, problems))
     return benchmarks

@@ -15,23 +15,23 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def check_writable(path: Path | None) -> None:
-    """For use before long work, which should not end in a file that cannot be written."""
-    if path is not None and (
-        path.is_dir() or not os.access(path if path.exists() else path.absolute().parent, os.W_OK)
-    ):
+    """Refuses a path that cannot take JSON Lines, so that long work does not end in a failed write."""
+    if path is None:
+        return
+    if path.is_dir() or not os.access(path if path.exists() else path.absolute().parent, os.W_OK):
         raise InputError(f"cannot write {path}: it is not a file in a folder that can be written to")
-    if path is not None and path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+    if path.suffix.lower() in (".csv", ".tsv", ".parquet"):
         raise InputError(f"{path} would hold JSON Lines. Give it the ending .jsonl or .jsonl.gz.")
 
 
 def write_rows(rows: Iterable[Mapping[str, Any]], path: Path | None) -> None:
-    with replacing(path) as file:
+    with open_output(path) as file:
         write_lines(rows, file)
 
 
 @contextmanager
-def replacing(path: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output without a path. A file is replaced whole or not at all, and gzipped if it ends in .gz."""
+def open_output(path: Path | None) -> Iterator[IO[bytes]]:
+    """Opens `path`, or else standard output. A file is replaced whole or not at all, and gzipped if it ends in .gz."""
     if path is None:
         sys.stdout.flush()
         yield sys.stdout.buffer

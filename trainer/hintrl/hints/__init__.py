@@ -1,1 +1,1 @@
-"""Work on hints without training: generating, probing and selecting them, and curating problems."""
+"""Generates, probes and selects hints, and curates problems, all without training."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hintrl.config.settings import PromptConfig
-from hintrl.data.check import ungradable
+from hintrl.data.check import find_ungradable
 from hintrl.data.overlap import distinct
 from hintrl.records.problem import Problem
 from hintrl.runtime.concurrently import in_parallel
@@ -20,11 +20,11 @@ from hintrl_services.hints.teacher import Message, Reply, Teacher
 
 KEPT = "kept"
 REFUSED = "the teacher refused the request"
-_ABOUT_ONE_REQUEST = (400, 413, 422)
+_REQUEST_REJECTED = (400, 413, 422)
 
 
 class ReplyCache:
-    """Every reply, stored as it arrives under a hash of its request, so that nothing is paid for twice."""
+    """Stores each of the teacher's replies under a hash of its request, so that nothing is paid for twice."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -56,17 +56,17 @@ class ReplyCache:
 class Curation:
     teacher: Teacher
     grader: Grader
-    journal: ReplyCache
+    cache: ReplyCache
     samples: int
     max_tokens: int
     temperature: float
     counts: Counter[str] = field(default_factory=Counter)
-    """Rows, by what became of them."""
+    """The number of rows with each outcome."""
     refusals: list[str] = field(default_factory=list)
 
     async def run(self, rows: Sequence[Problem], concurrency: int, progress: Progress) -> list[Problem]:
         problems = distinct(rows)
-        bad = set(await ungradable(problems, self.grader))
+        bad = set(await find_ungradable(problems, self.grader))
         self.counts += {"a repeated row": len(rows) - len(problems), "its answer cannot be graded": len(bad)}
         # A question with two golds is asked once, and the teacher decides between them.
         by_question = defaultdict(list)
@@ -75,9 +75,9 @@ class Curation:
                 by_question[problem.id].append(problem)
         solutions: dict[Problem, str] = {}
 
-        async def curate(same: list[Problem]) -> None:
-            replies = await self._replies(same[0])
-            for problem in same:
+        async def curate(variants: list[Problem]) -> None:
+            replies = await self._replies(variants[0])
+            for problem in variants:
                 outcome = await self._outcome(problem, replies) if replies else REFUSED
                 self.counts[outcome] += 1
                 if outcome == KEPT:
@@ -96,17 +96,17 @@ class Curation:
         for sample in range(self.samples):
             asked = (self.teacher.name, prompt.system, question, self.max_tokens, self.temperature, sample)
             request = hashlib.sha256(repr(asked).encode()).hexdigest()
-            if (reply := self.journal.get(request)) is None:
+            if (reply := self.cache.get(request)) is None:
                 try:
                     reply = await self.teacher.reply(
                         messages, seed=int(request[:7], 16), max_tokens=self.max_tokens, temperature=self.temperature
                     )
                 except ServiceError as error:
-                    if error.status not in _ABOUT_ONE_REQUEST:
+                    if error.status not in _REQUEST_REJECTED:
                         raise HintrlError(f"{error} Run the command again to continue.") from error
                     self.refusals.append(f"{problem.source}: {error}")
                     return []
-                self.journal.put(request, reply := replace(reply, text=storable(reply.text)))
+                self.cache.put(request, reply := replace(reply, text=storable(reply.text)))
             replies.append(reply)
         return replies
 

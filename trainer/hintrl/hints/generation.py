@@ -9,17 +9,17 @@ from hintrl.runtime.progress import Progress
 from hintrl_client import AsyncHintClient, HintQuery, HintResult, HintrlError, InputError
 from hintrl_services.hints.service import HintService
 
-Store = HintService | AsyncHintClient
+HintStore = HintService | AsyncHintClient
 
-_FAILURES_IN_A_ROW = 16
+_MAX_CONSECUTIVE_FAILURES = 16
 
 
 async def generate_hints(
-    problems: Sequence[Problem], store: Store, concurrency: int, progress: Progress
+    problems: Sequence[Problem], store: HintStore, concurrency: int, progress: Progress
 ) -> dict[tuple[str, str], HintResult]:
-    """By problem id and answer, for the problems that have no hint of their own."""
-    wanting = [problem for problem in distinct(problems) if not problem.hint]
-    queries = {(p.id, p.answer): HintQuery(question=p.question, answer=p.answer, solution=p.solution) for p in wanting}
+    """Returns the result for each problem that has no hint of its own, by problem id and answer."""
+    unhinted = [problem for problem in distinct(problems) if not problem.hint]
+    queries = {(p.id, p.answer): HintQuery(question=p.question, answer=p.answer, solution=p.solution) for p in unhinted}
     results = dict(zip(queries, await store.lookup(list(queries.values()), generate=False), strict=True))
     missing = [key for key, result in results.items() if result.hint is None]
     failures = 0
@@ -28,11 +28,10 @@ async def generate_hints(
         nonlocal failures
         (result,) = await store.lookup([queries[key]])
         if result.status == "missing":
-            raise InputError(
-                "the hint service has no teacher: start it with HINTRL_TEACHER_URL and HINTRL_TEACHER_MODEL"
-            )
+            advice = "start it with HINTRL_TEACHER_URL and HINTRL_TEACHER_MODEL"
+            raise InputError(f"the hint service has no teacher: {advice}")
         failures = failures + 1 if result.status == "error" else 0
-        if failures >= _FAILURES_IN_A_ROW:
+        if failures >= _MAX_CONSECUTIVE_FAILURES:
             raise HintrlError(f"{result.reason} The hints so far are stored; run the command again to continue.")
         results[key] = result
         progress.advance()

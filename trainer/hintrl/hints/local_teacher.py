@@ -16,18 +16,18 @@ MAX_TOKENS = 96
 
 class LocalTeacher:
     def __init__(self, model: str, sampler: Sampler | None = None) -> None:
-        """`sampler` is one that runs the model already."""
+        """Loads the model, unless `sampler` runs it already."""
         self.name = model
         self._plain, self._context = load_prompts(model, PromptConfig())
         self._engine = sampler or Engine(load_model(model, local_device()))
 
     async def reply(self, messages: Sequence[Message], *, seed: int, max_tokens: int, temperature: float) -> Reply:
-        """`messages` are worked exchanges and then the request."""
-        *shown, request = (message.content for message in messages)
+        """Samples a reply. `messages` are few-shot pairs of a question and a response, and then the request."""
+        *few_shot, request = (message.content for message in messages)
         tokenizer = self._plain.tokenizer
         config = PromptConfig(
             system="",
-            examples=[Example(question=q, response=r) for q, r in zip(shown[::2], shown[1::2], strict=True)],
+            examples=[Example(question=q, response=r) for q, r in zip(few_shot[::2], few_shot[1::2], strict=True)],
             template_args={"enable_thinking": False} if "enable_thinking" in str(tokenizer.chat_template) else {},
         )
         prompts = PromptBuilder(config, tokenizer, eos_ids=self._plain.stop)

@@ -1,4 +1,4 @@
-"""HINT's own two stages on some problems, and on the hard ones its controls too."""
+"""Samples HINT's two stages on some problems, and the controls on the hard ones."""
 
 import random
 import time
@@ -20,7 +20,7 @@ HINT, RETRY, OTHER, PREFIX = "hint", "retry", "other hint", "prefix"
 
 @dataclass(frozen=True)
 class ProbedProblem:
-    """One problem's."""
+    """One problem's first group, and its retries with their reports, by the name of their arm."""
 
     first: Group
     retries: dict[str, tuple[Group, GroupReport | None]]
@@ -31,14 +31,14 @@ class Measurements:
     trials: list[ProbedProblem] = field(default_factory=list)
     sampling_seconds: float = 0.0
     forward_seconds: float = 0.0
-    """Both only of what a run would do too."""
+    """Both times leave out the controls, which a training run would not sample."""
 
 
-async def _controls(slot: Slot, hints: Sequence[str]) -> None:
-    own = slot.groups[-1].hint
+async def _sample_controls(slot: Slot, hints: Sequence[str]) -> None:
+    hint = slot.groups[-1].hint
     await slot.sample(RETRY)
     # Problems may share a hint, and the very same words would be no control.
-    if own and (others := [text for text in hints if text != own.text]):
+    if hint and (others := [text for text in hints if text != hint.text]):
         other = Hint(random.Random(f"{slot.config.seed}:{slot.problem.id}").choice(others))
         if slot.fits(other):
             await slot.sample(OTHER, other)
@@ -46,12 +46,11 @@ async def _controls(slot: Slot, hints: Sequence[str]) -> None:
         await slot.sample(PREFIX, prefix)
 
 
-def probe(session: ProbeSession, count: int) -> Measurements:
-    config, lookup, result = session.run.config, session.run.connections.hints, Measurements()
-    assert lookup is not None
+def run_probe(session: ProbeSession, count: int) -> Measurements:
+    config, lookup, result = session.run.config, session.hints, Measurements()
     for slots in session.batches(count, config.rollout.prompts):
         started = time.perf_counter()
-        chosen = [group for group in session.on_each(slots, retry_with_hint) if group.graded]
+        chosen = [group for group in session.map_slots(slots, retry_with_hint) if group.graded]
         sampling = time.perf_counter() - started
         reports = session.score([group for group in chosen if not group.all_right])
         result.sampling_seconds += sampling
@@ -62,7 +61,7 @@ def probe(session: ProbeSession, count: int) -> Measurements:
         metrics = step_metrics(stages, UpdateReport({slot: report for (slot, _), report in reports.items()}))
 
         hints = [hint.text for problem in session.run.data.order.problems if (hint := lookup.known(problem))]
-        session.on_each([slot for slot in slots if slot.groups[0].all_wrong], partial(_controls, hints=hints))
+        session.map_slots([slot for slot in slots if slot.groups[0].all_wrong], partial(_sample_controls, hints=hints))
         groups = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
         reports |= session.score([g for g in groups if g.steered and (g.slot, g.stage) not in reports])
         session.record(slots[0].step, groups, reports, metrics | {"time_sample": sampling})

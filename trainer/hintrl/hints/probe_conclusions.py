@@ -1,4 +1,4 @@
-"""From a probe's groups to its figures and its advice."""
+"""Turns a probe's groups into figures and advice."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Conclusions:
     accuracy: float
     all_wrong: Estimate
     causes: dict[str, int]
-    """The all-wrong groups, by the commonest fate of their responses."""
+    """The number of all-wrong groups, by the commonest way in which their responses failed."""
     arms: dict[str, Arm]
     steps: int
     seconds_a_step: float
@@ -43,8 +43,8 @@ class Conclusions:
 
 
 def _cause(group: Group) -> str:
-    fates = Counter("cut off" if r.cut_off else "unboxed" if r.unboxed else "really wrong" for r in group.rollouts)
-    return max(("really wrong", "cut off", "unboxed"), key=fates.__getitem__)
+    failures = Counter("cut off" if r.cut_off else "unboxed" if r.unboxed else "really wrong" for r in group.rollouts)
+    return max(("really wrong", "cut off", "unboxed"), key=failures.__getitem__)
 
 
 def _arm(name: str, trials: Sequence[ProbedProblem]) -> Arm:
@@ -59,24 +59,22 @@ def _arm(name: str, trials: Sequence[ProbedProblem]) -> Arm:
 def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) -> str:
     hard = sum(causes.values())
     if (all_wrong.high or 0) < _SMALL:
-        return (
-            f"Hints have little to do: only {all_wrong.value:.0%} of the groups are all wrong, so plain GRPO will do."
-        )
+        share = f"{all_wrong.value:.0%}"
+        return f"Hints have little to do: only {share} of the groups are all wrong, so plain GRPO will do."
     if hard >= _ENOUGH_GROUPS and causes["really wrong"] < hard / 2:
         if causes["cut off"] >= causes["unboxed"]:
             return "Raise rollout.max_tokens first: most all-wrong groups are cut off or unboxed, and not really wrong."
         return "Add prompt.examples first: most all-wrong groups are unboxed or cut off, and not really wrong."
     if (tested := arms[HINT].groups if HINT in arms else 0) < hard / 2:
         return "Most hard problems have no hint: write them with `hintrl hints generate`, and probe again."
-    leads = {words: lead for name, words in CONTROLS.items() if name in arms and (lead := arms[name].hints_lead)}
-    if leads and all(lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT for lead in leads.values()):
+    leads = {control: lead for name, control in CONTROLS.items() if name in arms and (lead := arms[name].hints_lead)}
+    beaten = [control for control, lead in leads.items() if lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT]
+    if leads and len(beaten) == len(leads):
         return f"Train with these hints: they rescue more groups than {' and than '.join(leads)}."
-    for words, lead in leads.items():
-        if (lead.high or 0) < _SMALL and not (lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT):
-            return (
-                f"Look for better hints: these show no gain over {words}, and any that there is lies under "
-                f"{100 * _SMALL:.0f} points."
-            )
+    for control, lead in leads.items():
+        if (lead.high or 0) < _SMALL and control not in beaten:
+            bound = f"any that there is lies under {100 * _SMALL:.0f} points"
+            return f"Look for better hints: these show no gain over {control}, and {bound}."
     return f"There is not enough data to tell: {tested} hinted groups leave it open, so probe more --problems."
 
 
@@ -87,8 +85,8 @@ def conclude(measured: Measurements, config: Config, steps: int) -> Conclusions:
     causes = {cause: counted[cause] for cause in ("cut off", "unboxed", "really wrong")}
     # Where some problems have hints, the controls are of those alone, so that all rates are of the same problems.
     trials = [trial for trial in measured.trials if HINT in trial.retries] or measured.trials
-    arms = {n: _arm(n, own) for n in (HINT, RETRY, OTHER, PREFIX) if (own := [t for t in trials if n in t.retries])}
-    # A backward pass costs two forward passes, checkpointing one more, and so does lo for all updates but the first.
+    arms = {n: _arm(n, tried) for n in (HINT, RETRY, OTHER, PREFIX) if (tried := [t for t in trials if n in t.retries])}
+    # In forward passes: backward costs 2, activation checkpointing 1, and old_logprobs 1 in all updates but the first.
     optimizer = config.optimizer
     passes = optimizer.passes * (3 + config.learner.activation_checkpointing) + 1 - 1 / optimizer.updates
     seconds = (measured.sampling_seconds + passes * measured.forward_seconds) * config.rollout.prompts / len(firsts)

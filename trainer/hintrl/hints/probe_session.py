@@ -1,4 +1,4 @@
-"""A run's model, prompts, services and audit, without its optimizer."""
+"""Opens a run's model, prompts, services and audit without its optimizer, to sample and score but not train."""
 
 import random
 import uuid
@@ -19,6 +19,7 @@ from hintrl.records.group import Group
 from hintrl.records.training_sample import Response
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.guidance import get_guidance
+from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.slot import Slot
 from hintrl.runtime.concurrently import concurrently
 from hintrl.runtime.progress import Progress
@@ -30,11 +31,11 @@ from hintrl_services.common.database import Database
 if TYPE_CHECKING:
     from hintrl.learner.scorer import Scorer
 
-_SCORED_AT_ONCE = 4096
+_MICRO_BATCH_TOKENS = 4096
 
 T = TypeVar("T")
-Reports = dict[tuple[int, int], GroupReport]
-"""By slot and stage."""
+GroupReports = dict[tuple[int, int], GroupReport]
+"""Maps a group's slot and stage to its report."""
 
 
 def _standardised(group: Group) -> Group:
@@ -47,11 +48,12 @@ class ProbeSession:
     run: PreparedRun
     generator: RolloutGenerator
     scorer: "Scorer"
+    hints: HintLookup
     audit: AuditWriter
     progress: Progress
 
     def batches(self, count: int | None, size: int) -> Iterator[list[Slot]]:
-        """A random choice of the training problems. Each batch is a step in the audit."""
+        """Yields the slots of `count` random training problems. Each batch is a step in the audit."""
         problems, new_slot = distinct(self.run.data.order.problems), self.run.slot_factory(self.generator)
         chosen = random.Random(self.run.config.seed).sample(problems, min(count or len(problems), len(problems)))
         self.progress.begin("sampling", len(chosen))
@@ -59,11 +61,11 @@ class ProbeSession:
             yield [new_slot(step, index, problem) for index, problem in enumerate(chosen[start : start + size])]
             self.progress.advance(len(chosen[start : start + size]))
 
-    def on_each(self, slots: Sequence[Slot], work: Callable[[Slot], Coroutine[Any, Any, T]]) -> list[T]:
+    def map_slots(self, slots: Sequence[Slot], work: Callable[[Slot], Coroutine[Any, Any, T]]) -> list[T]:
         return self.run.connections.background.run(concurrently(map(work, slots)))
 
-    def score(self, groups: Sequence[Group]) -> Reports:
-        """Affinity and the hint gap, of the groups that have a right answer."""
+    def score(self, groups: Sequence[Group]) -> GroupReports:
+        """Returns the Affinity and the hint gap of each group that has a right answer."""
         valid = [_standardised(group) for group in groups if group.valid]
         # Groups may be stages of one slot, so they are numbered anew.
         responses = [
@@ -71,20 +73,20 @@ class ProbeSession:
             for number, group in enumerate(valid)
             for index, rollout in enumerate(group.rollouts)
         ]
-        logprobs = self.scorer.score_all(responses, self.run.config.learner.micro_batch_tokens or _SCORED_AT_ONCE)
+        logprobs = self.scorer.score_all(responses, self.run.config.learner.micro_batch_tokens or _MICRO_BATCH_TOKENS)
         return {
             (g.slot, g.stage): GroupReport.of(g, {index: logprobs[number, index] for index in range(len(g.rollouts))})
             for number, g in enumerate(valid)
         }
 
-    def record(self, step: int, groups: Sequence[Group], reports: Reports, metrics: dict[str, float]) -> None:
+    def record(self, step: int, groups: Sequence[Group], reports: GroupReports, metrics: dict[str, float]) -> None:
         tokens = self.run.config.audit.tokens
         self.audit.record_step(StepRows.of(step, groups, reports, metrics, self.run.data.prompts, tokens=tokens))
 
 
 @contextmanager
 def open_probe_session(config: Config, purpose: str, db: str | None, progress: Progress) -> Iterator[ProbeSession]:
-    """The audit is `db`, or the run's `audit.url`, or else in a folder beside the run's, which stays free."""
+    """Opens a session. Its audit is `db`, or `audit.url`, or in a folder beside `output`, which is left free."""
     with ExitStack() as stack:
         run = stack.enter_context(prepare(config, StartMode.NEVER, UserFunctions(get_guidance("hint")), progress))
         beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
@@ -97,16 +99,9 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         rollout, model = config.rollout, load(config.model.name, config.model)
         sampler, _ = open_sampler(stack, run.connections.background, config.model.name, config, run.data.prompts, model)
         generator = RolloutGenerator.for_training(sampler, run.connections.grader, run.data.prompts, rollout)
-        info = RunInfo(
-            uuid.uuid4().hex,
-            f"{config.run_name}-{purpose}",
-            purpose,
-            config.model.name,
-            config.public(),
-            None,
-            run.data.hashes,
-        )
+        name = f"{config.run_name}-{purpose}"
+        info = RunInfo(uuid.uuid4().hex, name, purpose, config.model.name, config.public(), inputs=run.data.hashes)
         audit = stack.enter_context(record_run(database, info, config.services.retry_for))
-        yield ProbeSession(
-            run, generator, Scorer(model, rollout.temperature, config.learner.logit_chunk), audit, progress
-        )
+        scorer = Scorer(model, rollout.temperature, config.learner.logit_chunk)
+        assert run.connections.hints is not None  # the guidance `hint` connects to the hint service
+        yield ProbeSession(run, generator, scorer, run.connections.hints, audit, progress)

@@ -36,7 +36,7 @@ class StoredRun:
     config: dict[str, Any]
     inputs: dict[str, str] | None
     steps: int | None
-    """As planned."""
+    """The planned number of steps, of which `done` are recorded."""
     done: int
 
     @property
@@ -44,7 +44,7 @@ class StoredRun:
         return self.key[:_SHORT_KEY]
 
     def select(self, query: str | sa.Executable, **values: object) -> list[Row]:
-        """In a text, `:run` is this run's id. Each query is its own transaction, so a run is never kept waiting."""
+        """Runs a query in its own transaction, so that a run never waits. In SQL text, `:run` is this run's id."""
         if isinstance(query, str):
             query, values = sa.text(query), {"run": self.id, **values}
         with self.database.transaction() as connection:
@@ -67,20 +67,20 @@ def _runs_of(database: Database) -> list[StoredRun]:
 
 
 class Catalogue:
-    """An audit of an earlier release is upgraded when it is first read."""
+    """The runs of several audits. An audit of an earlier release is upgraded when it is first read."""
 
     def __init__(self, targets: Sequence[str], *, create: bool = False) -> None:
         """With `create`, a database that has no audit yet gets its tables, for the runs to come."""
         self._folders = [Path(t) for t in targets if Path(t).is_dir() and not (Path(t) / AUDIT_FILE).exists()]
         self._databases: dict[sa.URL, Database] = {}
         self._unreadable: set[str] = set()
-        self._opening = threading.Lock()
+        self._lock = threading.Lock()
         for target in targets:
             if Path(target) not in self._folders:
                 self._open(locate(target), create=create)
 
     def _open(self, url: sa.URL, *, create: bool = False) -> None:
-        with self._opening:
+        with self._lock:
             if url not in self._databases:
                 database = Database(url, pooled=False)
                 with database.transaction() as connection:
@@ -90,7 +90,7 @@ class Catalogue:
                 self._databases = self._databases | {url: database}
 
     def runs(self) -> list[StoredRun]:
-        """The newest first. Folders are searched anew each time."""
+        """Returns the runs, the newest first. Folders are searched anew each time."""
         for file in [file for folder in self._folders for file in sorted(folder.glob(f"*/{AUDIT_FILE}"))]:
             try:
                 self._open(sqlite_url(file))
@@ -103,7 +103,7 @@ class Catalogue:
         return sorted(found.values(), key=lambda run: (run.started_at, run.id), reverse=True)
 
     def find(self, wanted: str | None) -> StoredRun:
-        """By its name, its id or the start of its key. None is the newest that trained, or else the newest."""
+        """Finds a run by its name, id or key's start. None finds the newest that trained, or else the newest."""
         if not (runs := self.runs()):
             raise InputError("there is no run here. Give --db a run's folder, a folder of runs, or a run's audit.url.")
         if wanted is None:

@@ -1,4 +1,4 @@
-"""A run's rows for use elsewhere, a step at a time, so that neither memory nor a running trainer suffers."""
+"""Reads a run's rows for export, a step at a time, which bounds memory and never holds up a running trainer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,28 +17,28 @@ Messages = list[dict[str, str]]
 @dataclass(frozen=True)
 class Export:
     columns: dict[str, Any]
-    """Each one's Python type."""
+    """Maps each column's name to its Python type."""
     batches: Iterator[list[Row]]
 
 
 def _by_step(run: StoredRun, query: sa.Select[Any], owner: sa.Table) -> Export:
     def batches() -> Iterator[list[Row]]:
-        own = owner.c.run_id == run.id
-        for row in run.select(sa.select(owner.c.step).where(own).distinct().order_by(owner.c.step)):
-            yield run.select(query.where(own, owner.c.step == row["step"]))
+        of_run = owner.c.run_id == run.id
+        for row in run.select(sa.select(owner.c.step).where(of_run).distinct().order_by(owner.c.step)):
+            yield run.select(query.where(of_run, owner.c.step == row["step"]))
 
     return Export({str(column.name): column.type.python_type for column in query.selected_columns}, batches())
 
 
 def _rollouts() -> sa.Select[Any]:
     groups = [rollout_groups.c[name] for name in "step slot stage problem_id guidance hint used answer kind".split()]
-    own = [column for column in rollouts.c if column.name not in ("id", "group_id")]
-    query = sa.select(*groups, problems.c.question, *own).select_from(rollouts.join(rollout_groups).join(problems))
+    columns = [column for column in rollouts.c if column.name not in ("id", "group_id")]
+    query = sa.select(*groups, problems.c.question, *columns).select_from(rollouts.join(rollout_groups).join(problems))
     return query.order_by(rollout_groups.c.slot, rollout_groups.c.stage, rollouts.c.sample)
 
 
 def _rescued(run: StoredRun) -> Iterator[list[Row]]:
-    """A response to a solution's prefix is left out, since it may begin in the middle."""
+    """Yields the retries' right answers as SFT rows, but none to a solution's prefix: it may begin in the middle."""
     groups = rollout_groups.c
     right = (rollouts.c.status == "correct", rollouts.c.finish_reason == "stop")
     query = _rollouts().where(is_retry(groups.stage, groups.guidance), groups.guidance != "prefix", *right)
@@ -48,22 +48,18 @@ def _rescued(run: StoredRun) -> Iterator[list[Row]]:
         for row in batch:
             if (key := hash((row["problem_id"], row["completion"]))) not in seen:
                 seen.add(key)
-                turns = [
-                    {"role": "user", "content": row["question"]},
-                    {"role": "assistant", "content": row["completion"]},
-                ]
+                turns = {"user": row["question"], "assistant": row["completion"]}
+                messages = [{"role": role, "content": content} for role, content in turns.items()]
                 kept = {name: row[name] for name in ("question", "answer", "kind")}
-                rows.append({"id": row["problem_id"], **kept, "solution": row["completion"], "messages": turns})
+                rows.append({"id": row["problem_id"], **kept, "solution": row["completion"], "messages": messages})
         yield rows
 
 
-def export(run: StoredRun, what: str) -> Export:
+def export_table(run: StoredRun, what: str) -> Export:
     if what == "sft":
         columns: dict[str, Any] = dict.fromkeys(["id", "question", "answer", "kind", "solution"], str)
         return Export(columns | {"messages": Messages}, _rescued(run))
     if what == "rollouts":
         return _by_step(run, _rollouts(), rollout_groups)
-    table = {"groups": rollout_groups, "metrics": metrics, "evaluations": evaluations, "samples": evaluation_samples}[
-        what
-    ]
-    return _by_step(run, table.select().order_by(*table.primary_key), table)
+    tables = {"groups": rollout_groups, "metrics": metrics, "evaluations": evaluations, "samples": evaluation_samples}
+    return _by_step(run, tables[what].select().order_by(*tables[what].primary_key), tables[what])

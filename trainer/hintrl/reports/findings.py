@@ -1,4 +1,4 @@
-"""What looks wrong with a run, in plain words, each with the setting to look at."""
+"""Says in plain words what looks wrong with a run, and which setting to look at."""
 
 from collections.abc import Iterator
 
@@ -10,14 +10,8 @@ _ENOUGH_GROUPS = 20
 
 
 def findings(run: StoredRun, overview: Overview) -> list[str]:
-    return [
-        *_signal(run, overview),
-        *_coverage(run),
-        *_rescues(run),
-        *_answers(run, overview),
-        *_drift(run),
-        *_transfer(overview),
-    ]
+    checks = (_signal, _coverage, _rescues, _answers, _drift, _overfitting)
+    return [finding for check in checks for finding in check(run, overview)]
 
 
 def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
@@ -31,15 +25,15 @@ def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
         yield "Over nine groups in ten have no right answer and are not retried. Look at guidance.name, and the hints."
 
 
-def _coverage(run: StoredRun) -> Iterator[str]:
-    if partial := [share for share in curves(run, ["reward_coverage"])["reward_coverage"].values() if 0 < share < 1]:
+def _coverage(run: StoredRun, overview: Overview) -> Iterator[str]:
+    if biased := [share for share in curves(run, ["reward_coverage"])["reward_coverage"].values() if 0 < share < 1]:
         yield (
-            f"`reward` reads too high in {len(partial)} steps, since the hardest problems skipped their plain try. "
+            f"`reward` reads too high in {len(biased)} steps, since the hardest problems skipped their plain try. "
             "Go by held-out accuracy, or look at guidance.remember."
         )
 
 
-def _rescues(run: StoredRun) -> Iterator[str]:
+def _rescues(run: StoredRun, overview: Overview) -> Iterator[str]:
     (totals,) = run.select(
         "SELECT count(*) AS retried, count(CASE WHEN correct > 0 THEN 1 END) AS rescued FROM group_totals "
         "WHERE run_id = :run AND retry AND final AND hinted"
@@ -56,9 +50,8 @@ def _answers(run: StoredRun, overview: Overview) -> Iterator[str]:
     if cut_off + unboxed > 0.5:
         setting = "rollout.max_tokens" if cut_off >= unboxed else "prompt.examples and prompt.system"
         yield f"Most answers cannot be right: {cut_off:.0%} are cut off and {unboxed:.0%} unboxed. Look at {setting}."
-    (totals,) = run.select(
-        "SELECT sum(timeouts) AS timeouts, sum(samples) AS samples FROM group_totals WHERE run_id = :run"
-    )
+    query = "SELECT sum(timeouts) AS timeouts, sum(samples) AS samples FROM group_totals WHERE run_id = :run"
+    (totals,) = run.select(query)
     if totals["samples"] and totals["timeouts"] > 0.01 * totals["samples"]:
         yield (
             f"The grader timed out on {totals['timeouts']:.0f} answers, which counted as wrong. "
@@ -66,7 +59,7 @@ def _answers(run: StoredRun, overview: Overview) -> Iterator[str]:
         )
 
 
-def _drift(run: StoredRun) -> Iterator[str]:
+def _drift(run: StoredRun, overview: Overview) -> Iterator[str]:
     gaps = list(curves(run, ["logprob_gap"])["logprob_gap"].values())
     settled = gaps[run.config.get("rollout", {}).get("staleness", 0) :]  # a first batch is never stale
     if settled and gap_is_alarming(settled[-1], min(settled)):
@@ -76,7 +69,7 @@ def _drift(run: StoredRun) -> Iterator[str]:
         )
 
 
-def _transfer(overview: Overview) -> Iterator[str]:
+def _overfitting(run: StoredRun, overview: Overview) -> Iterator[str]:
     rise = overview.last.get("reward", 0) - overview.first.get("reward", 1)
     gains = [series[max(series)] - series[min(series)] for series in overview.held_out.values() if len(series) > 1]
     if rise > 0.1 and gains and max(gains) < rise / 10:

@@ -1,4 +1,4 @@
-"""A run in a few figures."""
+"""Summarises a run in a few figures."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from hintrl.audit import tables
 from hintrl.reports.catalogue import StoredRun
 
 Series = dict[int, float]
-"""By step, in order."""
+"""Maps each step, in order, to a metric's value."""
 
 PHASES = ("sample", "grade", "update", "sync", "audit")
 _SHOWN = "reward valid_fraction hint_rate rescue_rate eur uc affinity entropy length cut_off_rate unboxed_rate".split()
@@ -26,7 +26,7 @@ def curves(run: StoredRun, names: Iterable[str]) -> defaultdict[str, Series]:
 
 
 def held_out(run: StoredRun) -> defaultdict[str, Series]:
-    """Accuracy, by test set. The averages of several sets are left out."""
+    """Returns each test set's accuracy by step. The averages of several sets are left out."""
     query = """SELECT * FROM evaluations WHERE run_id = :run AND metric = 'pass@1'
         AND dataset NOT IN (SELECT dataset FROM evaluations WHERE run_id = :run AND metric = 'sets')"""
     found: defaultdict[str, Series] = defaultdict(dict)
@@ -36,7 +36,7 @@ def held_out(run: StoredRun) -> defaultdict[str, Series]:
 
 
 def seconds_by_phase(run: StoredRun) -> dict[str, float]:
-    """They add up to the steps' whole time: the wait for the grader is taken out of sampling."""
+    """Returns times that add up to the steps' whole time: the wait for the grader is taken out of sampling."""
     metrics = tables.metrics.c
     query = sa.select(metrics.name, sa.func.sum(metrics.value).label("total")).filter_by(run_id=run.id)
     rows = run.select(query.where(metrics.name.in_([f"time_{phase}" for phase in PHASES])).group_by(metrics.name))
@@ -47,7 +47,7 @@ def seconds_by_phase(run: StoredRun) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Overview:
-    """One step is noisy, so the start and the end are each a tenth of the run, and 3 steps if it has 6."""
+    """Means over a run's start and end. One step is noisy, so each is a tenth of the run, and 3 steps if it has 6."""
 
     window: int
     first: dict[str, float]
@@ -61,11 +61,10 @@ class Overview:
 
         def means(steps: range) -> dict[str, float]:
             values = {name: [series[name][step] for step in steps if step in series[name]] for name in names}
-            return {name: fmean(own) for name, own in values.items() if own}
+            return {name: fmean(found) for name, found in values.items() if found}
 
-        return cls(
-            window, means(range(1, window + 1)), means(range(run.done - window + 1, run.done + 1)), held_out(run)
-        )
+        first, last = range(1, window + 1), range(run.done - window + 1, run.done + 1)
+        return cls(window, means(first), means(last), held_out(run))
 
     @property
     def final_accuracy(self) -> float | None:

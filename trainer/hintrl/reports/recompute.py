@@ -1,4 +1,4 @@
-"""What a step's rows should hold, worked out again from the rows before them."""
+"""Recomputes a step's derived values from its stored rollouts, and names the rows that differ."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,14 @@ from hintrl.records.group import Group
 from hintrl.reports.stored import as_group
 from hintrl.rollout.advantages import is_informative, with_advantages
 
-Claim = tuple[str, str]
+RowFault = tuple[str, str]
 """A row's name, and what is wrong with it."""
 
 _FROM_ROWS = "reward reward_used valid_fraction hint_rate rescue_rate cut_off_rate unboxed_rate length tokens".split()
 _FROM_TOKENS = [name + part for name in ("entropy", "eur", "uc", "affinity") for part in ("", "_guided", "_plain")]
 
 
-def differs(name: str, column: str, stored: float | None, expected: float | None) -> Iterator[Claim]:
+def differs(name: str, column: str, stored: float | None, expected: float | None) -> Iterator[RowFault]:
     if stored is None or expected is None:
         same = stored is expected
     else:
@@ -36,8 +36,8 @@ def _name(group: Group, sample: int | None = None) -> str:
     return f"rollout_groups: {place}" if sample is None else f"rollouts: {place}, sample {sample}"
 
 
-def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tuple[str, str]]) -> Iterator[Claim]:
-    """One slot's groups against its guidance's rule."""
+def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tuple[str, str]]) -> Iterator[RowFault]:
+    """Checks one slot's groups against its guidance's rule for retries."""
     first, guidance = stages[0], GUIDANCES[config.guidance.name]
     retries = guidance.retries if step > config.guidance.cold_start and not first.demonstration else "never"
     for earlier, later in pairwise(stages):
@@ -60,7 +60,7 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
         yield _name(last), "it is used, and should not be" if last.used else "it should be used, and is not"
 
 
-def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[Claim]:
+def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[RowFault]:
     plain = {each.group["slot"]: each.group["rollout_prompt"] for each in rows if each.group["hint"] is None}
     for row in (each.group for each in rows):
         name, seen, learnt = f"rollout_groups: {group_name(row)}", row["rollout_prompt"], row["policy_prompt"]
@@ -73,18 +73,14 @@ def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[Claim]:
             yield name, "its hint did not reach the sampler"
 
 
-def _advantages(groups: Sequence[Group], config: Config) -> Iterator[Claim]:
-    right = {
-        (g.slot, g.stage): g
-        for g in with_advantages([group for group in groups if group.used], config.objective, config.rollout)
-    }
+def _advantages(groups: Sequence[Group], config: Config) -> Iterator[RowFault]:
+    used = with_advantages([group for group in groups if group.used], config.objective, config.rollout)
+    recomputed = {(group.slot, group.stage): group.rollouts for group in used}
     for group in groups:
         for index, stored in enumerate(group.rollouts):
-            expected = right[group.slot, group.stage].rollouts[index] if group.used else None
-            yield from differs(
-                _name(group, index), "advantage", stored.advantage, expected.advantage if expected else None
-            )
-            yield from differs(_name(group, index), "penalty", stored.penalty, expected.penalty if expected else 0.0)
+            name, expected = _name(group, index), recomputed[group.slot, group.stage][index] if group.used else None
+            yield from differs(name, "advantage", stored.advantage, expected.advantage if expected else None)
+            yield from differs(name, "penalty", stored.penalty, expected.penalty if expected else 0.0)
 
 
 def _report(group: Group, tokens: Sequence[Row]) -> GroupReport | None:
@@ -92,7 +88,7 @@ def _report(group: Group, tokens: Sequence[Row]) -> GroupReport | None:
     return GroupReport.of(group, scored) if scored else None
 
 
-def _measures(rows: StepRows, groups: Sequence[Group]) -> Iterator[Claim]:
+def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
     report, has_tokens = UpdateReport(), all(each.tokens for each in rows.groups)
     for group, each in zip(groups, rows.groups, strict=True) if has_tokens else ():
         if own := _report(group, each.tokens):
@@ -100,12 +96,12 @@ def _measures(rows: StepRows, groups: Sequence[Group]) -> Iterator[Claim]:
         yield from differs(_name(group), "affinity", each.group["affinity"], own.behaviour.affinity if own else None)
         yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
     metrics = step_metrics(groups, report)
-    for name in _FROM_ROWS + _FROM_TOKENS * has_tokens:
+    for name in _FROM_ROWS + _FROM_TOKENS if has_tokens else _FROM_ROWS:
         yield from differs(f"metrics: {name}", "value", rows.metrics.get(name), metrics.get(name))
 
 
-def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | None) -> Iterator[Claim]:
-    """`had_hint` gathers the problems that are known to have one. It is None under a user's guidance."""
+def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | None) -> Iterator[RowFault]:
+    """Yields the faults. `had_hint` gathers the problems known to have a hint, and is None under a user's guidance."""
     groups = [as_group(each, rows.questions[each.group["problem_id"]]) for each in rows.groups]
     if had_hint is not None:
         for _, stages in groupby(groups, key=lambda group: group.slot):
@@ -113,4 +109,4 @@ def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | N
         had_hint.update((group.problem.id, group.problem.answer) for group in groups if group.hint)
     yield from _prompts(rows.groups, config)
     yield from _advantages(groups, config)
-    yield from _measures(rows, groups)
+    yield from _metrics(rows, groups)

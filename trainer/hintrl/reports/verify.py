@@ -15,7 +15,7 @@ from hintrl.evaluation.log import score_rows
 from hintrl.evaluation.scores import EvalResult, SampleOutcome
 from hintrl.records.problem import Problem
 from hintrl.reports.catalogue import StoredRun
-from hintrl.reports.recompute import Claim, differs, recompute
+from hintrl.reports.recompute import RowFault, differs, recompute
 from hintrl.reports.stored import read_step
 from hintrl.rollout.generator import text_to_grade
 from hintrl.rollout.prompts import opens_thinking
@@ -30,7 +30,7 @@ _UNREPEATABLE = ("timeout", "error")
 
 
 @dataclass(frozen=True)
-class Fault:
+class Discrepancy:
     step: int
     row: str
     detail: str
@@ -46,28 +46,28 @@ class Verification:
     """What could not be checked, and why."""
 
     def __post_init__(self) -> None:
-        self._own = (self.run.inputs or {}).get(FUNCTIONS_KEY, "")
-        self._had_hint = None if "'guidance':" in self._own else set[tuple[str, str]]()
+        self._user_functions = (self.run.inputs or {}).get(FUNCTIONS_KEY, "")
+        self._had_hint = None if "'guidance':" in self._user_functions else set[tuple[str, str]]()
         if self._had_hint is None and self.run.method in METHODS:
             self.limits.add("the guidance was the user's own, so its retries were not checked")
 
-    async def faults(self) -> AsyncIterator[Fault]:
+    async def faults(self) -> AsyncIterator[Discrepancy]:
         run = self.run
         starts = {row["start"]: row for row in run.select(tables.starts.select().filter_by(run_id=run.id))}
         configs = {start: self._config(row) for start, row in starts.items()}
         newest = run.select("SELECT coalesce(max(step), 0) AS step FROM rollout_groups WHERE run_id = :run")[0]["step"]
-        last = max(run.done, newest, (run.steps or 0) * (run.status == "finished"))
+        last = max(run.done, newest, (run.steps or 0) if run.status == "finished" else 0)
         self.progress.begin(f"verifying {run.name}", last)
         for step in range(1, last + 1):
             if record := run.select(tables.steps.select().filter_by(run_id=run.id, step=step)):
                 found = await self._step(read_step(run, step), record[0]["seal"], configs.get(record[0]["start"]))
             else:
                 found = [("steps", "is missing")]
-            for claim in found:
-                yield Fault(step, *claim)
+            for row, detail in found:
+                yield Discrepancy(step, row, detail)
             self.progress.advance()
-        async for fault in self._evaluations(configs.get(max(configs, default=0))):
-            yield fault
+        async for discrepancy in self._evaluations(configs.get(max(configs, default=0))):
+            yield discrepancy
         if len(run.select("SELECT start FROM starts WHERE run_id = :run")) != len(starts):
             self.limits.add("it was resumed during the check, which may explain missing rows: verify it again")
 
@@ -75,7 +75,8 @@ class Verification:
         if start["environment"] and start["environment"]["grader"] != grader_version():
             self.limits.add("the grader has changed since the run, which may explain a verdict that differs")
         if self.run.method not in METHODS:
-            self.limits |= {"it trained nothing, so only seals and rewards were checked"} if self.run.done else set()
+            if self.run.done:
+                self.limits.add("it trained nothing, so only seals and rewards were checked")
             return None
         try:
             return parse_config(start["config"], "the run's settings")
@@ -83,7 +84,7 @@ class Verification:
             self.limits.add(f"advantages, retries and Affinity were not checked: {error}")
             return None
 
-    async def _step(self, rows: StepRows, sealed: dict[str, str] | None, config: Config | None) -> list[Claim]:
+    async def _step(self, rows: StepRows, sealed: dict[str, str] | None, config: Config | None) -> list[RowFault]:
         self.rollouts += sum(len(each.rollouts) for each in rows.groups)
         if sealed is None:
             self.limits.add("some steps were stored before there were seals")
@@ -94,18 +95,18 @@ class Verification:
             if problem not in rows.questions or problem_id(rows.questions[problem]) != problem:
                 broken[f"problems: {problem}"] = "was altered" if problem in rows.questions else "is missing"
         try:
-            claims = await self._rewards(rows, config) + (
-                list(recompute(rows, config, self._had_hint)) if config else []
-            )
+            faults = await self._rewards(rows, config)
+            if config:
+                faults += recompute(rows, config, self._had_hint)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
-            claims = [("steps", f"its rows do not fit together: {error!r}")]
+            faults = [("steps", f"its rows do not fit together: {error!r}")]
         details = defaultdict(list, {name: [what] for name, what in broken.items()})
-        for name, detail in claims:
-            if not broken or name in broken:  # one changed row upsets all that follows from it, and is the news
+        for name, detail in faults:
+            if not broken or name in broken:  # a changed row upsets all that is derived from it, so only it is named
                 details[name].append(detail)
-        return [(name, "; ".join(own)) for name, own in details.items()]
+        return [(name, "; ".join(texts)) for name, texts in details.items()]
 
-    async def _rewards(self, rows: StepRows, config: Config | None) -> list[Claim]:
+    async def _rewards(self, rows: StepRows, config: Config | None) -> list[RowFault]:
         settings = config.public() if config else self.run.config
         grade_cut_off = settings.get("rollout", {}).get("cut_off") == "grade"
         named = []
@@ -119,23 +120,23 @@ class Verification:
                 named.append((name, each.group | row | {"completion": text}))
         return await self._regrade(named, "boxed")
 
-    async def _regrade(self, named: Sequence[tuple[str, Row]], extraction: Extraction) -> list[Claim]:
-        if "'reward':" in self._own:
+    async def _regrade(self, named: Sequence[tuple[str, Row]], extraction: Extraction) -> list[RowFault]:
+        if "'reward':" in self._user_functions:
             self.limits.add("the reward was the user's own function, so it was not recomputed")
             return []
         responses = [(Problem("", row["answer"], row["kind"]), row["completion"]) for _, row in named]
         verdicts = await get_grader(self.rewards, extraction).grade(responses)
-        claims: list[Claim] = []
+        faults: list[RowFault] = []
         for (name, row), verdict in zip(named, verdicts, strict=True):
             if row["status"] in _UNREPEATABLE or verdict.status in _UNREPEATABLE:
                 self.limits.add("answers on which the grader timed out, then or now, were not compared")
             else:
-                claims += differs(name, "reward", row["reward"], verdict.reward)
+                faults += differs(name, "reward", row["reward"], verdict.reward)
                 if row["status"] != verdict.status:
-                    claims.append((name, f"status is {row['status']}, and should be {verdict.status}"))
-        return claims
+                    faults.append((name, f"status is {row['status']}, and should be {verdict.status}"))
+        return faults
 
-    async def _evaluations(self, config: Config | None) -> AsyncIterator[Fault]:
+    async def _evaluations(self, config: Config | None) -> AsyncIterator[Discrepancy]:
         run = self.run
         scored = run.select("""SELECT DISTINCT step, dataset FROM evaluations WHERE run_id = :run
             AND dataset NOT IN (SELECT dataset FROM evaluations WHERE run_id = :run AND metric = 'sets')""")
@@ -143,10 +144,10 @@ class Verification:
         if config and run.status == "finished" and config.eval.every != 0 and (config.data.eval or config.data.holdout):
             places |= {(step, name) for step in (0, run.done) for name in {n for _, n in places} or {"every test set"}}
         for step, dataset in sorted(places):
-            for claim in await self._evaluation(step, dataset):
-                yield Fault(step, *claim)
+            for fault in await self._evaluation(step, dataset):
+                yield Discrepancy(step, *fault)
 
-    async def _evaluation(self, step: int, dataset: str) -> list[Claim]:
+    async def _evaluation(self, step: int, dataset: str) -> list[RowFault]:
         place, samples = {"run_id": self.run.id, "step": step, "dataset": dataset}, tables.evaluation_samples
         rows = self.run.select(samples.select().filter_by(**place).order_by(samples.c.item, samples.c.sample))
         stored = {r["metric"]: r["value"] for r in self.run.select(tables.evaluations.select().filter_by(**place))}
@@ -159,17 +160,17 @@ class Verification:
             for row in rows
             if (row["status"], row["reward"]) != ("no_answer", 0)
         ]
-        claims = await self._regrade(named, self.run.config.get("eval", {}).get("extraction", "boxed"))
+        faults = await self._regrade(named, self.run.config.get("eval", {}).get("extraction", "boxed"))
         ungraded, outcomes = {row["item"] for row in rows if row["status"] == "bad_gold"}, defaultdict(list)
         for row in (row for row in rows if row["item"] not in ungraded):
             outcomes[row["item"]].append(SampleOutcome(row["status"], row["finish_reason"], row["tokens"]))
         expected, found = int(stored["problems"] * stored["samples"]), sum(map(len, outcomes.values()))
         if found < expected:
-            return [*claims, (f"evaluation_samples: {dataset}", f"{expected - found} of {expected} are missing")]
+            return [*faults, (f"evaluation_samples: {dataset}", f"{expected - found} of {expected} are missing")]
         if found > expected:
             self.limits.add(f"{dataset} had other problems in an earlier evaluation, so its scores were not checked")
-            return claims
-        again = score_rows(EvalResult(Suite(dataset, dataset), int(stored["samples"]), outcomes).metrics())
-        for metric in stored | again:
-            claims += differs(f"evaluations: {dataset}, {metric}", "value", stored.get(metric), again.get(metric))
-        return claims
+            return faults
+        recomputed = score_rows(EvalResult(Suite(dataset, dataset), int(stored["samples"]), outcomes).metrics())
+        for metric in stored | recomputed:
+            faults += differs(f"evaluations: {dataset}, {metric}", "value", stored.get(metric), recomputed.get(metric))
+        return faults

@@ -1,4 +1,4 @@
-"""What this machine has, and whether what is configured answers."""
+"""Checks what this machine has, and whether the configured services answer."""
 
 import asyncio
 import os
@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, closing
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -26,15 +25,8 @@ from hintrl_services.hints.teacher import HttpTeacher
 
 OK, ABSENT, SKIPPED, FAILED = "ok", "absent", "skipped", "FAILED"
 
-_EXTRAS = {
-    "torch": "train",
-    "transformers": "train",
-    "deepspeed": "train",
-    "peft": "train",
-    "vllm": "vllm",
-    "trl": "trl",
-}
-_SECONDS = 5
+_EXTRAS = dict.fromkeys(("torch", "transformers", "deepspeed", "peft"), "train") | {"vllm": "vllm", "trl": "trl"}
+_TIMEOUT = 5
 
 
 @dataclass(frozen=True)
@@ -44,10 +36,10 @@ class Check:
     detail: str
 
 
-def tried(name: str, attempt: Callable[[], str]) -> Check:
-    """Runs a check, which returns its detail or raises."""
+def run_check(name: str, check: Callable[..., str], *args: object) -> Check:
+    """Calls `check(*args)`, which returns its detail or raises."""
     try:
-        return Check(name, OK, attempt())
+        return Check(name, OK, check(*args))
     except (HintrlError, OSError, ImportError, RuntimeError, ValueError, redis.RedisError) as error:
         return Check(name, FAILED, str(error).strip().partition("\n")[0])
 
@@ -61,7 +53,7 @@ def _software() -> Iterator[Check]:
             yield Check(name, ABSENT, f"the `{extra}` extra installs it")
             continue
         if name == "torch":
-            yield tried("device", _device)
+            yield run_check("device", _device)
     for program, use in (("c++", "vLLM's kernels may need one"), ("nvcc", "the trainer compiles nothing")):
         yield Check(program, OK, path) if (path := shutil.which(program)) else Check(program, ABSENT, use)
 
@@ -84,7 +76,7 @@ def _folder(path: Path) -> str:
     return f"{path}, {shutil.disk_usage(nearest).free / 1e9:.0f} GB free"
 
 
-def _answers(peer: AsyncClient | HttpTeacher, url: str) -> str:
+def _ping(peer: AsyncClient | HttpTeacher, url: str) -> str:
     async def ask() -> None:
         async with aclosing(peer):
             await peer.check()
@@ -100,53 +92,50 @@ def _database(url: str) -> str:
 
 
 def _redis(url: str) -> str:
-    with redis.Redis.from_url(url, socket_connect_timeout=_SECONDS, socket_timeout=_SECONDS) as client:
+    with redis.Redis.from_url(url, socket_connect_timeout=_TIMEOUT, socket_timeout=_TIMEOUT) as client:
         client.ping()
     return without_secrets(url)
 
 
-def model_is_here(name: str) -> bool:
-    """Whether it is a folder, or in the hub's cache."""
+def model_is_local(name: str) -> bool:
+    """Returns whether the model is a local folder, or in the hub's cache."""
     try:
         return Path(name).expanduser().is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
     except ValueError:  # it is no hub id either
         return False
 
 
-def _of_run(config: Config) -> Iterator[Check]:
+def _check_config(config: Config) -> Iterator[Check]:
     name = config.model.name
-    here = model_is_here(name)
+    here = model_is_local(name)
     yield Check("model", OK, name) if here else Check("model", ABSENT, f"{name} is in no folder or cache here")
-    yield tried("output", partial(_folder, Path(config.output).expanduser()))
-    for service, kind in (
-        ("reward", AsyncRewardClient),
-        ("hints", AsyncHintClient),
-        ("inference", AsyncInferenceClient),
-    ):
+    yield run_check("output", _folder, Path(config.output).expanduser())
+    clients = {"reward": AsyncRewardClient, "hints": AsyncHintClient, "inference": AsyncInferenceClient}
+    for service, kind in clients.items():
         if url := getattr(config.services, f"{service}_url"):
-            yield tried(service, partial(_answers, kind(url, timeout=_SECONDS, retry_for=0), url))
+            yield run_check(service, _ping, kind(url, timeout=_TIMEOUT, retry_for=0), url)
         else:
             yield Check(service, OK, "the run starts its own")
     if config.services.weights_dir:
-        yield tried("weights folder", partial(_folder, Path(config.services.weights_dir).expanduser()))
+        yield run_check("weights folder", _folder, Path(config.services.weights_dir).expanduser())
     if config.audit.url:
-        yield tried("audit", partial(_database, config.audit.url))
+        yield run_check("audit", _database, config.audit.url)
 
 
 def diagnose(config: Config | None) -> Iterator[Check]:
     settings = HintSettings.from_environment(teacher_retry_for=0)
     yield from _software()
-    yield tried("hintrl's cache", partial(_folder, platformdirs.user_cache_path("hintrl")))
-    yield tried("model cache", partial(_folder, Path(constants.HF_HUB_CACHE)))
+    yield run_check("hintrl's cache", _folder, platformdirs.user_cache_path("hintrl"))
+    yield run_check("model cache", _folder, Path(constants.HF_HUB_CACHE))
     if url := settings.redis_url:
-        yield tried("Redis", partial(_redis, url))
+        yield run_check("Redis", _redis, url)
     else:
         yield Check("Redis", ABSENT, "without HINTRL_REDIS_URL, caches are in memory")
     if url := settings.database_url:
-        yield tried("hint store", partial(_database, url))
+        yield run_check("hint store", _database, url)
     if teacher := settings.http_teacher():
-        yield tried("teacher", partial(_answers, teacher, str(settings.teacher_url)))
+        yield run_check("teacher", _ping, teacher, str(settings.teacher_url))
     else:
         yield Check("teacher", ABSENT, "without HINTRL_TEACHER_URL, no hints are generated")
     if config:
-        yield from _of_run(config)
+        yield from _check_config(config)

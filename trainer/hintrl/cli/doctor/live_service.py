@@ -1,21 +1,21 @@
-"""Checks of the user's own inference service. They only read: it is sent no weights, and its lease is never taken."""
+"""Checks the user's own inference service, by reading only: it is sent no weights, and its lease is never taken."""
 
 import asyncio
 import math
 from collections.abc import Iterator
 from functools import partial
 
-from hintrl.cli.doctor.diagnosis import SKIPPED, Check, model_is_here, tried
+from hintrl.cli.doctor.diagnosis import SKIPPED, Check, model_is_local, run_check
 from hintrl.config.settings import Config
 from hintrl.rollout.model_prompts import load_prompts
 from hintrl.sampling.service import served_context
 from hintrl_client import AsyncInferenceClient, GenerateRequest, HintrlError
 
-_SECONDS = 120
+_TIMEOUT = 120
 _PROMPT = list(range(1, 9))
 _TOKENS = 6
 _TOLERANCE = 0.15
-"""For the likeliest token's log-prob, computed twice by a large model in bfloat16."""
+"""The limit on the mean difference of the likeliest token's log-prob, computed twice by a large model in bfloat16."""
 
 
 class _InUseError(Exception):
@@ -23,20 +23,17 @@ class _InUseError(Exception):
 
 
 def check_live_service(config: Config, url: str) -> Iterator[Check]:
-    client = partial(AsyncInferenceClient, url, timeout=_SECONDS, retry_for=0)
-    if model_is_here(config.model.name):
-        yield tried("inference: model", lambda: asyncio.run(_serves_the_model(client(), config)))
+    client = partial(AsyncInferenceClient, url, timeout=_TIMEOUT, retry_for=0)
+    if model_is_local(config.model.name):
+        yield run_check("inference: model", lambda: asyncio.run(_serves_the_model(client(), config)))
     else:
         yield Check("inference: model", SKIPPED, f"{config.model.name} is not here to compare with the service's")
     try:
-        yield tried("inference: sampling", lambda: asyncio.run(_samples(client())))
+        yield run_check("inference: sampling", lambda: asyncio.run(_samples(client())))
     except _InUseError as error:
         yield Check("inference: sampling", SKIPPED, str(error))
-    yield Check(
-        "inference: sync",
-        SKIPPED,
-        "it would replace the service's weights, so the tiny model is synced to a service of the doctor's own",
-    )
+    reason = "it would replace the service's weights, so the tiny model is synced to a service of the doctor's own"
+    yield Check("inference: sync", SKIPPED, reason)
 
 
 async def _serves_the_model(client: AsyncInferenceClient, config: Config) -> str:
@@ -56,11 +53,9 @@ async def _samples(client: AsyncInferenceClient) -> str:
         greedy = partial(GenerateRequest, temperature=0, stop=[], checksum=state.checksum)
         (generation,) = await client.generate(greedy(prompts=[_PROMPT], max_tokens=_TOKENS))
         (decoded,) = generation.samples
-        beginnings = [_PROMPT + decoded.token_ids[:count] for count in range(len(decoded.token_ids))]
-        again = [
-            each.samples[0].logprobs[0] for each in await client.generate(greedy(prompts=beginnings, max_tokens=1))
-        ]
-    gaps = [abs(first - second) for first, second in zip(decoded.logprobs, again, strict=True)]
+        prefixes = [_PROMPT + decoded.token_ids[:count] for count in range(len(decoded.token_ids))]
+        again = await client.generate(greedy(prompts=prefixes, max_tokens=1))
+    gaps = [abs(first - second.samples[0].logprobs[0]) for first, second in zip(decoded.logprobs, again, strict=True)]
     gap = sum(gaps) / len(gaps) if gaps else math.nan
     evidence = (
         f"version {state.version} of {state.run or 'the base model'} gave {len(gaps)} of {_TOKENS} tokens, with "

@@ -1,4 +1,4 @@
-"""What the tiny run must have done. Each check returns its evidence, or raises a HintrlError that gives it."""
+"""Checks what the tiny run did. Each check returns its evidence, or raises a HintrlError that gives it."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hintrl.cli.doctor.run_results import Response, read_metric, read_responses, read_weights, reference_logprobs
+from hintrl.cli.doctor.run_results import AuditedResponse, read_metric, read_responses, read_weights, reference_logprobs
 from hintrl.cli.doctor.tiny_task import BOXES
 from hintrl.config.settings import Config
 from hintrl_client import HintrlError
@@ -15,12 +15,12 @@ from hintrl_client import HintrlError
 STEPS = 3
 
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.02}
-"""For the mean distance between two computations of a token's log-prob."""
+"""The limit on the mean distance between two computations of a token's log-prob."""
 _NEARER = 3
 """How many times nearer the sampler must be to the newest weights than to those before."""
 _RESUME_DRIFT = 0.05
 _RESUME_DRIFT_WITH_OTHER_SAMPLES = 0.4
-"""Shares of the last update. A resume that has lost the optimizer's state is further off than either."""
+"""Both are shares of the last update. A resume that has lost the optimizer's state is further off than either."""
 _SAME_SAMPLES = 0.6
 
 
@@ -30,8 +30,8 @@ def _require(holds: bool, evidence: str) -> str:
     return evidence
 
 
-def _sampler_gap(config: Config, step: int, responses: Sequence[Response]) -> float:
-    """The mean distance of the sampler's log-probs from those of the weights after `step`."""
+def _sampler_gap(config: Config, step: int, responses: Sequence[AuditedResponse]) -> float:
+    """Returns the mean distance of the sampler's log-probs from those of the weights after `step`."""
     sampled = np.concatenate([response.sampler_logprobs for response in responses])
     return float(np.abs(np.concatenate(reference_logprobs(config, step, responses)) - sampled).mean())
 
@@ -39,38 +39,33 @@ def _sampler_gap(config: Config, step: int, responses: Sequence[Response]) -> fl
 def sampling(config: Config) -> str:
     responses, tolerance = read_responses(config, 1), _TOLERANCES[config.model.precision]
     gap = _sampler_gap(config, 0, responses)
-    return _require(
-        gap <= tolerance,
-        f"the log-probs of {len(responses)} responses are {gap:.1e} from plain transformers' in float32 on the CPU "
-        f"(limit {tolerance:g})",
-    )
+    distance = f"{gap:.1e} from plain transformers' in float32 on the CPU (limit {tolerance:g})"
+    return _require(gap <= tolerance, f"the log-probs of {len(responses)} responses are {distance}")
 
 
 def grading(config: Config) -> str:
-    def is_right(response: Response) -> bool:
+    def is_right(response: AuditedResponse) -> bool:
         last_box = max(BOXES, key=response.completion.rfind)
         return last_box in response.completion and last_box == f"\\boxed{{{response.answer}}}"
 
     responses = read_responses(config)
     right = sum(map(is_right, responses))
     misgraded = sum(response.reward != is_right(response) for response in responses)
-    return _require(right > 0 == misgraded, f"{right} of {len(responses)} responses are right; {misgraded} misgraded")
+    evidence = f"{right} of {len(responses)} responses are right; {misgraded} misgraded"
+    return _require(right > 0 and misgraded == 0, evidence)
 
 
 def hints(config: Config) -> str:
     retries = [response for response in read_responses(config) if response.hinted]
     sound = sum(len(response.rollout_prompt) > len(response.policy_prompt) for response in retries)
-    return _require(
-        0 < sound == len(retries), f"in {sound} of {len(retries)} retries the sampler saw the hint and the learner not"
-    )
+    evidence = f"in {sound} of {len(retries)} retries the sampler saw the hint and the learner not"
+    return _require(sound > 0 and sound == len(retries), evidence)
 
 
 def logprobs(config: Config) -> str:
     gaps, tolerance = read_metric(config, "logprob_gap"), _TOLERANCES[config.model.precision]
-    return _require(
-        len(gaps) == STEPS and all(gap <= tolerance for gap in gaps),
-        f"the sampler's are {', '.join(f'{gap:.1e}' for gap in gaps)} from the learner's (limit {tolerance:g})",
-    )
+    evidence = f"the sampler's are {', '.join(f'{gap:.1e}' for gap in gaps)} from the learner's (limit {tolerance:g})"
+    return _require(len(gaps) == STEPS and all(gap <= tolerance for gap in gaps), evidence)
 
 
 def update(config: Config) -> str:
@@ -119,14 +114,12 @@ class LastStep:
 
 
 def resume(config: Config, unbroken: LastStep) -> str:
-    """A GPU, or vLLM, may round otherwise the second time, and so draw a few other tokens."""
+    """The resumed run must match the unbroken one, though a GPU or vLLM may round otherwise and draw other tokens."""
     resumed = LastStep.read(config)
     same = sum(ours == theirs for ours, theirs in zip(resumed.completions, unbroken.completions, strict=True))
     count, movement = len(unbroken.completions), (unbroken.weights - read_weights(config, STEPS - 1)).norm()
     drift = float((resumed.weights - unbroken.weights).norm() / movement)
     limit = _RESUME_DRIFT if same == count else _RESUME_DRIFT_WITH_OTHER_SAMPLES
     weights = "equal bit for bit" if drift == 0 else f"off by {drift:.1%} of the last update (limit {limit:.0%})"
-    return _require(
-        same >= _SAME_SAMPLES * count and drift <= limit,
-        f"{same} of {count} responses are the unbroken run's, and the weights are {weights}",
-    )
+    evidence = f"{same} of {count} responses are the unbroken run's, and the weights are {weights}"
+    return _require(same >= _SAME_SAMPLES * count and drift <= limit, evidence)

@@ -25,7 +25,7 @@ ORDER BY g.step, g.slot, g.stage, r.sample"""
 
 
 @dataclass(frozen=True)
-class Response:
+class AuditedResponse:
     step: int
     hinted: bool
     answer: str
@@ -39,39 +39,39 @@ class Response:
 
 
 def checkpoint(config: Config, step: int) -> Path:
-    """The folder with the weights after `step`. Step 0 stands for the model that the run began with."""
+    """Returns the folder with the weights after `step`. Step 0 stands for the model that the run began with."""
     return RunFolder(Path(config.output)).checkpoints / f"step-{step:06}" if step else Path(config.model.name)
 
 
-def read_responses(config: Config, step: int | None = None) -> list[Response]:
-    """Those of one step, or of all."""
+def read_responses(config: Config, step: int | None = None) -> list[AuditedResponse]:
+    """Returns the responses of one step, or of all steps."""
     with query(locate(config.output), _RESPONSES) as result:
         responses = [
-            Response(number, bool(hint), *texts, unpack_ids(ids, count), unpack_logprobs(logprobs))  # type: ignore[call-arg]
+            AuditedResponse(number, bool(hint), *texts, unpack_ids(ids, count), unpack_logprobs(logprobs))  # type: ignore[call-arg]
             for number, hint, *texts, count, ids, logprobs in result.rows
         ]
     return [response for response in responses if step in (None, response.step)]
 
 
 def read_metric(config: Config, name: str) -> list[float]:
-    """Its value in each step that has one."""
+    """Returns the metric's value in each step that has one."""
     with query(locate(config.output), "SELECT name, value FROM metrics ORDER BY step") as result:
         return [value for metric, value in result.rows if metric == name]
 
 
 def read_weights(config: Config, step: int) -> torch.Tensor:
-    """The trained tensors after `step` as one vector: the model's, or the adapter's."""
+    """Returns the trained tensors after `step` as one vector: the model's, or the adapter's."""
     files = weight_files(str(checkpoint(config, step)))
     tensors = {name: tensor for file in files for name, tensor in load_file(file).items()}
     return torch.cat([tensors[name].flatten().float() for name in sorted(tensors)])
 
 
 def reference_logprobs(
-    config: Config, step: int, responses: Sequence[Response], *, as_sampled: bool = True
+    config: Config, step: int, responses: Sequence[AuditedResponse], *, as_sampled: bool = True
 ) -> list[NDArray[np.float32]]:
-    """Each response's log-probs under the weights after `step`, by transformers alone, in float32 on the CPU.
+    """Returns each response's log-probs under the weights after `step`, by transformers alone, in float32 on the CPU.
 
-    They follow the prompt that the sampler saw, or else the one that the learner saw.
+    The prompt is the one that the sampler saw if `as_sampled`, and otherwise the one that the learner saw.
     """
     network = load_network(str(checkpoint(config, step)), torch.float32).eval()
     tokenizer, found = load_tokenizer(config.model.name), []

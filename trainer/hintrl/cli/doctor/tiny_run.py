@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import torch
 
 from hintrl.audit.environment import environment
 from hintrl.cli.doctor import run_checks, tiny_task
-from hintrl.cli.doctor.diagnosis import FAILED, OK, SKIPPED, Check, tried
+from hintrl.cli.doctor.diagnosis import FAILED, OK, SKIPPED, Check, run_check
 from hintrl.cli.doctor.live_service import check_live_service
 from hintrl.cli.doctor.run_results import checkpoint
 from hintrl.config.loading import parse_config
@@ -48,8 +47,8 @@ _CHECKS: dict[str, Callable[[Config], str]] = {
 }
 
 
-def trial(user: Config | None) -> list[Check]:
-    """All is written to a temporary folder, which stays only if a check of the tiny run has failed."""
+def check_training(user: Config | None) -> list[Check]:
+    """Runs the checks in a temporary folder, which is kept only if a check of the tiny run has failed."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("doctor --train runs on one rank. Start it without torchrun or deepspeed.")
     with redirect_stdout(sys.stderr), ExitStack() as clean_up:  # DeepSpeed announces itself on standard output
@@ -72,7 +71,7 @@ def _versions() -> str:
 
 
 def _run_all(user: Config | None, folder: Path) -> list[Check]:
-    """Once a run has failed, the checks that need it are skipped."""
+    """Trains, checks, resumes and checks again. Once a stage has failed, the checks that need it are skipped."""
     rows: list[Check] = []
     stage = "set-up"
     try:
@@ -82,12 +81,12 @@ def _run_all(user: Config | None, folder: Path) -> list[Check]:
             stage = "training"
             _train(config, StartMode.FRESH)
             rows.append(Check("training", OK, f"{run_checks.STEPS} steps of HINT"))
-            rows += [tried(name, partial(check, config)) for name, check in _CHECKS.items()]
+            rows += [run_check(name, check, config) for name, check in _CHECKS.items()]
             stage = "resume"
             unbroken = run_checks.LastStep.read(config)
             _forget_last_step(config)
             _train(config, StartMode.RESUME)
-            rows.append(tried("resume", partial(run_checks.resume, config, unbroken)))
+            rows.append(run_check("resume", run_checks.resume, config, unbroken))
     except StoppedError as error:
         raise KeyboardInterrupt from error
     except Exception as error:  # whatever goes wrong on this machine is what the report is for
@@ -129,7 +128,7 @@ def _prepare(user: Config | None, folder: Path, services: ExitStack) -> tuple[Co
 
 
 def _start_services(user: Config | None, folder: Path, precision: str, stack: ExitStack) -> dict[str, Any]:
-    """The settings of [services]. A named hint service is only asked to screen, as each problem has its own hint."""
+    """Returns the settings of [services]. A named hint service only screens, as each problem has its own hint."""
 
     def start(name: str, url: str | None, **variables: object) -> str:
         named = {f"HINTRL_{key.upper()}": str(value) for key, value in variables.items()}
@@ -143,16 +142,9 @@ def _start_services(user: Config | None, folder: Path, precision: str, stack: Ex
     }
     if user is None or user.services.inference_url:
         (shared := folder / "shared").mkdir()
-        settings["inference_url"] = start(
-            "inference",
-            None,
-            model=folder / "model",
-            precision=precision,
-            vllm_urls="",
-            vllm_replicas="",
-            weights_dir=folder / "served",
-            shared_dir=shared,
-        )
+        folders = {"model": folder / "model", "weights_dir": folder / "served", "shared_dir": shared}
+        no_vllm = {"vllm_urls": "", "vllm_replicas": ""}
+        settings["inference_url"] = start("inference", None, precision=precision, **folders, **no_vllm)
         if user and user.services.weights_dir:
             settings["weights_dir"] = str(shared)
     return settings
@@ -160,10 +152,8 @@ def _start_services(user: Config | None, folder: Path, precision: str, stack: Ex
 
 def _describe(config: Config) -> str:
     ranks, precision = init_distributed(), config.model.precision
-    parts = [
-        f"{precision} on {ranks.device}",
-        f"ZeRO-{zero_stage(config.learner, ranks.size, bf16=precision == 'bfloat16')}",
-    ]
+    stage = zero_stage(config.learner, ranks.size, bf16=precision == "bfloat16")
+    parts = [f"{precision} on {ranks.device}", f"ZeRO-{stage}"]
     if config.learner.offload:
         parts.append("offload")
     if config.lora.rank:

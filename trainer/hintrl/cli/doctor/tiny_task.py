@@ -1,11 +1,12 @@
 """A tiny model with random weights, and problems that it gets right about one time in six."""
 
-import json
 from pathlib import Path
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models
+
+from hintrl.data.writer import write_rows
 
 BOXES = [f"\\boxed{{{digit}}}" for digit in range(4)]
 _ENDS = ["</s>", "<|end|>"]
@@ -17,7 +18,7 @@ PROMPT = {"system": "", "hinted": "{question} {hint}", "max_tokens": 64}
 
 
 def write_model(folder: Path, shards: int) -> None:
-    """Of its 21 tokens, four are boxed digits and two end a response.
+    """Saves a random Llama. Of its 21 tokens, four are boxed digits and two end a response.
 
     The inference service asks vLLM for the 20 likeliest tokens, so there may be no fewer. The heads have a size that
     vLLM takes, and can be split over `shards` GPUs.
@@ -51,11 +52,7 @@ def write_model(folder: Path, shards: int) -> None:
 
 
 def write_problems(path: Path) -> int:
-    """Returns their number. The model cannot write the last one's answer, so every step has a hinted retry."""
-    answers = [*(str(index % len(BOXES)) for index in range(len(_QUESTIONS))), "77"]
-    rows = [
-        {"question": question, "answer": answer, "hint": "add"}
-        for question, answer in zip((*_QUESTIONS, "hedge?"), answers, strict=True)
-    ]
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return len(rows)
+    """Writes the problems and returns their number. The last cannot be solved, so every step has a hinted retry."""
+    answers = {question: str(index % len(BOXES)) for index, question in enumerate(_QUESTIONS)} | {"hedge?": "77"}
+    write_rows(({"question": question, "answer": answer, "hint": "add"} for question, answer in answers.items()), path)
+    return len(answers)

@@ -1,4 +1,4 @@
-"""From a file's name to its rows. A file's content decides its format, since names are often wrong."""
+"""Reads the rows of a file or a hub set. A file's content decides its format, since names are often wrong."""
 
 import gzip
 import io
@@ -24,7 +24,7 @@ _OTHER_FORMATS = {
 
 
 def read_rows(name: str, pick: ColumnPicker, split: str) -> Rows:
-    """`split` is the one to take from a hub set that has several, unless the name says which."""
+    """Yields the numbered rows. Of a hub set with several splits it takes `split`, unless the name says which."""
     hub = _HUB_ID.fullmatch(name)
     if hub and _is_hub_set(hub["repository"]):
         from hintrl.data.files.hub import hub_rows
@@ -40,7 +40,7 @@ def read_rows(name: str, pick: ColumnPicker, split: str) -> Rows:
 
 
 def _is_hub_set(name: str) -> bool:
-    """A folder is taken for a copy of one."""
+    """Returns whether the name is a hub id, or a folder, which is taken for a local copy of a hub set."""
     path = Path(name).expanduser()
     if path.exists():
         return path.is_dir()
@@ -52,9 +52,9 @@ def _file_rows(name: str, pick: ColumnPicker) -> Rows:
         file: BinaryIO = stack.enter_context(Path(name).expanduser().open("rb"))
         if not file.seekable():  # a pipe
             file = io.BytesIO(file.read())
-        if _start(file).startswith(b"\x1f\x8b"):
+        if _peek(file).startswith(b"\x1f\x8b"):
             file = cast(BinaryIO, stack.enter_context(gzip.open(file)))
-        start = _start(file)
+        start = _peek(file)
         for signature, what in _OTHER_FORMATS.items():
             if start.startswith(signature):
                 raise InputError(f"{name} is {what}.")
@@ -63,13 +63,13 @@ def _file_rows(name: str, pick: ColumnPicker) -> Rows:
 
             yield from parquet_rows(name, io.BytesIO(file.read()) if isinstance(file, gzip.GzipFile) else file, pick)
             return
-        letters = start.translate(None, b"\0\xef\xbb\xbf\xff\xfe").lstrip()
-        is_json = re.match(rb'\{\s*["}]|\[\s*[{\]]', letters) or re.search(r"(?i)\.(nd)?jsonl?(\.gz)?$", name)
+        ascii_start = start.translate(None, b"\0\xef\xbb\xbf\xff\xfe").lstrip()
+        is_json = re.match(rb'\{\s*["}]|\[\s*[{\]]', ascii_start) or re.search(r"(?i)\.(nd)?jsonl?(\.gz)?$", name)
         lines = text_lines(name, file, start)
         yield from json_rows(name, lines) if is_json else delimited_rows(name, lines, pick)
 
 
-def _start(file: BinaryIO) -> bytes:
+def _peek(file: BinaryIO) -> bytes:
     start = file.read(4096)
     file.seek(0)
     return start

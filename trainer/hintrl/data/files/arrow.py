@@ -1,4 +1,4 @@
-"""Parquet files and other Arrow tables, a batch at a time and only the columns that are needed."""
+"""Reads Parquet files and other Arrow tables, a batch at a time and only the columns that are needed."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hintrl.data.rows import ColumnPicker, Number, Rows
+from hintrl.data.rows import ColumnPicker, NumericText, Rows
 from hintrl_client import InputError
 
 BATCH_ROWS = 4096
@@ -34,4 +34,4 @@ def _cells(column: Any) -> list[Any]:
     if not pa.types.is_floating(column.type):
         return list(column.to_pylist())
     # As a Python float, a 32-bit 0.1 would be 0.10000000149011612.
-    return [None if text in (None, "nan") else Number(text) for text in column.cast(pa.string()).to_pylist()]
+    return [None if text in (None, "nan") else NumericText(text) for text in column.cast(pa.string()).to_pylist()]

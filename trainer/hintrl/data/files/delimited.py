@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell stays text, so `025` keeps its zero and LaTeX its backslashes."""
+"""Reads CSV and TSV. Every cell stays text, so `025` keeps its zero and LaTeX its backslashes."""
 
 import csv
 import re
@@ -9,19 +9,19 @@ from hintrl.data.rows import ColumnPicker, RowError, Rows
 from hintrl_client import InputError
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50
+_MAX_HEADER_LINE = 50
 
 csv.field_size_limit(2**31 - 1)
 
 
-class LocalCell(str):
+class SemicolonCell(str):
     """A cell from a file with semicolons, which spreadsheets write where the comma is the decimal mark."""
 
     __slots__ = ()
 
 
 def delimited_rows(name: str, lines: Iterator[str], pick: ColumnPicker) -> Rows:
-    head = list(islice(lines, _HEADER_WITHIN))
+    head = list(islice(lines, _MAX_HEADER_LINE))
     if not "".join(head).strip():
         return
     start, delimiter, header = _find_header(head, pick)
@@ -42,24 +42,21 @@ def delimited_rows(name: str, lines: Iterator[str], pick: ColumnPicker) -> Rows:
 
 
 def _find_header(head: Sequence[str], pick: ColumnPicker) -> tuple[int, str, list[str]]:
-    """The first line that names a question and an answer. Failing that the first line, for the reader to explain."""
-    readings = [
-        (
-            index,
-            delimiter,
-            [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))],
-        )
-        for index, line in enumerate(head)
-        if line.strip()
-        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True)
-    ]
-    return next((reading for reading in readings if pick(reading[2])), readings[0])
+    """Returns the index, delimiter and cells of the first line that names a question and an answer."""
+    candidates = []
+    for index, line in enumerate(head):
+        if line.strip():
+            for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                candidates.append((index, delimiter, [cell.strip() for cell in cells]))
+    # If no line does, the first one is returned, so that the error can list its columns.
+    return next((candidate for candidate in candidates if pick(candidate[2])), candidates[0])
 
 
 def _row(header: Sequence[str], cells: Sequence[str], delimiter: str) -> dict[str, str] | RowError:
-    named = max(index for index, column in enumerate(header, 1) if column or index == 1)
-    if "".join(cells[named:]).strip():
-        return RowError(f"it has more cells than the header's {named}. A cell that holds {delimiter!r} needs quotes")
+    width = max(index for index, column in enumerate(header, 1) if column or index == 1)
+    if "".join(cells[width:]).strip():
+        return RowError(f"it has more cells than the header's {width}. A cell that holds {delimiter!r} needs quotes")
     # Excel's way to keep a leading zero is ="025".
     texts = [re.sub(r'^="(.*)"$', r"\1", cell) for cell in cells] + [""] * (len(header) - len(cells))
-    return dict(zip(header, map(LocalCell, texts) if delimiter == ";" else texts, strict=False))
+    return dict(zip(header, map(SemicolonCell, texts) if delimiter == ";" else texts, strict=False))

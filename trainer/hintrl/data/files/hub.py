@@ -1,4 +1,4 @@
-"""Data sets on the Hugging Face hub, and folders that are copies of one."""
+"""Reads data sets on the Hugging Face hub, and folders that are copies of one."""
 
 import logging
 from pathlib import Path
@@ -33,18 +33,16 @@ def _load(repository: str, subset: str | None) -> Any:
             return datasets.load_from_disk(str(folder))
         return datasets.load_dataset(str(folder) if folder.is_dir() else repository, subset)
     except Exception as error:  # the library, the hub's client and its HTTP client share no error class
-        raise _explained(repository, error) from error
+        raise _explain_failure(repository, error) from error
 
 
-def _explained(repository: str, error: Exception) -> HintrlError:
+def _explain_failure(repository: str, error: Exception) -> HintrlError:
     cause = " ".join(str(error).split())[:300]
     if Path(repository).expanduser().is_dir():
         return InputError(f"cannot read the folder {repository} as a data set: {cause}")
     if "gated" in cause.lower():
-        return InputError(
-            f"{repository} is gated. Accept its terms at https://huggingface.co/datasets/{repository}, "
-            f"then run `hf auth login` or set HF_TOKEN. {_LOCAL_COPY}"
-        )
+        advice = f"Accept its terms at https://huggingface.co/datasets/{repository}, then run `hf auth login`"
+        return InputError(f"{repository} is gated. {advice} or set HF_TOKEN. {_LOCAL_COPY}")
     if isinstance(error, ValueError):
         return InputError(f"cannot load {repository} (a subset is named as {repository}:SUBSET): {cause}")
     if isinstance(error, FileNotFoundError):

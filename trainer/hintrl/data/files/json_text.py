@@ -1,55 +1,58 @@
-"""JSON Lines, and JSON."""
+"""Reads JSON Lines and JSON."""
 
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from hintrl.data.rows import Number, RowError, Rows
+from hintrl.data.rows import NumericText, RowError, Rows
 from hintrl_client import InputError
 
 _LIST_KEYS = {"data", "rows", "problems", "items", "examples", "questions", "instances", "records", "train", "test"}
 _SPACE = re.compile(r"\s*")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(row := dict(pairs)) < len(pairs) and (twice := [key for key, value in pairs if row[key] != value]):
         raise RowError(f"the key {twice[0]!r} is there twice, with different values")
     return row
 
 
 _DECODER = json.JSONDecoder(
-    parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_object, strict=False
+    parse_int=NumericText,
+    parse_float=NumericText,
+    parse_constant=lambda _: None,
+    object_pairs_hook=_checked_object,
+    strict=False,
 )
 
 
 def json_rows(name: str, lines: Iterator[str]) -> Rows:
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace() and line)
-    head = [pair for _, pair in zip(range(2), numbered, strict=False)]
-    values = [_line(line) for _, line in head]
-    if len(head) == 2 and any(isinstance(value, dict) for value in values) and head[0][1].lstrip()[0] != "[":
-        yield from ((number, _line(line)) for number, line in chain(head, numbered))
+    """Yields the rows of JSON Lines, if the first two lines look like that, and otherwise those of whole documents."""
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    head = list(islice(numbered, 2))
+    has_object = any(isinstance(_parse_line(line), dict) for _, line in head)
+    if len(head) == 2 and has_object and not head[0][1].lstrip().startswith("["):
+        yield from ((number, _parse_line(line)) for number, line in chain(head, numbered))
     elif head:
-        # Blank lines are put back, so that an error's line is the file's.
-        text = (
-            "\n" * (head[0][0] - 1) + head[0][1] + "".join("\n" * (n - head[0][0] - 1) + line for n, line in head[1:])
-        )
-        yield from enumerate(map(_row, _items(name, text + "".join(lines))), 1)
+        by_number = dict(head)  # blank lines are put back, so that an error's line is the file's
+        start = "".join(by_number.get(number, "\n") for number in range(1, max(by_number) + 1))
+        yield from enumerate(map(_row, _items(name, start + "".join(lines))), 1)
 
 
-def _line(line: str) -> dict[str, Any] | RowError:
+def _parse_line(line: str) -> dict[str, Any] | RowError:
     try:
         return _row(_DECODER.decode(line))
     except (json.JSONDecodeError, RecursionError, RowError) as error:
-        return RowError(_cause(error))
+        return RowError(_describe_error(error))
 
 
 def _row(value: Any) -> dict[str, Any] | RowError:
     return value if isinstance(value, dict) else RowError("it is not a JSON object")
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return str(error) if isinstance(error, RowError) else "it is nested too deeply"
     advice = ". LaTeX's backslashes must be doubled in JSON" if "escape" in error.msg else ""
@@ -57,18 +60,18 @@ def _cause(error: Exception) -> str:
 
 
 def _items(name: str, text: str) -> Iterator[Any]:
-    """The rows of one document, or of several that follow each other as `jq` prints them."""
+    """Yields the rows of one document, or of several that follow each other as `jq` prints them."""
     position = 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         try:
             document, position = _DECODER.raw_decode(text, position)
         except (json.JSONDecodeError, RecursionError, RowError) as error:
             row = getattr(error, "lineno", text.count("\n", 0, position) + 1)
-            raise InputError(f"{name}, row {row}: {_cause(error)}") from error
-        yield from _unwrapped(name, document)
+            raise InputError(f"{name}, row {row}: {_describe_error(error)}") from error
+        yield from _document_rows(name, document)
 
 
-def _unwrapped(name: str, document: Any) -> list[Any]:
+def _document_rows(name: str, document: Any) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = [key for key, value in document.items() if key.lower() in _LIST_KEYS and isinstance(value, list)]

@@ -1,1 +1,1 @@
-"""From a row, in whichever columns its publisher chose, to a problem."""
+"""Turns a row into a problem, whichever columns its publisher chose."""

@@ -15,19 +15,20 @@ _DAMAGED = re.compile(
 
 
 def gold_and_solution(answer: str, solution: str, *, has_answer_column: bool) -> tuple[str, str]:
-    if answer and (found := _concluded(answer)):
-        return _tidy(found[0]), solution or (found[1] if len(answer) > len(found[0]) + 12 else "")
+    text = answer or solution
+    if found := _extract_answer(text):
+        gold, boxed = found
+        worked = boxed if len(text) > len(gold) + 12 else ""  # a text that is little more than its box is no solution
+        return _clean_gold(gold), solution if answer and solution else worked
     if answer:
-        return _tidy(answer), solution
-    if found := _concluded(solution):
-        return _tidy(found[0]), found[1] if len(solution) > len(found[0]) + 12 else ""
+        return _clean_gold(answer), solution
     if solution and not has_answer_column and not _PROSE.search(solution):
-        return _tidy(solution), ""  # some sets call the answer `solution`
+        return _clean_gold(solution), ""  # some sets call the answer `solution`
     raise RowError("it has no answer" + (", and its solution boxes none" if solution else ""))
 
 
-def _concluded(text: str) -> tuple[str, str] | None:
-    """The answer that a worked solution ends in, and the solution with that answer boxed."""
+def _extract_answer(text: str) -> tuple[str, str] | None:
+    """Returns the answer that a worked solution ends in, and the solution with that answer boxed."""
     if "####" in text and (marked := _MARKED.search(text)):
         gold = re.sub(r"(?<=\d),(?=\d{3}\b)", "", marked[1].strip())
         working = re.sub(r"<<[^<>]*>>", "", text[: marked.start()]).strip()  # GSM8K's calculator marks
@@ -39,12 +40,11 @@ def _concluded(text: str) -> tuple[str, str] | None:
     return None
 
 
-def _tidy(gold: str) -> str:
+def _clean_gold(gold: str) -> str:
     if gold.isdecimal():
         return gold
     if _DAMAGED.fullmatch(gold):
-        raise RowError(
-            f"its answer {gold!r} was garbled by a spreadsheet. Format the column as text and enter it again"
-        )
+        advice = "Format the column as text and enter it again"
+        raise RowError(f"its answer {gold!r} was garbled by a spreadsheet. {advice}")
     gold = re.sub(r"^(-?[\d./]+) \([a-z]{3}[a-z ]*\)$", r"\1", gold)  # ASDiv's "9 (apples)"
     return re.sub(r"^\$([^$]+)\$$", r"\1", gold).strip()

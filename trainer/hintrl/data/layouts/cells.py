@@ -1,4 +1,4 @@
-"""From a cell of any type to clean text."""
+"""Turns a cell of any type into clean text."""
 
 import ast
 import json
@@ -7,12 +7,12 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from hintrl.data.rows import Number, RowError
+from hintrl.data.rows import NumericText, RowError
 from hintrl_client.text import storable
 
 # JSON and Python read \b, \f, \n, \r and \t as control characters. A backspace never means itself. The others are
 # taken for LaTeX only before the rest of a known command: a form feed may as well be a PDF's "fi".
-_EATEN = re.compile(
+_UNESCAPED_LATEX = re.compile(
     r"[\x07\b](?=[a-z]{2})|\f(?=rac|orall|box)|\v(?=ec|ar[a-z]|dots|ert)"
     r"|\t(?=(?:imes|heta|riangle|ilde|frac|herefore|anh)(?![a-z])|ext(?:bf|it|rm)? ?\{"
     r"|(?:an|au|o)(?: ?[\\(^{_$=]| [a-z\d]\b|$))"
@@ -24,11 +24,11 @@ _LETTERS = {"\x07": "a", "\b": "b", "\f": "f", "\v": "v", "\t": "t", "\r": "r", 
 _STRUCTURE = re.compile(r"""\s*(?:\[\s*\{?|\{)\s*["']""")
 
 
-def structured(value: Any) -> Any:
-    """CSV holds a list or an object as its JSON, or as Python printed it. `[1, 2]` is an interval, and stays text."""
+def parse_nested(value: Any) -> Any:
+    """Parses a list or an object that a CSV cell holds as JSON or as Python prints it. `[1, 2]` stays an interval."""
     if isinstance(value, str) and _STRUCTURE.match(value):
         with suppress(ValueError, RecursionError):
-            return json.loads(value, parse_int=Number, parse_float=Number)
+            return json.loads(value, parse_int=NumericText, parse_float=NumericText)
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             # NumPy prints no commas, and Python would join such strings into one.
             return ast.literal_eval(re.sub(r"""(?<=[^\s,:\[{]['"])\s+(?=['"])""", ", ", value.strip()))
@@ -36,11 +36,11 @@ def structured(value: Any) -> Any:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Number | int | float | Decimal) and not isinstance(value, bool)
+    return isinstance(value, NumericText | int | float | Decimal) and not isinstance(value, bool)
 
 
-class Cleaner:
-    """Makes text of cells, and notes the LaTeX commands that it had to restore."""
+class CellCleaner:
+    """Turns cells into text, and records the LaTeX commands that it had to restore."""
 
     def __init__(self) -> None:
         self.restored: list[str] = []
@@ -62,7 +62,7 @@ class Cleaner:
         return storable(value).strip()
 
     def _restore(self, match: re.Match[str]) -> str:
-        if not _EATEN.match(match.string, match.start()):
+        if not _UNESCAPED_LATEX.match(match.string, match.start()):
             return match[0]
         escape = "\\" + _LETTERS[match[0]]
         self.restored.append(escape + re.split("[^a-z]", match.string[match.end() : match.end() + 20])[0])

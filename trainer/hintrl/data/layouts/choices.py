@@ -1,4 +1,4 @@
-"""Multiple choice. Options are lettered from A and become part of the question, and the gold is a letter."""
+"""Parses multiple choice. Options are lettered from A and become part of the question, and the gold is a letter."""
 
 import random
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
-from hintrl.data.layouts.cells import Cleaner, structured
+from hintrl.data.layouts.cells import CellCleaner, parse_nested
 from hintrl.data.layouts.columns import Layout, cell
 from hintrl.data.rows import RowError
 
@@ -19,17 +19,20 @@ _NUMBERED_LINE = re.compile(r"\(?(\d)[.):] +(.+)")
 class Options:
     texts: list[str]
     labels: list[str] | None = None
-    """The file's own, if it has any."""
+    """The file's own labels, if it has any."""
     first: int | None = None
-    """Of columns such as `option1`. Their numbers are no labels, since an answer may as well be an option's text."""
+    """The first number of columns such as `option1`. They are no labels, as an answer may be an option's text."""
 
-    def after(self, stem: str) -> str:
-        if all(text in stem for text in self.texts) and lettered_in(stem, ascii_uppercase[len(self.texts) - 1]):
+    def append_to(self, stem: str) -> str:
+        """Returns the question with the lettered options below it, unless it lists them already."""
+        if all(text in stem for text in self.texts) and has_lettered_options(
+            stem, ascii_uppercase[len(self.texts) - 1]
+        ):
             return stem
         return stem + "\n\n" + "\n".join(f"{ascii_uppercase[i]}) {text}" for i, text in enumerate(self.texts))
 
     def index(self, gold: str) -> int | None:
-        """None for a number that is no label: only the whole file shows what that counts from."""
+        """Returns the gold's position, or None for a bare number: only the whole file shows what that counts from."""
         label = gold.strip("(). ").upper()
         if label in (labels := self.labels or list(ascii_uppercase[: len(self.texts)])):
             return labels.index(label)
@@ -41,17 +44,14 @@ class Options:
         raise RowError(f"its answer {gold[:40]!r} is none of its {len(self.texts)} options")
 
 
-def options_of(row: Mapping[str, Any], layout: Layout, cleaner: Cleaner) -> Options | None:
+def parse_options(row: Mapping[str, Any], layout: Layout, cleaner: CellCleaner) -> Options | None:
     value = layout.get(row, "options")
-    if value is None and isinstance(question := structured(cell(row, layout.question[-1])), dict):
+    if value is None and isinstance(question := parse_nested(cell(row, layout.question[-1])), dict):
         value = question.get("choices")
     if value is None and layout.option_columns:
-        value = {
-            label: text
-            for label, field in layout.option_columns.items()
-            if (text := cell(row, field)) not in (None, "")
-        }
-    if not (value := structured(value)):
+        cells = {label: cell(row, path) for label, path in layout.option_columns.items()}
+        value = {label: text for label, text in cells.items() if text not in (None, "")}
+    if not (value := parse_nested(value)):
         return None
     if isinstance(value, str):  # MathQA's "a ) 38 , b ) 27"
         parts = re.split(r"(?:^|\s*[,;|\n]\s*)\(?([A-Ja-j]) ?[.)]\s*", value.strip())
@@ -70,25 +70,25 @@ def options_of(row: Mapping[str, Any], layout: Layout, cleaner: Cleaner) -> Opti
         return Options(texts, first=int(labels[0]))
     if isinstance(labels, list) and len(labels) == len(texts) and None not in labels:
         return Options(texts, [str(label).strip().upper() for label in labels])
-    own = [re.fullmatch(rf"(?s){_LABEL}\s*(.*)", text) for text in texts]
-    if "".join(match[1].upper() if match else "?" for match in own) == ascii_uppercase[: len(own)]:
-        texts = [match[2] for match in own if match]
+    prefixed = [re.fullmatch(rf"(?s){_LABEL}\s*(.*)", text) for text in texts]
+    if "".join(match[1].upper() if match else "?" for match in prefixed) == ascii_uppercase[: len(prefixed)]:
+        texts = [match[2] for match in prefixed if match]
     return Options(texts)
 
 
-def shuffled(stem: str, right: str, wrong: Sequence[str], seed: int) -> tuple[Options, int]:
-    """The order depends on the seed and the question alone, so a problem keeps its id in any file or slice."""
+def shuffle_options(stem: str, right: str, wrong: Sequence[str], seed: int) -> tuple[Options, int]:
+    """Returns the options and the right one's position. Only seed and question set the order, so ids are stable."""
     order = random.Random(f"{seed}:{' '.join(stem.split())}").sample(range(len(wrong) + 1), len(wrong) + 1)
     return Options([[right, *wrong][index] for index in order]), order.index(0)
 
 
-def lettered_in(question: str, letter: str) -> bool:
-    """Whether the question lists options A, B and `letter`."""
+def has_lettered_options(question: str, letter: str) -> bool:
+    """Returns whether the question lists the options A, B and `letter`."""
     return all(re.search(rf"(?m)(?:^|[\s{{])\(?{each}[.):]", question) for each in {"A", "B", letter})
 
 
-def numbered_in(question: str) -> tuple[str, Options] | None:
-    """The stem and options of a question that ends in lines numbered from 1. They may just be conditions."""
+def split_numbered_options(question: str) -> tuple[str, Options] | None:
+    """Splits a question that ends in lines numbered from 1 into stem and options. They may just be conditions."""
     lines = question.rsplit("\n", 10)
     if not (last := _NUMBERED_LINE.fullmatch(lines[-1])) or not 3 <= (count := int(last[1])) < len(lines):
         return None

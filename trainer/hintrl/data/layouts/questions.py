@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from hintrl.data.layouts.cells import structured
+from hintrl.data.layouts.cells import parse_nested
 from hintrl.data.rows import RowError
 
 # These ask for an answer format of their own. The run's prompt says how to answer.
@@ -21,8 +21,8 @@ _AFTER_CHARACTERS = 100
 
 
 def user_turn(value: Any) -> Any:
-    """What the user says, if `value` is a conversation, or the stem of AI2's layout. Otherwise `value`."""
-    inner = structured(value)
+    """Returns the user's turn of a conversation, or the stem of AI2's layout. Any other value is returned as it is."""
+    inner = parse_nested(value)
     if isinstance(inner, dict) and "stem" in inner:
         return inner["stem"]
     if not isinstance(inner, list) or not all(isinstance(message, dict) for message in inner):
@@ -37,7 +37,7 @@ def user_turn(value: Any) -> Any:
     return turns[0]
 
 
-def without_instructions(question: str) -> str:
+def strip_instructions(question: str) -> str:
     start = before.end() if (before := _BEFORE.match(question)) else 0
     after = _AFTER.search(question, max(start, len(question) - _AFTER_CHARACTERS))
     return question[start : after.start() if after else None].rstrip()
