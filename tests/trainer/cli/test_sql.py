@@ -8,7 +8,7 @@ import pytest
 
 from hintrl.audit.query import locate, query
 from hintrl.audit.writer import RunInfo, record_run
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import print_rows
 from hintrl_client import InputError
 from hintrl_services.common.database import Database, parse_url
 from tests.support import history
@@ -78,18 +78,18 @@ def test_an_unreachable_database_is_named_without_its_password():
 
 
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(capsys):
-    print_rows(["=a"], [["=1+1"], ["@cmd"], ["-x"], ["\t=1"], [-0.35], ["-5"], ["two\nlines"]], Format.CSV)
+    print_rows(["=a"], [["=1+1"], ["@cmd"], ["-x"], ["\t=1"], [-0.35], ["-5"], ["two\nlines"]], "csv")
     cells = [cell for (cell,) in csv.reader(io.StringIO(capsys.readouterr().out))]
     assert cells == ["'=a", "'=1+1", "'@cmd", "'-x", "'\t=1", "-0.35", "-5", "two\nlines"]
 
 
 def test_a_table_shows_markup_and_escape_codes_as_text(capsys):
-    print_rows(["[b]"], [["[red]x[/red] :smile: \x1b[2J"]], Format.TABLE)
+    print_rows(["[b]"], [["[red]x[/red] :smile: \x1b[2J"]], "table")
     out = capsys.readouterr().out
     assert "[b]" in out
     assert "[red]x[/red] :smile: \\x1b[2J" in out
 
 
 def test_no_rows_are_an_empty_array(capsys):
-    print_rows(["a"], [], Format.JSON)
+    print_rows(["a"], [], "json")
     assert json.loads(capsys.readouterr().out) == []

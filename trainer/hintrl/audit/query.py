@@ -38,7 +38,7 @@ def locate(target: str) -> sa.URL:
     return url
 
 
-def create_location(target: str) -> sa.URL:
+def locate_or_create(target: str) -> sa.URL:
     """Returns the URL as `locate` does, for an audit that need not exist yet, and creates its folder."""
     if "://" in target:
         return parse_url(target)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import aclosing, closing
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -25,20 +24,11 @@ Against = Annotated[
 ]
 MoreAgainst = Annotated[list[str] | None, Argument(hidden=True)]
 
+_FAULTS = ("duplicates", "conflicts", "ungradable", "leaks", "overlap")
 _SHOWN = 20
 
 
-class Fault(StrEnum):
-    DUPLICATES = "duplicates"
-    CONFLICTS = "conflicts"
-    UNGRADABLE = "ungradable"
-    LEAKS = "leaks"
-    OVERLAP = "overlap"
-
-
-def _find_faults(
-    problems: list["Problem"], faults: set[Fault], against: list[str], config: "ReaderConfig"
-) -> "Findings":
+def _find_faults(problems: list["Problem"], faults: set[str], against: list[str], config: "ReaderConfig") -> "Findings":
     from hintrl.data.check import find_faults
     from hintrl.data.suites import load_benchmarks
     from hintrl.stack.services import local_rewards
@@ -50,7 +40,7 @@ def _find_faults(
     async def find() -> "Findings":
         async with local_rewards() as rewards:
             grader = get_grader(rewards)
-            return await find_faults(problems, {fault.value for fault in faults}, tests, grader, Screen(grader).reasons)
+            return await find_faults(problems, faults, tests, grader, Screen(grader).reasons)
 
     return asyncio.run(find())
 
@@ -70,7 +60,7 @@ def convert(
     output: OutputFile = None,
     drop: Annotated[
         list[str] | None,
-        Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(Fault)}. Of a leak, only the hint goes."),
+        Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(_FAULTS)}. Of a leak, only the hint goes."),
     ] = None,
     against: Against = None,
 ) -> None:
@@ -81,16 +71,16 @@ def convert(
     from hintrl_client import InputError
 
     names, tests = {name.strip() for each in drop or () for name in each.split(",")}, _test_sets(against, more)
-    if unknown := names - set(Fault):
-        raise InputError(f"--drop {unknown.pop()} is unknown. There are {', '.join(Fault)}.")
-    if bool(tests) != (Fault.OVERLAP in names):
+    if unknown := names - set(_FAULTS):
+        raise InputError(f"--drop {unknown.pop()} is unknown. There are {', '.join(_FAULTS)}.")
+    if bool(tests) != ("overlap" in names):
         raise InputError("--drop overlap and --against FILE_OR_SUITE go together")
     check_writable(output)
     problems = rows = read_problems(file, config)
     if names:
-        problems, counts = drop_findings(rows, _find_faults(rows, set(map(Fault, names)), tests, config))
+        problems, counts = drop_findings(rows, _find_faults(rows, names, tests, config))
         for fault, count in counts.items():
-            log.info("%s: %d %s dropped", fault, count, "hints" if fault == Fault.LEAKS else "rows")
+            log.info("%s: %d %s dropped", fault, count, "hints" if fault == "leaks" else "rows")
     write_rows((problem.as_row() for problem in problems), output)
     log.info("%d of %d rows written", len(problems), len(rows))
 
@@ -102,7 +92,7 @@ def check(
     file: DataFile,
     more: MoreAgainst = None,
     against: Against = None,
-    fmt: Annotated[Format, Option("--format", help="`json` and `csv` list every finding.")] = Format.TABLE,
+    fmt: Annotated[Format, Option("--format", help="`json` and `csv` list every finding.")] = "table",
 ) -> None:
     """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
     from hintrl.data.check import HEADINGS, unreadable_rows
@@ -112,12 +102,12 @@ def check(
     tests = _test_sets(against, more)
     problems, faults = read_with_faults(file, config)
     findings = {"unreadable": unreadable_rows(file, faults)} if faults else {}
-    findings |= _find_faults(problems, set(Fault) - (set() if tests else {Fault.OVERLAP}), tests, config)
-    if fmt is Format.TABLE:
+    findings |= _find_faults(problems, {fault for fault in _FAULTS if tests or fault != "overlap"}, tests, config)
+    if fmt == "table":
         print(printable(f"{file}: {len(problems)} rows"))
         for fault, found in findings.items():
             print(f"\n{HEADINGS[fault]}: {len(found)}")
-            shown = found[: 3 if fault == Fault.DUPLICATES else _SHOWN]
+            shown = found[: 3 if fault == "duplicates" else _SHOWN]
             for finding in shown:
                 print(printable(f"  row {finding.problems[0].row}: {' '.join(finding.detail.split())[:300]}"))
             if len(found) > len(shown):

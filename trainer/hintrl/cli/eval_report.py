@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
+from typing import Literal
 
 from hintrl.cli.tables import Format, print_rows
 from hintrl.data.suites import Suite
@@ -13,7 +14,7 @@ from hintrl.runtime.terminal import printable
 DIFFERENCE = "difference"
 
 
-def print_report(models: Mapping[str, EvalScores], suites: Sequence[Suite], fmt: str) -> None:
+def print_report(models: Mapping[str, EvalScores], suites: Sequence[Suite], fmt: Format | Literal["markdown"]) -> None:
     """Prints the scores. `models` may end with the paired DIFFERENCE of the two before it."""
     if fmt in ("json", "csv"):
         rows = [
@@ -22,7 +23,7 @@ def print_report(models: Mapping[str, EvalScores], suites: Sequence[Suite], fmt:
             for dataset, metrics in scores.items()
             for metric, estimate in metrics.items()
         ]
-        print_rows(["model", "dataset", "metric", "value", "low", "high", "p_value"], rows, Format(fmt))
+        print_rows(["model", "dataset", "metric", "value", "low", "high", "p_value"], rows, fmt)
         return
     for number, (header, *body) in enumerate((_overview(models, suites), _details(models))):
         if number:

@@ -2,9 +2,8 @@
 
 import logging
 from contextlib import ExitStack, closing
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -14,13 +13,6 @@ if TYPE_CHECKING:
     from hintrl.config.settings import ReaderConfig
 
 log = logging.getLogger(__name__)
-
-
-class EvalFormat(StrEnum):
-    TABLE = "table"
-    MARKDOWN = "markdown"
-    CSV = "csv"
-    JSON = "json"
 
 
 @reads_data
@@ -40,10 +32,10 @@ def evaluate(
     max_tokens: Annotated[int | None, Option(help="The longest response. Default: the run's, or 4096.")] = None,
     temperature: Annotated[float | None, Option(help="Default: 0 for one sample, else 0.6.")] = None,
     db: Annotated[str, Option(metavar="URL_OR_FOLDER", help="The audit that keeps the samples.")] = "runs/eval",
-    fmt: Annotated[EvalFormat, Option("--format")] = EvalFormat.TABLE,
+    fmt: Annotated[Literal["table", "markdown", "csv", "json"], Option("--format")] = "table",
 ) -> None:
     """Score a model, never with hints. Run it again to continue after an interruption."""
-    from hintrl.audit.query import create_location
+    from hintrl.audit.query import locate_or_create
     from hintrl.cli.eval_report import DIFFERENCE, print_report
     from hintrl.config.loading import load_sampling_config
     from hintrl.data.suites import load_benchmarks
@@ -78,7 +70,7 @@ def evaluate(
         prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]
         for prompts, context in prompt_setups:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
-        database = stack.enter_context(closing(Database(create_location(db))))
+        database = stack.enter_context(closing(Database(locate_or_create(db))))
         progress = stack.enter_context(show_progress())
         results = [
             evaluate_model(each, config, prompts, eval_sets, grader, database, background, progress)

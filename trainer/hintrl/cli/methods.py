@@ -1,10 +1,10 @@
 """`hintrl methods`."""
 
 from hintrl.cli.options import FormatOption
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import print_rows
 
 
-def methods(fmt: FormatOption = Format.TABLE) -> None:
+def methods(fmt: FormatOption = "table") -> None:
     """List the methods, and the guidances and objectives that they pair."""
     from hintrl.config.methods import GUIDANCES, METHODS, OBJECTIVES
 
@@ -15,7 +15,7 @@ def methods(fmt: FormatOption = Format.TABLE) -> None:
 
     header = ["method", "guidance", "objective", "needs"]
     rows = [[name, m.guidance, m.objective, needs(m.guidance, m.objective)] for name, m in METHODS.items()]
-    if fmt is not Format.TABLE:
+    if fmt != "table":
         about = [f"{GUIDANCES[m.guidance].about}; {OBJECTIVES[m.objective].about}" for m in METHODS.values()]
         print_rows([*header, "about"], ([*row, text] for row, text in zip(rows, about, strict=True)), fmt)
     else:

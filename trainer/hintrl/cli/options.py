@@ -34,7 +34,7 @@ Concurrency = Annotated[int | None, Option(min=1, max=4096, help="Requests to th
 
 
 def _refuse_csv(fmt: Format) -> Format:
-    if fmt is Format.CSV:
+    if fmt == "csv":
         raise typer.BadParameter("this report is no single table: use table or json")
     return fmt
 

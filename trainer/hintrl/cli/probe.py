@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, SamplesAudit
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import print_rows
 
 if TYPE_CHECKING:
     from hintrl.hints.probe_conclusions import Conclusions
@@ -22,7 +22,7 @@ def probe(
     overrides: Overrides = None,
     problems: Annotated[int, Option(min=1, help="How many of the training problems to sample.")] = 256,
     db: SamplesAudit = None,
-    fmt: ReportFormat = Format.TABLE,
+    fmt: ReportFormat = "table",
 ) -> None:
     """Measure whether hints will help, before any training."""
     from hintrl.config.loading import load_config
@@ -34,7 +34,7 @@ def probe(
     config = load_config(config_file, overrides or ())
     with show_progress() as progress, open_probe_session(config, "probe", db, progress) as session:
         conclusions = conclude(run_probe(session, problems), config, session.run.data.order.steps)
-    if fmt is Format.JSON:
+    if fmt == "json":
         print(json.dumps(asdict(conclusions), indent=2))
     else:
         _print(conclusions)

@@ -7,15 +7,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import astuple
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
 from typer import Argument, Option
 
 from hintrl.cli.options import Audits, FormatOption, ReportFormat
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import print_rows
 
 if TYPE_CHECKING:
     from hintrl.reports.catalogue import Catalogue
@@ -26,21 +25,8 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show,
 
 OneRun = Annotated[str | None, Argument(metavar="[RUN]", help="A run's name, id or key. Default: the newest.")]
 Runs = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Names, ids or keys. Default: all.")]
-
-
-class ExportTable(StrEnum):
-    ROLLOUTS = "rollouts"
-    GROUPS = "groups"
-    METRICS = "metrics"
-    EVALUATIONS = "evaluations"
-    SAMPLES = "samples"
-    SFT = "sft"
-
-
-class FileFormat(StrEnum):
-    PARQUET = "parquet"
-    CSV = "csv"
-    JSONL = "jsonl"
+ExportTable = Literal["rollouts", "groups", "metrics", "evaluations", "samples", "sft"]
+FileFormat = Literal["parquet", "csv", "jsonl"]
 
 
 @contextmanager
@@ -53,7 +39,7 @@ def _catalogue(db: list[str] | None) -> Iterator["Catalogue"]:
 
 
 @app.command("list")
-def list_(db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
+def list_(db: Audits = None, fmt: FormatOption = "table") -> None:
     """List the runs, the newest first."""
     from hintrl.reports.overview import Overview
 
@@ -68,20 +54,20 @@ def list_(db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
 
 
 @app.command()
-def show(run: OneRun = None, db: Audits = None, fmt: ReportFormat = Format.TABLE) -> None:
+def show(run: OneRun = None, db: Audits = None, fmt: ReportFormat = "table") -> None:
     """Show how a run went, and what looks wrong with it."""
     from hintrl.cli.run_reports import describe, print_description
 
     with _catalogue(db) as catalogue:
         description = describe(catalogue.find(run))
-    if fmt is Format.JSON:
+    if fmt == "json":
         print(json.dumps(description, indent=2))
     else:
         print_description(description)
 
 
 @app.command()
-def compare(runs: Runs = None, db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
+def compare(runs: Runs = None, db: Audits = None, fmt: FormatOption = "table") -> None:
     """Put runs side by side: their results, their costs, and the settings in which they differ."""
     from hintrl.cli.run_reports import comparison
 
@@ -90,7 +76,7 @@ def compare(runs: Runs = None, db: Audits = None, fmt: FormatOption = Format.TAB
 
 
 @app.command()
-def verify(runs: Runs = None, db: Audits = None, fmt: FormatOption = Format.TABLE) -> None:
+def verify(runs: Runs = None, db: Audits = None, fmt: FormatOption = "table") -> None:
     """Recompute rewards, advantages, retries and Affinity, and name altered or missing rows. Exits with 1 if any."""
     from hintrl.reports.verify import Verification
     from hintrl.runtime.display import show_progress
@@ -105,12 +91,12 @@ def verify(runs: Runs = None, db: Audits = None, fmt: FormatOption = Format.TABL
     with _catalogue(db) as catalogue, show_progress() as progress:
         results = asyncio.run(check(catalogue))
     rows = [[each.run.name, *astuple(fault)] for each, faults in results for fault in faults]
-    if rows or fmt is not Format.TABLE:
+    if rows or fmt != "table":
         print_rows(["run", "step", "row", "fault"], rows, fmt)
     for each, _ in results:
         for limit in sorted(each.limits):
             log.warning("%s: %s", each.run.name, limit)
-    if fmt is Format.TABLE:
+    if fmt == "table":
         if rows:
             print()
         totals = [[each.run.name, each.run.done, each.rollouts, len(faults)] for each, faults in results]
@@ -124,7 +110,7 @@ def export(
     db: Audits = None,
     rows: Annotated[
         ExportTable, Option(help="`samples` are the evaluations', and `sft` is the rescued answers, without hints.")
-    ] = ExportTable.ROLLOUTS,
+    ] = "rollouts",
     output: Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")] = None,
     fmt: Annotated[FileFormat | None, Option("--format", help="Default: by the file's ending, or jsonl.")] = None,
 ) -> None:
@@ -134,13 +120,13 @@ def export(
     from hintrl_client import InputError
 
     ending = Path(output.name.lower().removesuffix(".gz")).suffix[1:] if output else "jsonl"
-    if fmt is None and ending not in set(FileFormat):
+    if fmt is None and ending not in get_args(FileFormat):
         raise InputError(f"the ending of {output} names no format. Use .parquet, .csv or .jsonl, or give --format.")
-    if fmt is FileFormat.PARQUET and output is None and sys.stdout.isatty():
+    if fmt == "parquet" and output is None and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal: give --output FILE")
     with _catalogue(db) as catalogue:
         found = catalogue.find(run)
         if output and output.resolve() == Path(found.database.name).resolve():
             raise InputError(f"{output} is the audit itself")
         write_export(export_table(found, rows), fmt or ending, output)
-    log.info("exported the %s of %s", "rescued answers" if rows is ExportTable.SFT else rows, found.name)
+    log.info("exported the %s of %s", "rescued answers" if rows == "sft" else rows, found.name)

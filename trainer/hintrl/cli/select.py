@@ -33,7 +33,7 @@ def select(
     teacher_url: TeacherUrl = None,
     teacher_model: TeacherModel = None,
     db: SamplesAudit = None,
-    fmt: ReportFormat = Format.TABLE,
+    fmt: ReportFormat = "table",
 ) -> None:
     """Try several hints on each hard problem, and store the best as its newest version."""
     from hintrl.config.loading import load_config
@@ -97,7 +97,7 @@ def _report(choices: Sequence["HintChoice"], leaks: int, fmt: Format) -> None:
     chosen = [c.chosen.valid and not c.chosen.all_right for c in choices]
     gains = [after - before for before, after in zip(former, chosen, strict=True)]
     fresh = {"former": proportion(former), "chosen": proportion(chosen), "gain": paired(gains, 1)} if choices else {}
-    if fmt is Format.JSON:
+    if fmt == "json":
         print(json.dumps(counts | {"mixed_groups": {name: asdict(value) for name, value in fresh.items()}}, indent=2))
         return
     print("{hard} hard problems: {changed} got a new hint, and no candidate helped {hopeless}.".format(**counts))

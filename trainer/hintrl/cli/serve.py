@@ -2,8 +2,7 @@
 
 import logging
 import socket
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -14,14 +13,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Service(StrEnum):
-    REWARD = "reward"
-    HINTS = "hints"
-    INFERENCE = "inference"
-    DASHBOARD = "dashboard"
+Service = Literal["reward", "hints", "inference", "dashboard"]
 
-
-_PORTS = {Service.REWARD: 8101, Service.HINTS: 8102, Service.INFERENCE: 8103, Service.DASHBOARD: 8104}
+_PORTS = {"reward": 8101, "hints": 8102, "inference": 8103, "dashboard": 8104}
 
 
 def serve(
@@ -49,9 +43,9 @@ def serve(
 
     inference = {"model": model, "vllm_command": vllm_command}
     inference |= {"vllm_urls": " ".join(vllm_url or ()) or None, "vllm_replicas": " ".join(vllm_replica or ()) or None}
-    if service is not Service.INFERENCE and any(inference.values()):
+    if service != "inference" and any(inference.values()):
         raise typer.BadParameter("--model and --vllm-* are for the inference service")
-    if db and service is not Service.DASHBOARD:
+    if db and service != "dashboard":
         raise typer.BadParameter("--db is for the dashboard")
     if inherited is None:
         has_key = bool(ServiceSettings.from_environment().api_key)
@@ -69,17 +63,17 @@ def serve(
 
 
 def _app(service: Service, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
-    if service is Service.REWARD:
+    if service == "reward":
         from hintrl_services.reward import app as reward
         from hintrl_services.reward.service import GraderSettings
 
         return reward.create_app(GraderSettings.from_environment())
-    if service is Service.HINTS:
+    if service == "hints":
         from hintrl_services.hints import app as hints
         from hintrl_services.hints.settings import HintSettings
 
         return hints.create_app(HintSettings.from_environment())
-    if service is Service.DASHBOARD:
+    if service == "dashboard":
         from hintrl.dashboard import app as dashboard
         from hintrl.dashboard.settings import DashboardSettings
 

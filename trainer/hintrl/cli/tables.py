@@ -7,23 +7,18 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from enum import StrEnum
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from hintrl.runtime.terminal import printable
+
+Format = Literal["table", "json", "csv"]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
-
-
-def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], fmt: Format = Format.TABLE) -> None:
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], fmt: Format = "table") -> None:
     plain = ([_to_json_value(value) for value in row] for row in rows)
-    {Format.TABLE: _print_table, Format.JSON: _print_json, Format.CSV: write_csv}[fmt](columns, plain)
+    {"table": _print_table, "json": _print_json, "csv": write_csv}[fmt](columns, plain)
 
 
 def _to_json_value(value: Any) -> Any:

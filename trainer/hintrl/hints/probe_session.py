@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hintrl.audit.query import create_location
+from hintrl.audit.query import locate_or_create
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
@@ -90,7 +90,7 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
     with ExitStack() as stack:
         run = stack.enter_context(prepare(config, StartMode.NEVER, UserFunctions(get_guidance("hint")), progress))
         beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
-        database = stack.enter_context(closing(Database(create_location(db or config.audit.url or beside))))
+        database = stack.enter_context(closing(Database(locate_or_create(db or config.audit.url or beside))))
         progress.begin("loading the model")
 
         from hintrl.learner.scorer import Scorer

@@ -66,8 +66,9 @@ class Verification:
             for row, detail in found:
                 yield Discrepancy(step, row, detail)
             self.progress.advance()
-        async for discrepancy in self._evaluations(configs.get(max(configs, default=0))):
-            yield discrepancy
+        for step, dataset in self._evaluated_sets(configs.get(max(configs, default=0))):
+            for row, detail in await self._evaluation(step, dataset):
+                yield Discrepancy(step, row, detail)
         if len(run.select("SELECT start FROM starts WHERE run_id = :run")) != len(starts):
             self.limits.add("it was resumed during the check, which may explain missing rows: verify it again")
 
@@ -136,16 +137,15 @@ class Verification:
                     faults.append((name, f"status is {row['status']}, and should be {verdict.status}"))
         return faults
 
-    async def _evaluations(self, config: Config | None) -> AsyncIterator[Discrepancy]:
+    def _evaluated_sets(self, config: Config | None) -> list[tuple[int, str]]:
+        """Returns each step and test set that has scores, or should have them."""
         run = self.run
         scored = run.select("""SELECT DISTINCT step, dataset FROM evaluations WHERE run_id = :run
             AND dataset NOT IN (SELECT dataset FROM evaluations WHERE run_id = :run AND metric = 'sets')""")
         places = {(row["step"], row["dataset"]) for row in scored}
         if config and run.status == "finished" and config.eval.every != 0 and (config.data.eval or config.data.holdout):
             places |= {(step, name) for step in (0, run.done) for name in {n for _, n in places} or {"every test set"}}
-        for step, dataset in sorted(places):
-            for fault in await self._evaluation(step, dataset):
-                yield Discrepancy(step, *fault)
+        return sorted(places)
 
     async def _evaluation(self, step: int, dataset: str) -> list[RowFault]:
         place, samples = {"run_id": self.run.id, "step": step, "dataset": dataset}, tables.evaluation_samples

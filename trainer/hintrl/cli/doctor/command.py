@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from hintrl.cli.options import FormatOption, Overrides
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import print_rows
 
 
 def doctor(
@@ -17,7 +17,7 @@ def doctor(
     train: Annotated[
         bool, Option("--train", help="Also run a tiny model through sampling, an update, a sync and a resume.")
     ] = False,
-    fmt: FormatOption = Format.TABLE,
+    fmt: FormatOption = "table",
 ) -> None:
     """Check the device, the toolchain, the services and the caches. Exits with 1 if any has failed."""
     from hintrl.cli.doctor.diagnosis import FAILED, diagnose
