@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -80,7 +80,7 @@ class StepRows:
             return {key: base64.b64decode(v) if isinstance(v, str) else v for key, v in row.items()}
 
         groups = [GroupRows(**g | {"tokens": list(map(binary, g["tokens"]))}) for g in values["groups"]]
-        return cls(**values | {"groups": groups})
+        return replace(cls(**values), groups=groups)
 
 
 def _common_columns(group: Group) -> Row:
