@@ -2,10 +2,10 @@
 
 import logging
 import socket
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer import Option
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -13,36 +13,29 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Service(StrEnum):
-    REWARD = "reward"
-    HINTS = "hints"
-    INFERENCE = "inference"
-    DASHBOARD = "dashboard"
+Service = Literal["reward", "hints", "inference", "dashboard"]
 
-
-_PORTS = {Service.REWARD: 8101, Service.HINTS: 8102, Service.INFERENCE: 8103, Service.DASHBOARD: 8104}
+_PORTS = {"reward": 8101, "hints": 8102, "inference": 8103, "dashboard": 8104}
 
 
 def serve(
     service: Service,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="By default 8101 to 8104, in the order above.")
-    ] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int | None, Option(min=0, max=65535, help="By default 8101 to 8104, in the order above.")] = None,
     allow_no_key: Annotated[
-        bool, typer.Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
+        bool, Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
     ] = False,
-    model: Annotated[str | None, typer.Option(help="Inference: the base model.")] = None,
-    vllm_url: Annotated[list[str] | None, typer.Option(help="Inference: a running vLLM server. Repeatable.")] = None,
+    model: Annotated[str | None, Option(help="Inference: the base model.")] = None,
+    vllm_url: Annotated[list[str] | None, Option(help="Inference: a running vLLM server. Repeatable.")] = None,
     vllm_replica: Annotated[
-        list[str] | None, typer.Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
+        list[str] | None, Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
     ] = None,
-    vllm_command: Annotated[str | None, typer.Option(help="Inference: what starts vLLM [vllm serve].")] = None,
+    vllm_command: Annotated[str | None, Option(help="Inference: what starts vLLM [vllm serve].")] = None,
     db: Annotated[
         list[str] | None,
-        typer.Option(metavar="URL_OR_FOLDER", help="Dashboard: an audit, or a folder of runs. Repeatable."),
+        Option(metavar="URL_OR_FOLDER", help="Dashboard: an audit, or a folder of runs. Repeatable."),
     ] = None,
-    inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
+    inherited: Annotated[int | None, Option("--socket", hidden=True)] = None,
 ) -> None:
     """Run one service. HINTRL_* variables configure it."""
     from hintrl_services.common import server
@@ -50,39 +43,37 @@ def serve(
 
     inference = {"model": model, "vllm_command": vllm_command}
     inference |= {"vllm_urls": " ".join(vllm_url or ()) or None, "vllm_replicas": " ".join(vllm_replica or ()) or None}
-    if service is not Service.INFERENCE and any(inference.values()):
+    if service != "inference" and any(inference.values()):
         raise typer.BadParameter("--model and --vllm-* are for the inference service")
-    if db and service is not Service.DASHBOARD:
+    if db and service != "dashboard":
         raise typer.BadParameter("--db is for the dashboard")
     if inherited is None:
-        guarded = bool(ServiceSettings.from_environment().api_key)
-        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=guarded or allow_no_key)
+        has_key = bool(ServiceSettings.from_environment().api_key)
+        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=has_key or allow_no_key)
     else:
         server.exit_with_parent()
         listener = socket.socket(fileno=inherited)
         listener.set_inheritable(False)
 
     def announce() -> None:
-        shown = f"[{host}]" if ":" in host else host
-        log.info(
-            "the %s service is at http://%s:%d; its routes are at /docs", service, shown, listener.getsockname()[1]
-        )
+        address = f"[{host}]" if ":" in host else host
+        log.info(f"the {service} service is at http://{address}:{listener.getsockname()[1]}; its routes are at /docs")
 
     server.serve(_app(service, inference, db or []), listener, announce)
 
 
 def _app(service: Service, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
-    if service is Service.REWARD:
+    if service == "reward":
         from hintrl_services.reward import app as reward
         from hintrl_services.reward.service import GraderSettings
 
         return reward.create_app(GraderSettings.from_environment())
-    if service is Service.HINTS:
+    if service == "hints":
         from hintrl_services.hints import app as hints
         from hintrl_services.hints.settings import HintSettings
 
         return hints.create_app(HintSettings.from_environment())
-    if service is Service.DASHBOARD:
+    if service == "dashboard":
         from hintrl.dashboard import app as dashboard
         from hintrl.dashboard.settings import DashboardSettings
 
