@@ -38,7 +38,7 @@ __all__ = [
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Imported on first use, so that the command starts fast and the base install needs no torch.
-_HOMES = {
+_MODULE_OF = {
     "Config": "hintrl.config.settings",
     "Group": "hintrl.records.group",
     "Guidance": "hintrl.rollout.guidance",
@@ -56,6 +56,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'hintrl' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig
-from hintrl.config.methods import GUIDANCES, defaults
+from hintrl.config.methods import GUIDANCES, method_defaults
 
 
 def check(method: str, guidance: GuidanceConfig, objective: ObjectiveConfig, imitation: ImitationConfig) -> None:
     """Raises a ValueError for the first contradiction, or for a setting that was changed and would do nothing."""
-    for fault in _contradictions(guidance, objective, imitation):
-        raise ValueError(fault)
-    given = defaults(method, guidance.name, objective.name)
-    for section, names, reason in _unread(guidance, objective, imitation):
+    if contradiction := next(_contradictions(guidance, objective, imitation), None):
+        raise ValueError(contradiction)
+    expected = method_defaults(method, guidance.name, objective.name)
+    for section, names, reason in _unused_settings(guidance, objective, imitation):
         settings = {"guidance": guidance, "objective": objective, "imitation": imitation}[section]
         for name in names.split():
-            if getattr(settings, name) != given.get(f"{section}.{name}", type(settings).model_fields[name].default):
+            if getattr(settings, name) != expected.get(f"{section}.{name}", type(settings).model_fields[name].default):
                 raise ValueError(f"{section}.{name} would do nothing: {reason}")
 
 
@@ -34,7 +34,7 @@ def _contradictions(guidance: GuidanceConfig, objective: ObjectiveConfig, imitat
         yield "guidance.prefixes must rise"
 
 
-def _unread(
+def _unused_settings(
     guidance: GuidanceConfig, objective: ObjectiveConfig, imitation: ImitationConfig
 ) -> Iterator[tuple[str, str, str]]:
     """Yields a section, the names in it that nothing would read, and the reason."""

@@ -18,14 +18,14 @@ from hintrl_client import InputError
 
 SectionT = TypeVar("SectionT", bound=Section)
 
-_INPUTS = (("model", "name"), ("data", "train"), ("data", "eval"))
+_INPUT_PATHS = (("model", "name"), ("data", "train"), ("data", "eval"))
 _SAMPLING_FILTERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 # In a "basic" TOML string \b, \f and \t are escapes, which silently eats the start of \boxed, \frac and \text.
-_EATEN_COMMAND = re.compile("[\b\f]|\t(?:ext|imes)")
+_UNESCAPED_LATEX = re.compile("[\b\f]|\t(?:ext|imes)")
 
 
 def settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting, by its dotted key."""
+    """Yields every setting's dotted key and field."""
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from settings(field.annotation, f"{prefix}{name}.")
@@ -34,33 +34,29 @@ def settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tupl
 
 
 def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
-    """Each override is `key=value`, as after `--set`."""
+    """Reads a TOML config. Each override is `key=value`, as after `--set`."""
     values = _read(path := Path(path))
-    for section, key in _INPUTS:
+    for section, key in _INPUT_PATHS:
         if isinstance(table := values.setdefault(section, {}), dict) and key in table:
-            table[key] = _beside(path, table[key])
+            table[key] = _resolve_path(path, table[key])
     for override in overrides:
-        _apply(values, override)
+        _apply_override(values, override)
     return parse_config(values, str(path))
 
 
 def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str] = ()) -> SamplingConfig:
-    """For evaluating `model`, with the settings of a TOML config or of a run's own record."""
+    """Returns the settings for evaluating `model`, from a TOML config or a run's run.json."""
     values: dict[str, Any] = {"rollout": {"max_tokens": 4096}}
     if path is not None:
-        values = _read(path)
-        values = {
-            key: value
-            for key, value in values.items()
-            if key not in Config.model_fields.keys() - SamplingConfig.model_fields.keys()
-        }
+        training_only = Config.model_fields.keys() - SamplingConfig.model_fields.keys()
+        values = {key: value for key, value in _read(path).items() if key not in training_only}
         if path.suffix == ".json":
-            # The run's services and GPUs may be long gone, and its record has no passwords.
+            # The run's services and GPUs may be long gone, and run.json has no passwords.
             values = {key: value for key, value in values.items() if key not in ("services", "vllm")}
-            # A slice and few samples make checks in training cheap. They would spoil a final score.
+            # A subset and few samples keep evaluations during training cheap, but would spoil a final score.
             values["eval"] = {"max_tokens": values.get("eval", {}).get("max_tokens")}
     for override in [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"]:
-        _apply(values, override)
+        _apply_override(values, override)
     return parse_section(SamplingConfig, values, str(path or "the options"))
 
 
@@ -69,19 +65,19 @@ def parse_config(values: dict[str, Any], source: str) -> Config:
 
 
 def parse_section(kind: type[SectionT], values: dict[str, Any], source: str) -> SectionT:
-    _refuse_eaten_commands(values, source)
+    _refuse_unescaped_latex(values, source)
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        # A misspelt key also makes the right one missing, and the misspelling is the news.
+        # A misspelt key also makes the right one missing, so only the misspelling is reported.
         faults = [fault for fault in error.errors() if fault["type"] == "extra_forbidden"] or error.errors()
         raise InputError(f"{source}: " + "; ".join(dict.fromkeys(_explain(f, kind) for f in faults))) from error
 
 
-def _beside(config: Path, name: Any) -> Any:
-    """An input that lies beside the config is taken from there."""
+def _resolve_path(config: Path, name: Any) -> Any:
+    """Resolves an input's path against the config's folder, if it exists there."""
     if isinstance(name, list):
-        return [_beside(config, each) for each in name]
+        return [_resolve_path(config, each) for each in name]
     if isinstance(name, str) and name:
         label, equals, location = name.rpartition("=")
         for prefix, path in (("", name), (label + equals, location)):
@@ -107,7 +103,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.{advice}") from error
 
 
-def _apply(values: dict[str, Any], override: str) -> None:
+def _apply_override(values: dict[str, Any], override: str) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not key:
         raise InputError(f"--set {override!r} is not of the form key=value")
@@ -121,11 +117,11 @@ def _apply(values: dict[str, Any], override: str) -> None:
     if not text and (field := dict(settings()).get(key)) is not None and field.default is None:
         values.pop(name, None)
     else:
-        values[name] = _value(key, text)
+        values[name] = _parse_value(key, text)
 
 
-def _value(key: str, text: str) -> Any:
-    """A TOML value. Bare text needs no quotes, and `output=2024` stays text because that setting is text."""
+def _parse_value(key: str, text: str) -> Any:
+    """Parses a value as TOML. Bare text needs no quotes, and `output=2024` stays text because that setting is text."""
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -138,15 +134,15 @@ def _value(key: str, text: str) -> Any:
         return value
 
 
-def _refuse_eaten_commands(value: Any, where: str) -> None:
-    if isinstance(value, str) and _EATEN_COMMAND.search(value):
+def _refuse_unescaped_latex(value: Any, where: str) -> None:
+    if isinstance(value, str) and _UNESCAPED_LATEX.search(value):
         raise InputError(
             f"{where} has a control character where a LaTeX command such as \\boxed was meant. "
             "Put the text in 'single quotes', or double its backslashes."
         )
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            _refuse_eaten_commands(inner, f"{where}: {key}")
+            _refuse_unescaped_latex(inner, f"{where}: {key}")
 
 
 def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
@@ -154,7 +150,7 @@ def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
     if fault["type"] == "missing":
         return f"{key} is required"
     if fault["type"] == "extra_forbidden":
-        return _unknown(key, fault["input"], kind)
+        return _explain_unknown_key(key, fault["input"], kind)
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if fault["type"] == "model_type":
         message = f"should be a table, as in [{key}]"
@@ -162,7 +158,7 @@ def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
     return f"{key} {message}{shown}".strip()
 
 
-def _unknown(key: str, value: Any, kind: type[Section]) -> str:
+def _explain_unknown_key(key: str, value: Any, kind: type[Section]) -> str:
     while isinstance(value, dict) and value:  # name a setting of the unknown table, so that one can be suggested
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"

@@ -15,7 +15,7 @@ class GuidanceConfig(Section):
     name: NonEmptyText = "hint"
     """Which prompts are sampled. Unset, it is the method's."""
     cold_start: Natural = 0
-    """This many first steps have no guidance."""
+    """The number of steps at the start that have no guidance."""
     prefixes: Annotated[list[Portion], Field(min_length=1)] = [0.25, 0.5, 0.75]
     """ghpo: the shares of the solution that are tried in turn."""
     prefix: Portion = 0.5
@@ -25,28 +25,28 @@ class GuidanceConfig(Section):
     late_prefix: Portion = 0.25
     """questa: the share from `late_step` on."""
     pieces: Count = 10
-    """bread: the runs of sentences that a solution is split into."""
+    """bread: the number of pieces, each of whole sentences, that a solution is split into."""
     remember: Natural = 0
-    """ladder: a problem whose last this many plain tries were all wrong starts at the rung that worked. 0 never."""
+    """ladder: after this many all-wrong plain tries in a row, a problem starts at the hint that worked. 0 is never."""
     recheck: Annotated[int, Field(ge=2)] = 4
     """ladder: such a problem still gets a plain try on one visit in this many."""
 
 
 class ObjectiveConfig(Section):
     name: NonEmptyText = "grpo"
-    """The defaults of this section and of [imitation]. Unset, it is the method's."""
+    """The objective, which gives the defaults of this section and of [imitation]. Unset, it is the method's."""
     loss: Literal["ppo", "gspo", "cispo", "rpg", "rpg-reinforce"] = "ppo"
     """The loss of a sampled token."""
     advantage: Literal["standardised", "centred", "whitened"] = "standardised"
-    """The reward minus its group's mean: over the group's std, as it is, or whitened over the step's tokens."""
+    """The reward minus its group's mean: divided by the group's std, unscaled, or whitened over the step's tokens."""
     aggregation: Literal["sequence", "token", "constant"] = "sequence"
-    """The mean of the responses' means, the mean over tokens, or the sum over responses x `rollout.max_tokens`."""
+    """The mean of the responses' means, the mean over tokens, or the sum / (responses x `rollout.max_tokens`)."""
     clip: bool = True
     """False turns every clip off."""
     clip_low: BelowOne = 0.2
-    """The ratio is clipped below at 1 minus this."""
+    """The importance ratio is clipped below at 1 minus this."""
     clip_high: NonNegative = 0.2
-    """The ratio is clipped above at 1 plus this."""
+    """The importance ratio is clipped above at 1 plus this."""
     dual_clip: Annotated[float, Field(gt=1)] | None = None
     """Where the advantage is negative, the ratio is clipped above at this."""
     kl: NonNegative = 0.0
@@ -54,7 +54,7 @@ class ObjectiveConfig(Section):
     divergence: Divergence = "urkl"
     """rpg: the forward or reverse KL to the step's starting policy, normalised or unnormalised."""
     beta: NonNegative = 1e-4
-    """rpg: that divergence's weight."""
+    """rpg: the weight of `divergence`."""
     entropy_bonus: NonNegative = 0.0
     """The weight of a bonus for the exact entropy over the vocabulary."""
     affinity_power: NonNegative = 0.0
@@ -62,25 +62,25 @@ class ObjectiveConfig(Section):
     shaping: Positive = 0.1
     """luffy: a teacher's token in a group has the loss -A p / (p + this)."""
     filter: Literal["none", "drop", "refill"] = "none"
-    """Groups of equal accuracy are kept, dropped, or dropped and replaced from further batches."""
+    """Groups that are all right or all wrong are kept, dropped, or dropped and replaced from further batches."""
     draws: Count = 10
     """refill: the most batches that a step samples."""
     overlong: UpToOne = 0.0
     """Over this last share of `rollout.max_tokens`, a penalty for length grows from 0 to 1."""
     tis: bool | None = None
-    """Weigh unguided tokens by the learner's probability over the sampler's, at most 2. Unset, it follows staleness."""
+    """Truncated importance sampling: weigh unguided tokens by min(learner / sampler, 2). Unset, staleness decides."""
 
 
 class ImitationConfig(Section):
     share: BelowOne = 0.0
-    """This share of a step's responses are reference solutions outside any group, on top of the sampled ones."""
+    """The share of a step's responses that are reference solutions outside any group, added to the sampled ones."""
     weight: UpToOne = 0.0
-    """Their loss has this weight, and that of the groups has the rest."""
+    """The weight of the solutions' loss. The groups' loss has 1 minus this."""
     phi: bool = False
-    """Weigh each of their tokens by p (1 - p)."""
+    """Weigh each token of a solution by p (1 - p), with p its probability."""
     final_weight: UpToOne | None = None
     """The weight moves to this along a cosine."""
     decay_steps: Count = 200
-    """The cosine's length."""
+    """The cosine's length in steps."""
     warmup_steps: Natural = 0
     """Before the cosine, the weight rises linearly over this many steps."""

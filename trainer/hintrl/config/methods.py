@@ -13,7 +13,7 @@ T = TypeVar("T")
 Defaults = Mapping[str, Any]
 """Settings' values, by dotted key."""
 Needs = Literal["hints", "prefixes", "solutions"] | None
-"""The data that is gathered and checked before weights load. Prefixes are solutions that only ever go in prompts."""
+"""A guidance's data, which is checked before weights load. Prefixes are solutions that only go in prompts."""
 Retries = Literal["never", "once", "while wrong", "search"]
 
 
@@ -25,7 +25,7 @@ class GuidanceSpec:
     """The settings of [guidance] that it uses, separated by spaces. Setting any other is an error."""
     defaults: Defaults = field(default_factory=dict)
     retries: Retries = "never"
-    """When a stage may follow another. `hintrl runs verify` holds a run's rows to it."""
+    """When a stage may follow another. `hintrl runs verify` checks a run's rows against it."""
 
 
 @dataclass(frozen=True)
@@ -147,13 +147,11 @@ def _find(kind: str, name: object, table: Mapping[str, T]) -> T:
     return table[name]
 
 
-def defaults(method: object, guidance: object = None, objective: object = None) -> dict[str, Any]:
+def method_defaults(method: object, guidance: object = None, objective: object = None) -> dict[str, Any]:
     """Returns the settings that a method stands for. `guidance` or `objective` replaces that half of it."""
     pair = _find("method", method, METHODS)
-    guidance, objective = (
-        pair.guidance if guidance is None else guidance,
-        pair.objective if objective is None else objective,
-    )
+    guidance = pair.guidance if guidance is None else guidance
+    objective = pair.objective if objective is None else objective
     return {
         "guidance.name": guidance,
         "objective.name": objective,

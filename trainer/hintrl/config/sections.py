@@ -1,4 +1,4 @@
-"""What every section of the settings is made of."""
+"""The base class and the constrained types of the settings' sections."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
@@ -21,6 +21,9 @@ class Section(BaseModel):
 
 
 def flatten_settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Stored settings, by `section.name`."""
+    """Yields stored settings with dotted keys, as `section.name`."""
     for key, value in settings.items():
-        yield from ((f"{key}.{n}", v) for n, v in value.items()) if isinstance(value, dict) else [(key, value)]
+        if isinstance(value, dict):
+            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield key, value

@@ -6,25 +6,26 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from hintrl.config import combinations, methods
+from hintrl.config import combinations
 from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig, Ratio
+from hintrl.config.methods import method_defaults
 from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section
 from hintrl_client.text import is_http_url, without_secret_flags, without_secrets
 from hintrl_client.wire import Extraction
 
 
-def _http_url(url: str) -> str:
+def _check_http_url(url: str) -> str:
     if not is_http_url(url):
         raise ValueError("must be a URL of the form http://HOST:PORT")
     return url
 
 
-def _command(command: str) -> str:
+def _check_command(command: str) -> str:
     shlex.split(command)  # raises ValueError for an open quote
     return command
 
 
-def _with_fields(*fields: str) -> AfterValidator:
+def _must_contain(*fields: str) -> AfterValidator:
     def check(template: str) -> str:
         if missing := [field for field in fields if field not in template]:
             raise ValueError(f"must contain {missing[0]}")
@@ -33,16 +34,22 @@ def _with_fields(*fields: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _replica(gpus: str) -> str:
+def _check_replica(gpus: str) -> str:
     if gpus != TRAINER_GPU and TRAINER_GPU in gpus.split(","):
         raise ValueError(f'must have "{TRAINER_GPU}" as an entry of its own')
     return gpus
 
 
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value] if value else []
+    return value
+
+
 TRAINER_GPU = "trainer"
 _LORA_LR = 1e-5
 
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
+HttpUrl = Annotated[str, AfterValidator(_check_http_url)]
 
 
 class ModelConfig(Section):
@@ -68,7 +75,7 @@ class ColumnsConfig(Section):
 
 
 class ReaderConfig(Section):
-    """What a file may leave open."""
+    """How to read a data file where it is ambiguous."""
 
     columns: ColumnsConfig = ColumnsConfig()
     decimal_mark: Literal[".", ","] | None = None
@@ -84,12 +91,12 @@ class ReaderConfig(Section):
 class DataConfig(ReaderConfig):
     train: NonEmptyText
     """The training problems: a file, or a set on the Hugging Face hub."""
-    eval: Annotated[list[NonEmptyText], BeforeValidator(lambda v: [v] * bool(v) if isinstance(v, str) else v)] = []
+    eval: Annotated[list[NonEmptyText], BeforeValidator(_as_list)] = []
     """A test set or a list of them: files, hub ids, suites, or `SUITE=FILE`."""
     holdout: NonNegative = 0
     """Training problems to set aside as a test set: a share below 1, or else a count."""
     holdout_seed: Natural = 0
-    """Decides which are set aside. It is apart from `seed`, so that runs with other seeds share a test set."""
+    """The seed that picks the holdout. It is separate from `seed`, so that runs with other seeds share a test set."""
     keep_repeats: bool = False
     """Train on a repeated row as often as it occurs."""
 
@@ -103,14 +110,14 @@ class Example(Section):
 class PromptConfig(Section):
     system: str = "Solve the problem step by step, and put only the final answer in \\boxed{}."
     """The system message. Empty leaves it out."""
-    plain: Annotated[str, _with_fields("{question}")] = "{question}"
+    plain: Annotated[str, _must_contain("{question}")] = "{question}"
     """The user's turn."""
-    hinted: Annotated[str, _with_fields("{question}", "{hint}")] = "{question}\nHint: {hint}"
+    hinted: Annotated[str, _must_contain("{question}", "{hint}")] = "{question}\nHint: {hint}"
     """The user's turn on a retry with a hint."""
-    prefixed: Annotated[str, _with_fields("{question}", "{prefix}")] = "{question}\nA solution begins: {prefix}"
+    prefixed: Annotated[str, _must_contain("{question}", "{prefix}")] = "{question}\nA solution begins: {prefix}"
     """The user's turn with the beginning of the reference solution."""
     choice: str = "\n\nAnswer with the letter of the right option."
-    """Follows a multiple-choice question."""
+    """The text that follows a multiple-choice question."""
     examples: list[Example] = []
     """Worked exchanges before the question, each with `question`, `response` and, optionally, `hint`."""
     chat: bool = True
@@ -129,7 +136,7 @@ class RolloutConfig(Section):
     max_tokens: Count = 1024
     """The longest response."""
     temperature: Positive = 0.9
-    """For sampling, and for the learner's log-probs."""
+    """The temperature for sampling, and for the learner's log-probs."""
     cut_off: Literal["wrong", "mask", "grade"] = "wrong"
     """A response that reaches `max_tokens` counts as wrong, is left out of its group's advantages and loss,
     or is graded as it stands."""
@@ -138,9 +145,9 @@ class RolloutConfig(Section):
     max_rows: Count = 128
     """Samples that the built-in engine decodes at once."""
     cache_tokens: Count | None = None
-    """It admits no more than could fill this many tokens of cache. Unset, the cache may take half of free memory."""
+    """The built-in engine's KV cache budget, in tokens. Unset, the cache may take half of free memory."""
     cuda_graphs: bool = False
-    """It decodes on a static cache, which a GPU replays as CUDA graphs. That replay has never run on a GPU."""
+    """The built-in engine decodes on a static KV cache, for CUDA graphs. Their replay has never run on a GPU."""
     staleness: Literal[0, 1] = 0
     """With 1, the next batch is sampled during the update, by weights that are then one step old."""
 
@@ -149,10 +156,9 @@ class OptimizerConfig(Section):
     lr: NonNegative = 1e-6
     """AdamW's learning rate. With LoRA the default is 1e-5."""
     updates: Count = 1
-    """Disjoint sets of whole groups that a step is cut into. Each is one optimizer step. The rpg
-    objectives default to 16."""
+    """Mini-batches in a step, each of whole groups and one optimizer update. The rpg objectives default to 16."""
     passes: Count = 1
-    """Passes over each step's groups."""
+    """Passes over each step's mini-batches (PPO epochs)."""
     warmup_steps: Natural = 0
     """The learning rate rises linearly over this many steps."""
     max_grad_norm: NonNegative = 1.0
@@ -173,10 +179,10 @@ class LearnerConfig(Section):
     offload: bool = False
     """Keep the optimizer in the host's memory."""
     micro_batch_tokens: Count | None = None
-    """Tokens in one forward pass, counting a shared prefix once. It changes memory, not the update. Unset, it
-    follows free memory."""
+    """Tokens in a micro-batch, counting a shared prefix once. Gradients are accumulated, so it changes memory and not
+    the update. Unset, it follows free memory."""
     logit_chunk: Count = 512
-    """Tokens whose logits exist at one time."""
+    """The number of tokens whose logits are computed at a time."""
     activation_checkpointing: bool = True
     """Compute each layer again in the backward pass: about a third more time, for far less memory."""
 
@@ -210,13 +216,13 @@ class CheckpointConfig(Section):
 
 
 class VllmConfig(Section):
-    replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$"), AfterValidator(_replica)]] = []
+    replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$"), AfterValidator(_check_replica)]] = []
     """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs.
     Numbers are the machine's own, whatever CUDA_VISIBLE_DEVICES says. `["trainer"]` is one on each GPU that trains."""
-    command: Annotated[NonEmptyText, AfterValidator(_command)] = "vllm serve"
-    """What starts one. The model and the flags that training needs are added."""
+    command: Annotated[NonEmptyText, AfterValidator(_check_command)] = "vllm serve"
+    """The command that starts a server. The model and the flags that training needs are added."""
     args: list[str] = []
-    """More flags, which override those."""
+    """More flags for `command`, which override the added ones."""
     sleep: bool | None = None
     """Put vLLM to sleep during updates. Unset, that is done if one of `replicas` shares a GPU with the trainer."""
 
@@ -264,7 +270,7 @@ class TrackingConfig(Section):
 
 
 class SamplingConfig(Section):
-    """What it takes to sample a model and score it. `hintrl eval` needs no more."""
+    """The settings for sampling a model and scoring it, which are all that `hintrl eval` needs."""
 
     seed: Natural = 0
     """Decides the order of the data and every sample."""
@@ -280,17 +286,16 @@ class SamplingConfig(Section):
         return bool(self.services.inference_url or self.vllm.replicas)
 
     @model_validator(mode="after")
-    def _suits_the_sampler(self) -> Self:
+    def _check_sampler(self) -> Self:
         if self.services.inference_url and self.vllm.replicas:
             raise ValueError("give services.inference_url or vllm.replicas, not both")
-        if self.samples_remotely and not all(
-            0.01 <= t <= 2 for t in (self.rollout.temperature, self.eval.temperature or 1)
-        ):
+        temperatures = (self.rollout.temperature, self.eval.temperature or 1)
+        if self.samples_remotely and not all(0.01 <= temperature <= 2 for temperature in temperatures):
             raise ValueError("the inference service takes temperatures from 0.01 to 2")
         return self
 
     def public(self) -> dict[str, Any]:
-        """Every setting's value, without the passwords in URLs and the keys in vLLM's flags."""
+        """Returns every setting's value, without the passwords in URLs and the keys in vLLM's flags."""
         values = self.model_dump(mode="json")
         for section in (values["services"], values.get("audit", {})):
             section |= {key: without_secrets(url) for key, url in section.items() if key.endswith("url") and url}
@@ -302,9 +307,9 @@ class SamplingConfig(Section):
 
 class Config(SamplingConfig):
     method: str = "hint"
-    """It gives the defaults of `ratio`, [guidance], [objective] and [imitation]. `hintrl methods` lists them."""
+    """One of `hintrl methods`. It gives the defaults of `ratio`, [guidance], [objective] and [imitation]."""
     ratio: Ratio = "plain"
-    """Which prompts the loss's ratio uses for a guided group."""
+    """Which prompts the importance ratio uses for a guided group."""
     output: NonEmptyText
     """The run's folder."""
     name: NonEmptyText | None = None
@@ -327,13 +332,13 @@ class Config(SamplingConfig):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, given: Any) -> Any:
-        """Those that depend on other settings."""
+        """Fills in the defaults that depend on other settings."""
         values = {key: dict(value) if isinstance(value, dict) else value for key, value in given.items()}
 
         def read(section: str, name: str) -> Any:
             return table.get(name) if isinstance(table := values.get(section), dict) else None
 
-        defaults = methods.defaults(values.get("method", "hint"), read("guidance", "name"), read("objective", "name"))
+        defaults = method_defaults(values.get("method", "hint"), read("guidance", "name"), read("objective", "name"))
         if read("lora", "rank"):
             defaults["optimizer.lr"] = _LORA_LR
         if "optimizer.updates" in defaults and isinstance(prompts := read("rollout", "prompts"), int):
@@ -345,7 +350,7 @@ class Config(SamplingConfig):
         return values
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("give steps or epochs, not both")
         if self.rollout.staleness and (not self.samples_remotely or self.vllm.sleep):

@@ -1,4 +1,4 @@
-"""What an evaluation will ask, settled and checked before any weights load."""
+"""Chooses and checks an evaluation's problems and sampling settings, before any weights load."""
 
 import hashlib
 import logging
@@ -22,31 +22,31 @@ _SAMPLING_TEMPERATURE = 0.6
 class EvalSet:
     suite: Suite
     problems: dict[str, Problem]
-    """By item. They carry neither hint nor solution."""
+    """The problems, without hints or solutions, by `item`: a hash of question, kind and answer."""
     samples: int
     temperature: float
     max_tokens: int
 
 
-def _item(problem: Problem) -> str:
+def _item_id(problem: Problem) -> str:
     return hashlib.sha256(f"{problem.id}:{problem.kind}:{problem.answer}".encode()).hexdigest()[:32]
 
 
 async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingConfig, grader: Grader) -> list[EvalSet]:
-    """Settles each benchmark's problems and sampling. Problems whose answers cannot be graded are left out."""
+    """Chooses each benchmark's problems and sampling. Problems whose answers cannot be graded are left out."""
     settings, eval_sets = config.eval, []
+    max_tokens = settings.max_tokens or config.rollout.max_tokens
     for benchmark in benchmarks:
         usable = await gradable(benchmark.problems, grader)
-        problems = {_item(p): replace(p, hint=None, solution=None, further_hints=()) for p in usable}
-        if settings.limit:  # in the order of their hashes, so that a slice is a fair one and the same for every run
+        problems = {_item_id(p): replace(p, hint=None, solution=None, further_hints=()) for p in usable}
+        if settings.limit:  # in the order of their hashes, so that the subset is unbiased and the same in every run
             problems = dict(sorted(problems.items())[: settings.limit])
         samples = settings.samples or benchmark.suite.samples
-        temperature = _SAMPLING_TEMPERATURE * (samples > 1) if settings.temperature is None else settings.temperature
+        default_temperature = _SAMPLING_TEMPERATURE if samples > 1 else 0.0
+        temperature = default_temperature if settings.temperature is None else settings.temperature
         if samples > 1 and not temperature:
             log.warning("%s: at temperature 0 its %d samples of a problem are the same", benchmark.suite.title, samples)
-        eval_sets.append(
-            EvalSet(benchmark.suite, problems, samples, temperature, settings.max_tokens or config.rollout.max_tokens)
-        )
+        eval_sets.append(EvalSet(benchmark.suite, problems, samples, temperature, max_tokens))
     return eval_sets
 
 

@@ -1,4 +1,4 @@
-"""Samples and grades what the audit does not hold yet."""
+"""Samples and grades the test problems whose results the audit does not hold yet."""
 
 import logging
 import time
@@ -20,12 +20,12 @@ from hintrl_engine.sampler import Sampler, sample_seeds
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 1.0
-_REMOTE_ROWS = 1024
+_REMOTE_SAMPLES = 1024
 
 
 def samples_at_once(config: SamplingConfig) -> int:
     """Returns how many samples to have under way, so that the sampler stays busy."""
-    return _REMOTE_ROWS if config.samples_remotely else 2 * config.rollout.max_rows
+    return _REMOTE_SAMPLES if config.samples_remotely else 2 * config.rollout.max_rows
 
 
 @dataclass(frozen=True)
@@ -43,25 +43,19 @@ class Evaluator:
         return results
 
     async def _evaluate(self, eval_set: EvalSet, record: EvaluationLog) -> EvalResult:
-        title = eval_set.suite.title
+        title, temperature, max_tokens = eval_set.suite.title, eval_set.temperature, eval_set.max_tokens
         outcomes = record.outcomes(title)
         missing = [item for item in eval_set.problems if item not in outcomes]
         if done := len(eval_set.problems) - len(missing):
             log.info("%s: %d of %d problems are in the audit already", title, done, len(eval_set.problems))
         # What a cut-off response boxed counts, as it does in published scores.
         generator = RolloutGenerator(
-            self.sampler,
-            self.grader,
-            self.prompts,
-            eval_set.temperature,
-            eval_set.max_tokens,
-            grade_cut_off=True,
-            cache=True,
+            self.sampler, self.grader, self.prompts, temperature, max_tokens, grade_cut_off=True, cache=True
         )
         unsaved: list[GradedProblem] = []
         saved_at = time.monotonic()
 
-        async def attempt(item: str) -> None:
+        async def evaluate_problem(item: str) -> None:
             nonlocal saved_at
             problem = eval_set.problems[item]
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
@@ -79,7 +73,7 @@ class Evaluator:
 
         self.progress.begin(f"evaluating {title}", len(missing))
         try:
-            await in_parallel(attempt, missing, max(2, self.samples_at_once // eval_set.samples))
+            await in_parallel(evaluate_problem, missing, max(2, self.samples_at_once // eval_set.samples))
         finally:
             record.save_samples(title, unsaved)
         graded = {
@@ -87,10 +81,6 @@ class Evaluator:
         }
         if not graded:
             raise InputError(f"no answer of {title} can be graded")
-        if len(graded) < len(eval_set.problems):
-            log.warning(
-                "%s: %d problems are left out, as the grader hangs on their answers",
-                title,
-                len(eval_set.problems) - len(graded),
-            )
+        if left_out := len(eval_set.problems) - len(graded):
+            log.warning("%s: %d problems are left out, as the grader hangs on their answers", title, left_out)
         return EvalResult(eval_set.suite, eval_set.samples, graded)

@@ -16,6 +16,7 @@ from hintrl.records.problem import Problem
 
 
 def score_rows(metrics: Mapping[str, Estimate]) -> dict[str, float]:
+    """Flattens each estimate into `metric`, `metric_low` and `metric_high`, as the audit stores them."""
     return {
         metric + suffix: value
         for metric, estimate in metrics.items()
@@ -33,20 +34,20 @@ class GradedProblem:
 
 @dataclass(frozen=True)
 class EvaluationLog:
-    """Of one run's weights after `step`."""
+    """The audit's record of the evaluation of one run's weights after `step`."""
 
     audit: AuditWriter
     step: int
 
     @property
-    def _place(self) -> dict[str, int]:
+    def _key(self) -> dict[str, int]:
         return {"run_id": self.audit.run_id, "step": self.step}
 
     def outcomes(self, dataset: str) -> dict[str, list[SampleOutcome]]:
         columns = tables.evaluation_samples.c
         query = sa.select(columns.item, columns.status, columns.finish_reason, columns.tokens).order_by(columns.sample)
         rows = self.audit.database.persist(
-            lambda connection: connection.execute(query.filter_by(dataset=dataset, **self._place)).all(),
+            lambda connection: connection.execute(query.filter_by(dataset=dataset, **self._key)).all(),
             self.audit.retry_for,
         )
         found = defaultdict(list)
@@ -55,9 +56,9 @@ class EvaluationLog:
         return dict(found)
 
     def save_samples(self, dataset: str, batch: Sequence[GradedProblem]) -> None:
-        """A problem's samples are stored all together or not at all."""
+        """Stores the batch in one transaction, so that no problem has only some of its samples."""
         rows = [
-            self._place
+            self._key
             | {"dataset": dataset, "item": each.item, "sample": index, "problem_id": each.problem.id}
             | {"answer": each.problem.answer, "kind": each.problem.kind}
             | rollout_row(rollout)
@@ -74,13 +75,13 @@ class EvaluationLog:
 
     def save_scores(self, scores: EvalScores) -> None:
         rows = [
-            self._place | {"dataset": dataset, "metric": metric, "value": value}
+            self._key | {"dataset": dataset, "metric": metric, "value": value}
             for dataset, metrics in scores.items()
             for metric, value in score_rows(metrics).items()
         ]
 
         def write(connection: sa.Connection) -> None:
-            earlier = tables.evaluations.delete().filter_by(**self._place)
+            earlier = tables.evaluations.delete().filter_by(**self._key)
             connection.execute(earlier.where(tables.evaluations.c.dataset.in_(scores)))
             connection.execute(tables.evaluations.insert(), rows)
 

@@ -24,7 +24,7 @@ METHOD = "eval"
 
 
 def _fingerprint(config: SamplingConfig, name: str, prompts: PromptBuilder) -> str:
-    """Changes with anything that could change a sample or its verdict."""
+    """Returns a hash of everything that could change a sample or its verdict."""
     models = [name, *filter(None, [model_files.adapter_base(name)])]
     weights = [model_files.digests(model_files.weight_files(model)) for model in models]
     weights.append(model_files.architecture(model_files.load_config(name)))

@@ -26,12 +26,12 @@ class Estimate:
 
 
 def pass_at(k: int, samples: int, right: int) -> float:
-    """The unbiased estimate of the chance that k samples hold a right one."""
+    """Returns the unbiased estimate of the chance that k samples include a right one."""
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)
 
 
 def proportion(scores: Sequence[float], samples: int = 1) -> Estimate:
-    """The mean of the problems' scores, with Wilson's interval.
+    """Returns the mean of the problems' scores, with Wilson's interval.
 
     Scores between 0 and 1 vary less than coin flips, and count as the number of flips that would vary as much.
     """
@@ -44,7 +44,7 @@ def proportion(scores: Sequence[float], samples: int = 1) -> Estimate:
 
 
 def average(estimates: Sequence[Estimate]) -> Estimate:
-    """Of independent sets with equal weights. Their margins add in quadrature, on each side."""
+    """Averages independent sets' estimates with equal weights. Their margins add in quadrature, on each side."""
     mean = fmean(estimate.value for estimate in estimates)
     below = math.hypot(*(e.value - (e.value if e.low is None else e.low) for e in estimates))
     above = math.hypot(*((e.value if e.high is None else e.high) - e.value for e in estimates))
@@ -52,7 +52,7 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def paired(gains: Sequence[int], samples: int) -> Estimate:
-    """`gains` says for each problem how many more of its samples one model got right than the other.
+    """Compares two models. `gains` says, for each problem, how many more samples one got right than the other.
 
     The test flips signs at random, which for one sample is McNemar's exact test. The interval adds one problem
     won and one lost (Bonett and Price), so that it is not empty where the models agree everywhere.
@@ -80,7 +80,7 @@ def _sign_flip_test(gains: Sequence[int]) -> float:
 
 
 def _normal_test(gains: Sequence[float]) -> float:
-    """Sums step by twice a gain, so the smallest gain corrects for continuity."""
+    """Approximates the sign-flip test. A flip moves the sum by twice a gain, so the smallest corrects continuity."""
     if not any(gains):
         return 1.0
     excess = max(0.0, abs(sum(gains)) - min(abs(gain) for gain in gains if gain))

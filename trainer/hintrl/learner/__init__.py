@@ -1,1 +1,1 @@
-"""From groups to new weights."""
+"""Turns training samples into new weights, on one or more ranks."""

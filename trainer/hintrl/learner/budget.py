@@ -1,4 +1,4 @@
-"""The tokens of a micro-batch, where the config leaves that to the machine."""
+"""Chooses the tokens of a micro-batch from the free memory, unless the config sets them."""
 
 from hintrl.learner.footprint import Footprint, total_bytes
 from hintrl.learner.ranks import Ranks
@@ -7,32 +7,32 @@ from hintrl_engine.model.memory import free_bytes
 HEADROOM = 0.25
 """The share of an update's working memory that is added for fragmentation and for the estimate's error."""
 
-_LEAST = 256
-_MOST = {"cpu": 2048, "cuda": 32_768}
+_MIN_TOKENS = 256
+_MAX_TOKENS = {"cpu": 2048, "cuda": 32_768}
 """More would only be slower on a CPU, and no faster on a GPU."""
 _HOST_SHARE = 0.6
-"""Of the host's free memory, for all ranks on a CPU. The services use it too, and running out kills a process."""
+"""The share of free memory for all ranks on a CPU. The services need some too, and running out kills a process."""
 
 
 def fitting_tokens(footprint: Footprint, room: float, device_type: str) -> int:
-    """The budget, given the `room` that is left on the device beside what is resident there.
+    """Returns the token budget that fits in `room`, the device's bytes besides those that are resident.
 
     It is a power of two, so that a run on a machine with room to spare repeats exactly.
     """
     if given := footprint.config.micro_batch_tokens:
         return given
-    tokens, room = _MOST[device_type], room - total_bytes(footprint.gradients())
-    while tokens > _LEAST and (1 + HEADROOM) * total_bytes(footprint.working(tokens)) > room:
+    tokens, room = _MAX_TOKENS[device_type], room - total_bytes(footprint.gradients())
+    while tokens > _MIN_TOKENS and (1 + HEADROOM) * total_bytes(footprint.working(tokens)) > room:
         tokens //= 2
     return tokens
 
 
 def micro_batch_tokens(footprint: Footprint, ranks: Ranks, updates: int) -> int:
-    """The budget for the memory that is free after so many `updates`. It is the same on every rank."""
+    """Returns the token budget for the memory that is free now, the same on every rank."""
     device = ranks.device
     free: float = free_bytes(device)
     if device.type == "cpu":
         free *= _HOST_SHARE / ranks.size
     if not updates and (device.type == "cpu" or not footprint.zero.offload):
-        free -= footprint.moments
+        free -= footprint.moments  # the first update will allocate them
     return min(ranks.gather(fitting_tokens(footprint, free, device.type)))

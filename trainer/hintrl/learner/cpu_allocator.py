@@ -9,8 +9,8 @@ import torch
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
-_KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1}
-_USUAL = {_MMAP_MAX: 65_536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26}
+_KEEP_FREED = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1}
+_DEFAULTS = {_MMAP_MAX: 65_536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26}
 """The values that glibc settles on by itself in a process with large tensors."""
 
 
@@ -24,11 +24,11 @@ def keep_freed_memory(device: torch.device) -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    for parameter, value in _KEEPING.items():
+    for parameter, value in _KEEP_FREED.items():
         libc.mallopt(parameter, value)
     try:
         yield
     finally:
-        for parameter, value in _USUAL.items():
+        for parameter, value in _DEFAULTS.items():
             libc.mallopt(parameter, value)
         libc.malloc_trim(0)

@@ -16,7 +16,7 @@ from hintrl_engine.model.layout import as_stored, by_layer, text_parameters
 
 
 class Exporter:
-    """What the base's checkpoint has besides the text model, such as a vision tower, is carried over unchanged.
+    """Saves the text model, and carries over the rest of the base's checkpoint, such as a vision tower, unchanged.
 
     A network that does not map onto its base, such as one that was dequantised, gets transformers' own layout.
     """
@@ -24,34 +24,33 @@ class Exporter:
     def __init__(self, network: Any) -> None:
         """`network` must not have been split by ZeRO-3 yet."""
         self._network, self._base = network, network.name_or_path
-        self._held = text_parameters(network)
+        self._parameters = text_parameters(network)
         stored = set(self.base_tensors()) if self._base else set()
         names = self._stored_names(stored)
         quantised = bool(self._base) and hasattr(model_files.load_config(self._base), "quantization_config")
-        self.in_base_layout = not quantised and all(any(each <= stored for each in own) for own in names.values())
+        self.in_base_layout = not quantised and all(any(keys <= stored for keys in aliases) for aliases in names)
         if self.in_base_layout:
             self._config, self._stored = model_files.load_config(self._base), stored
-            self._carried = stored.difference(*(each for own in names.values() for each in own))
+            self._carried = stored.difference(*(keys for aliases in names for keys in aliases))
         else:
-            first_names = {
-                id(tensor): (name, tensor) for name, tensor in reversed(network.state_dict(keep_vars=True).items())
-            }
-            self._held = dict(reversed(first_names.values()))
+            state = network.state_dict(keep_vars=True)
+            first_names = {id(tensor): (name, tensor) for name, tensor in reversed(state.items())}  # of tied tensors
+            self._parameters = dict(reversed(first_names.values()))
             self._config, self._stored, self._carried = copy.deepcopy(network.config), set(), set()
             self._config.architectures = [type(network).__name__]
         for config in (self._config, self._config.get_text_config()):
             config.dtype = network.dtype
         self._processor = model_files.processor_files(self._base) if self._carried else {}
 
-    def _stored_names(self, stored: set[str]) -> dict[int, list[set[str]]]:
-        """For each parameter, the tensors that it becomes under each of its names. A tied one has several names."""
+    def _stored_names(self, stored: set[str]) -> list[list[set[str]]]:
+        """Returns, for each parameter, its layer's stored names under each of its aliases. A tied one has several."""
         names: dict[int, list[set[str]]] = {}
-        for part in by_layer(self._held):
+        for part in by_layer(self._parameters):
             shapes = {name: torch.empty_like(parameter, device="meta") for name, parameter in part.items()}
             converted = set(as_stored(self._network, shapes, stored))
             for parameter in part.values():
                 names.setdefault(id(parameter), []).append(converted)
-        return names
+        return list(names.values())
 
     def base_tensors(self) -> dict[str, Tensor]:
         """Returns the base's tensors, mapped from their files and not yet read."""
@@ -59,24 +58,25 @@ class Exporter:
         return {name: tensor for file in files for name, tensor in load_state_dict(str(file)).items()}
 
     def carried(self) -> dict[str, Tensor]:
+        """Returns the base's tensors that are not the text model's."""
         return {name: t for name, t in self.base_tensors().items() if name in self._carried} if self._carried else {}
 
-    def trained(self, whole: Callable[[Tensor], Tensor], *, wanted: bool = True) -> Iterator[dict[str, Tensor]]:
+    def trained(self, gather: Callable[[Tensor], Tensor], *, wanted: bool = True) -> Iterator[dict[str, Tensor]]:
         """Yields the network's tensors as they are stored, in host memory, a layer at a time.
 
-        `whole` gathers a parameter. A rank whose tensors are not `wanted` only takes part in that.
+        A rank whose tensors are not `wanted` only takes part in gathering them.
         """
-        for part in by_layer(self._held):
-            gathered = {name: whole(tensor) for name, tensor in part.items()}
+        for part in by_layer(self._parameters):
+            gathered = {name: gather(tensor) for name, tensor in part.items()}
             if wanted:
                 converted = as_stored(self._network, {name: t.cpu() for name, t in gathered.items()}, self._stored)
                 yield {name: t for name, t in converted.items() if name in self._stored or not self.in_base_layout}
 
-    def save(self, folder: Path | None, whole: Callable[[Tensor], Tensor] = Tensor.detach) -> None:
+    def save(self, folder: Path | None, gather: Callable[[Tensor], Tensor] = Tensor.detach) -> None:
         """Writes all but the tokenizer. Every rank takes part, and the one that is given a folder writes."""
 
         def parts() -> Iterator[Mapping[str, Tensor]]:
-            yield from self.trained(whole, wanted=folder is not None)
+            yield from self.trained(gather, wanted=folder is not None)
             yield self.carried() if folder else {}
 
         shards = write_shards(parts(), folder, "model")

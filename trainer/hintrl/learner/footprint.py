@@ -1,4 +1,4 @@
-"""What one rank's learner allocates, term by term. `benchmarks/memory.py` holds it to measured allocations."""
+"""What one rank's learner allocates, term by term. `benchmarks/memory.py` checks it against measured allocations."""
 
 import math
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ def total_bytes(terms: Iterable[Allocation]) -> float:
 
 @dataclass(frozen=True)
 class Workload:
-    """What the rest of a run asks of the learner, as far as that decides its memory."""
+    """The settings outside [learner] that decide the learner's memory."""
 
     prompt_tokens: int
     response_tokens: int
@@ -36,7 +36,7 @@ class Workload:
     kl_reference: bool
     entropy: bool
     builtin_sampler: bool
-    """The built-in engine samples from the learner's model."""
+    """Whether the built-in engine samples from the learner's model."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,8 @@ class Footprint:
 
     @classmethod
     def of(cls, shape: ModelShape, config: LearnerConfig, workload: Workload, ranks: int) -> Self:
-        return cls(
-            shape, config, workload, ZeroSettings.of(config, ranks, sum(shape.trained), bf16=shape.itemsize == 2)
-        )
+        zero = ZeroSettings.of(config, ranks, sum(shape.trained), bf16=shape.itemsize == 2)
+        return cls(shape, config, workload, zero)
 
     @property
     def _partition(self) -> int:
@@ -68,14 +67,14 @@ class Footprint:
         """The bytes of Adam's state, which the first update allocates."""
         return 8 * self._partition
 
-    def longest(self, response: int) -> int:
-        """The tokens of the longest prompt with a response of so many."""
-        longest = self.workload.prompt_tokens + response
-        return min(longest, self.shape.context or longest)
+    def max_length(self, response_tokens: int) -> int:
+        """Returns the length of the longest prompt with such a response, within the model's context."""
+        length = self.workload.prompt_tokens + response_tokens
+        return min(length, self.shape.context or length)
 
-    def copies(self) -> list[Allocation]:
-        """The whole models that rank 0 keeps beside the one that it trains."""
-        workload, weights, partitioned = self.workload, self.shape.weights, self.zero.stage == 3
+    def model_copies(self) -> list[Allocation]:
+        """Returns the whole models that rank 0 keeps beside the one that it trains."""
+        workload, weights, partitioned = self.workload, self.shape.weight_bytes, self.zero.stage == 3
         reference = workload.kl_reference and (partitioned or not workload.lora)
         return [
             Allocation("KL reference", weights * reference),
@@ -83,9 +82,10 @@ class Footprint:
         ]
 
     def resident(self) -> list[Allocation]:
-        """What stays on the device between updates."""
+        """Returns what stays on the device between updates."""
         shape, zero = self.shape, self.zero
-        terms = [Allocation("weights", shape.weights / (zero.ranks if zero.stage == 3 else 1)), *self.copies()]
+        weights = shape.weight_bytes / zero.ranks if zero.stage == 3 else shape.weight_bytes
+        terms = [Allocation("weights", weights), *self.model_copies()]
         if zero.offload:
             staging = shape.itemsize * max(shape.trained) * (zero.stage < 3)
             return [*terms, Allocation("offload's staging buffer", staging, measured=False)]
@@ -93,16 +93,16 @@ class Footprint:
             gradients = 4 * self._partition
         else:  # in bfloat16, stage 1 adds whole gradients up in a buffer of its own
             gradients = 4 * sum(shape.trained) * (zero.stage == 1 and self._bf16)
-        separate = self._bf16 or zero.stage in (1, 2)  # otherwise the weights are their own master
+        has_master = self._bf16 or zero.stage in (1, 2)  # otherwise the weights are their own master
         return [
             *terms,
-            Allocation("float32 master weights", 4 * self._partition * separate),
+            Allocation("float32 master weights", 4 * self._partition * has_master),
             Allocation("Adam's moments", self.moments),
             Allocation("float32 gradients", gradients),
         ]
 
     def gradients(self) -> list[Allocation]:
-        """What an update adds to the device, from its first backward pass to its end."""
+        """Returns what an update adds to the device, from its first backward pass to its end."""
         shape, zero = self.shape, self.zero
         whole, part = sum(shape.trained), self._partition
         if zero.stage == 1 and self._bf16:
@@ -117,7 +117,7 @@ class Footprint:
         return [Allocation("gradients", size + bucket, measured=not zero.offload)]
 
     def offloaded(self) -> list[Allocation]:
-        """What offload keeps in the host's memory."""
+        """Returns what offload keeps in the host's memory."""
         if not self.zero.offload:
             return []
         pinned = self._pinned_blocks()
@@ -131,53 +131,48 @@ class Footprint:
         shape, zero, part = self.shape, self.zero, self._partition
         if zero.stage == 3:  # the accumulated gradients, and each sub-group's master weights and gradients
             groups, rest = divmod(part, zero.sub_group)
-            return [4 * part, *[4 * zero.sub_group] * 2 * groups, *[4 * rest] * 2 * bool(rest)]
+            sub_groups = [zero.sub_group] * groups + ([rest] if rest else [])
+            return [4 * part, *(4 * size for size in 2 * sub_groups)]
         # The master weights, their gradients, their way back in the model's precision, and a staging buffer.
         blocks = [4 * part, 4 * part, shape.itemsize * part, shape.itemsize * max(shape.trained)]
         return [*blocks, 4 * part] if zero.stage == 2 and not self._bf16 else blocks
 
     def working(self, tokens: int) -> list[Allocation]:
-        """What comes and goes in an update with micro-batches of `tokens`, at the moment when that is most."""
+        """Returns the temporary allocations at the peak of an update with micro-batches of `tokens`."""
         return max(self._phases(tokens), key=total_bytes)
 
     def _phases(self, tokens: int) -> list[list[Allocation]]:
+        """Returns the allocations at four points of the backward pass, and in the optimizer's step."""
         shape, learner, size = self.shape, self.config, self.shape.itemsize
         if learner.activation_checkpointing:
-            kept, recomputed = len(shape.layers) * shape.width * size, max(shape.layers)
+            kept, recomputed = len(shape.layers) * shape.hidden_size * size, max(shape.layers)
         else:
             kept, recomputed = sum(shape.layers), 0
-        at_once = tokens if shape.packed else min(tokens, self.longest(self.workload.response_tokens))
+        at_once = tokens if shape.packed else min(tokens, self.max_length(self.workload.response_tokens))
         name = f"activations of {tokens:,} tokens"
-        states = (4 + 3 * size) * shape.width  # the last norm's, and the copy that is cut into chunks
-        backward = 2 * size * (shape.mlp_width + shape.routed)
+        states = (4 + 3 * size) * shape.hidden_size  # the last norm's, and the copy that is cut into chunks
+        backward = 2 * size * (shape.mlp_width + shape.routed_width)
         copies = _LOGIT_COPIES + _ENTROPY_COPIES * self.workload.entropy
-        logits = 4 * copies * min(tokens, learner.logit_chunk) * shape.vocabulary
-        head = size * shape.trained_head
-        gathered, unreduced = self._gathered(), self._unreduced()
-        in_head = [
-            Allocation(name, tokens * (kept + states)),
-            Allocation("logits", logits),
-            Allocation("the head's gradient", head),
-        ]
-        in_top_layer = [
-            Allocation(name, tokens * kept + at_once * (recomputed + backward)),
-            Allocation("the head's gradient", head),
-        ]
+        logits = 4 * copies * min(tokens, learner.logit_chunk) * shape.vocab_size
+        head = Allocation("the head's gradient", size * shape.trained_head)
+        gathered, unreduced = self._gathered_weights(), self._unreduced_gradients()
+        in_head = [Allocation(name, tokens * (kept + states)), Allocation("logits", logits), head]
+        in_top_layer = [Allocation(name, tokens * kept + at_once * (recomputed + backward)), head]
         in_bottom_layer = [Allocation(name, at_once * (max(shape.layers) + backward)), unreduced]
-        in_embedding = [unreduced, Allocation("reducing a gradient", self._reducing())]
+        in_embedding = [unreduced, Allocation("reducing a gradient", self._reduce_bytes())]
         return [
             *([*phase, gathered] for phase in (in_head, in_top_layer, in_bottom_layer, in_embedding)),
-            [Allocation("the optimizer's step", self._stepping())],
+            [Allocation("the optimizer's step", self._optimizer_step_bytes())],
         ]
 
-    def _gathered(self) -> Allocation:
-        """ZeRO-3 keeps what it will soon use again, and gathers ahead through a buffer."""
+    def _gathered_weights(self) -> Allocation:
+        """ZeRO-3 keeps the weights that it will soon use again, and prefetches others through a buffer."""
         shape, zero = self.shape, self.zero
-        elements = min(shape.parameters, zero.live + shape.largest) if zero.stage == 3 and zero.ranks > 1 else 0
+        elements = min(shape.parameters, zero.live + shape.largest_tensor) if zero.stage == 3 and zero.ranks > 1 else 0
         return Allocation("gathered weights", shape.itemsize * elements)
 
-    def _unreduced(self) -> Allocation:
-        """The gradients that stage 2 has not yet added to its accumulated ones, or not yet freed."""
+    def _unreduced_gradients(self) -> Allocation:
+        """Returns the gradients that stage 2 has not yet added to its accumulated ones, or not yet freed."""
         shape, zero = self.shape, self.zero
         if zero.stage != 2:
             elements = 0
@@ -188,14 +183,14 @@ class Footprint:
             elements = self._partition
         return Allocation("a micro-batch's gradients", shape.itemsize * elements)
 
-    def _reducing(self) -> int:
+    def _reduce_bytes(self) -> int:
         """A bucket or a larger tensor is flattened and converted to float32. A tied matrix has two gradients."""
         shape = self.shape
-        tied = 2 * shape.itemsize * shape.trained_head * shape.tied
+        tied = 2 * shape.itemsize * shape.trained_head * shape.tied_embeddings
         largest = max(self.zero.bucket, *shape.trained) if self.zero.stage > 1 else max(shape.trained)
         return max(tied, (shape.itemsize + 4 * self._bf16) * largest)
 
-    def _stepping(self) -> int:
+    def _optimizer_step_bytes(self) -> int:
         """Gradients are flattened for the all-reduce or for Adam, and ZeRO takes each one's norm in float64."""
         shape, zero, part = self.shape, self.zero, self._partition
         if zero.stage == 0 or (zero.stage == 1 and self._bf16 and not zero.offload):

@@ -1,4 +1,4 @@
-"""One step of learning from flat training samples."""
+"""Trains on a step's mini-batches: one optimizer update for each, with gradient accumulation over micro-batches."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +16,11 @@ from hintrl.learner.footprint import Footprint, Workload
 from hintrl.learner.micro_batches import FILLER, ResponseT, assign_to_ranks
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.ranks import Ranks
-from hintrl.learner.result import StepResult
 from hintrl.learner.scorer import Scorer, TokenScores, by_key, checkpoint_layers
 from hintrl.learner.zero import DivergedError, ZeroEngine
+from hintrl.metrics.step_result import StepResult
 from hintrl.objectives.affinity import AffinitySums
-from hintrl.objectives.losses import Scored, kl_estimate, truncated_weights
+from hintrl.objectives.losses import Scored, kl_estimate, tis_weights
 from hintrl.objectives.objective import Objective, TokenExtras
 from hintrl.records.training_sample import Logprobs, LossScales, MiniBatch, Response, Role, TrainingSample
 from hintrl_engine.model.causal_model import CausalModel
@@ -29,9 +29,8 @@ from hintrl_engine.sampler import LogprobArray
 
 
 @dataclass(frozen=True)
-class _Update:
+class _LocalMiniBatch:
     micro_batches: list[Sequence[TrainingSample]]
-    """This rank's."""
     scales: LossScales
 
 
@@ -56,7 +55,7 @@ class Learner:
         self._footprint = Footprint.of(shape, config, workload, ranks.size)
         self._budget = 0
         self._in_lockstep = config.zero_stage == 3
-        """Under ZeRO-3 every forward pass of a layer is a collective."""
+        """Whether all ranks must make the same calls. Under ZeRO-3 every forward pass of a layer is a collective."""
         if config.activation_checkpointing:
             checkpoint_layers(model)
         self._reference = Scorer(reference, temperature, config.logit_chunk) if reference else None
@@ -66,11 +65,11 @@ class Learner:
     def step(
         self, step: int, mini_batches: Sequence[MiniBatch], on_progress: Callable[[float], None] = lambda _: None
     ) -> StepResult:
-        """Takes an update on each mini-batch. `on_progress` is told the share of the work that each micro-batch was."""
+        """Takes an update on each mini-batch. `on_progress` gets each finished micro-batch's share of the work."""
         result = StepResult(lr=self._optimizer.lr * min(1.0, step / max(1, self._optimizer.warmup_steps)))
         try:
-            with self._budgeted():
-                self._learn(self._own_updates(mini_batches), result, on_progress)
+            with self._token_budget():
+                self._train(self._local_mini_batches(mini_batches), result, on_progress)
         except DivergedError as error:
             error.harmless &= not result.losses
             raise
@@ -78,18 +77,18 @@ class Learner:
 
     def score(self, responses: Sequence[Response]) -> Logprobs:
         """Returns the log-probs of all the responses under the present weights."""
-        with self._budgeted():
-            own = self._score(self._own_micro_batches(responses))
-        return {key: logprobs for part in self._ranks.gather(own) for key, logprobs in part.items()}
+        with self._token_budget():
+            local = self._score(self._local_micro_batches(responses))
+        return {key: logprobs for part in self._ranks.gather(local) for key, logprobs in part.items()}
 
-    def idle(self) -> None:
-        """An update that changes no weight."""
-        self.zero.backward(self._forward([FILLER]).nothing(), last=True)
+    def noop_update(self) -> None:
+        """Takes an update that changes no weight."""
+        self.zero.backward(self._forward([FILLER]).zero_loss(), last=True)
         self.zero.step(0.0)
 
     @contextmanager
-    def _budgeted(self) -> Iterator[None]:
-        """Sets the size of the block's micro-batches, and names it if memory runs out."""
+    def _token_budget(self) -> Iterator[None]:
+        """Sets the token budget of the block's micro-batches, and quotes it if memory runs out."""
         self._budget = micro_batch_tokens(self._footprint, self._ranks, self.zero.updates)
         advice = (
             f"in the update. Lower learner.micro_batch_tokens (now {self._budget}) or learner.logit_chunk, "
@@ -103,39 +102,37 @@ class Learner:
         scores: TokenScores = self.zero.forward(batch, max(self._ranks.gather(tokens)) if self._in_lockstep else 0)
         return scores
 
-    def _own_updates(self, mini_batches: Sequence[MiniBatch]) -> list[_Update]:
-        """Returns this rank's part of each update. A sample that would add nothing to the gradient is left out."""
+    def _local_mini_batches(self, mini_batches: Sequence[MiniBatch]) -> list[_LocalMiniBatch]:
+        """Returns this rank's part of each mini-batch, without the samples that would add nothing to the gradient."""
         keep_all = self._objective.learns_without_advantage
         return [
-            _Update(self._own_micro_batches(needed), batch.scales)
+            _LocalMiniBatch(self._local_micro_batches(needed), batch.scales)
             for batch in mini_batches
             if (needed := [sample for sample in batch.samples if sample.advantage or keep_all])
         ]
 
-    def _learn(self, updates: list[_Update], result: StepResult, on_progress: Callable[[float], None]) -> None:
+    def _train(self, updates: list[_LocalMiniBatch], result: StepResult, on_progress: Callable[[float], None]) -> None:
         # The first update runs on the step's starting weights, so its own forward pass yields its old log-probs.
         result.old_logprobs = self._score([batch for update in updates[1:] for batch in update.micro_batches])
-        reference: Logprobs = {}
-        if self._reference:
-            reference = self._score([batch for update in updates for batch in update.micro_batches], self._reference)
+        all_batches = [batch for update in updates for batch in update.micro_batches]
+        ref_logprobs = self._score(all_batches, self._reference) if self._reference else {}
 
-        schedule = updates * self._optimizer.passes
-        share = 1 / max(1, sum(len(update.micro_batches) for update in schedule))
-        for update in schedule:
+        share = 1 / max(1, len(all_batches) * self._optimizer.passes)
+        for update in updates * self._optimizer.passes:
             total = 0.0
             for index, batch in enumerate(update.micro_batches, 1):
-                loss = self._loss(batch, update.scales, reference, result)
+                loss = self._loss(batch, update.scales, ref_logprobs, result)
                 self.zero.backward(loss, last=index == len(update.micro_batches))
                 total += loss.item()
                 on_progress(share)
             result.grad_norms.append(self.zero.step(result.lr))
             result.losses.append(total)
 
-        for key, theirs in reference.items():
-            ours = torch.from_numpy(result.old_logprobs[key])
-            result.kl.append(float(kl_estimate(ours, torch.from_numpy(theirs)).mean()))
+        for key, reference in ref_logprobs.items():
+            kl = kl_estimate(torch.from_numpy(result.old_logprobs[key]), torch.from_numpy(reference))
+            result.kl.append(float(kl.mean()))
 
-    def _own_micro_batches(self, responses: Sequence[ResponseT]) -> list[Sequence[ResponseT | TrainingSample]]:
+    def _local_micro_batches(self, responses: Sequence[ResponseT]) -> list[Sequence[ResponseT | TrainingSample]]:
         budget, shared = self._budget, self._model.unpackable is None
         if self._in_lockstep and not shared:
             budget = 0  # such a model runs once for each response
@@ -150,33 +147,33 @@ class Learner:
         return scores
 
     def _loss(
-        self, batch: Sequence[TrainingSample], scales: LossScales, reference: Logprobs, result: StepResult
+        self, batch: Sequence[TrainingSample], scales: LossScales, ref_logprobs: Logprobs, result: StepResult
     ) -> Tensor:
         """Returns a micro-batch's share of its update's loss, and adds its measurements to `result`."""
         logprobs, entropy = scores = self._forward(batch)
         if batch[0] is FILLER:
-            return scores.nothing()
-        old, baselines = [], []
-        for sample, now in zip(batch, by_key(batch, logprobs).values(), strict=True):
-            old.append(result.old_logprobs.setdefault(sample.key, now))
-            baselines.append(sample.sampler_logprobs if sample.ratio_to_sampler else old[-1])
+            return scores.zero_loss()
+        old_logprobs, denominators = [], []  # the latter are those of the importance ratio
+        for sample, current in zip(batch, by_key(batch, logprobs).values(), strict=True):
+            old_logprobs.append(result.old_logprobs.setdefault(sample.key, current))
+            denominators.append(sample.sampler_logprobs if sample.ratio_to_sampler else old_logprobs[-1])
             if sample.advantage:
-                result.update_sums[sample.slot] += AffinitySums.of(now - baselines[-1], sample.advantage)
+                result.update_sums[sample.slot] += AffinitySums.of(current - denominators[-1], sample.advantage)
         lengths = [len(sample.tokens) for sample in batch]
 
-        def joined(parts: Sequence[LogprobArray]) -> Tensor:
+        def concat(parts: Sequence[LogprobArray]) -> Tensor:
             return torch.from_numpy(np.concatenate(parts)).to(logprobs)
 
         def per_token(values: Sequence[float]) -> Tensor:
             return torch.from_numpy(np.array(values, np.float32).repeat(lengths)).to(logprobs)
 
         weights = per_token([sample.weight for sample in batch])
-        if any(corrected := [sample.importance_sampled for sample in batch]):
-            truncated = truncated_weights(joined(old), joined([sample.sampler_logprobs for sample in batch]))
-            weights = torch.where(per_token(corrected).bool(), weights * truncated, weights)
+        if any(uses_tis := [sample.importance_sampled for sample in batch]):
+            tis = tis_weights(concat(old_logprobs), concat([sample.sampler_logprobs for sample in batch]))
+            weights = torch.where(per_token(uses_tis).bool(), weights * tis, weights)
         advantages = per_token([sample.advantage for sample in batch])
-        scored = Scored(logprobs, joined(baselines), advantages, torch.tensor(lengths, device=logprobs.device))
-        theirs = joined([reference[sample.key] for sample in batch]) if self._reference else None
+        scored = Scored(logprobs, concat(denominators), advantages, torch.tensor(lengths, device=logprobs.device))
+        reference = concat([ref_logprobs[sample.key] for sample in batch]) if self._reference else None
         roles = [sample.role for sample in batch]
-        extras = TokenExtras(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, theirs, entropy)
+        extras = TokenExtras(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, reference, entropy)
         return self._objective.loss(scored, extras, scales)

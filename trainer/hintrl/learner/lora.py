@@ -15,26 +15,26 @@ from hintrl_engine.model.layout import text_modules
 
 
 def linear_layers(network: Any) -> list[str]:
-    """Names the text model's linear layers but the head. A mixture's experts are stacked tensors, so not these."""
+    """Names the text model's linear layers except the head. MoE experts are stacked tensors, and not among them."""
     head = network.get_output_embeddings()
     modules = text_modules(network).items()
     return [name for name, module in modules if isinstance(module, torch.nn.Linear | Conv1D) and module is not head]
 
 
 def add_adapter(network: Any, lora: LoraConfig, *, base: str = "", seed: int = 0, with_experts: bool = False) -> Any:
-    """Adds an adapter to `network` in place, and returns peft's view of it.
+    """Adds an adapter to `network` in place, and returns its PeftModel.
 
     `base` is the model that a saved adapter names. `with_experts` widens the default targets to a mixture's experts.
     """
     import peft
 
     text = text_modules(network)
-    beside_text = [name for name, module in network.named_modules() if name not in text and hasattr(module, "weight")]
+    non_text = [name for name, module in network.named_modules() if name not in text and hasattr(module, "weight")]
     settings = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha,
         target_modules=lora.targets or ("all-linear" if with_experts else linear_layers(network)),
-        exclude_modules=beside_text if lora.targets and beside_text else None,
+        exclude_modules=non_text if lora.targets and non_text else None,
         task_type="CAUSAL_LM",
     )
     torch.manual_seed(seed)
@@ -47,9 +47,9 @@ def add_adapter(network: Any, lora: LoraConfig, *, base: str = "", seed: int = 0
     return adapted
 
 
-def save_adapter(adapted: Any, folder: Path | None, whole: Callable[[Tensor], Tensor]) -> None:
+def save_adapter(adapted: Any, folder: Path | None, gather: Callable[[Tensor], Tensor]) -> None:
     """Writes the adapter in peft's format. Every rank takes part, and the one that is given a folder writes."""
-    state = {name: whole(tensor).cpu() for name, tensor in adapted.named_parameters() if tensor.requires_grad}
+    state = {name: gather(tensor).cpu() for name, tensor in adapted.named_parameters() if tensor.requires_grad}
     if folder is None:
         return
     with writing_tensors():

@@ -12,26 +12,26 @@ from hintrl_engine.model.prefix_tree import common_prefix_length
 ResponseT = TypeVar("ResponseT", bound=Response)
 
 FILLER = TrainingSample(-1, 0, (0,), np.zeros(1, np.int32), np.zeros(1, np.float32), advantage=0.0)
-"""Work for a rank that has none. A rank that skipped a backward pass would leave the others waiting."""
+"""A dummy sample for a rank with no work. A rank that skipped a backward pass would leave the others waiting."""
 
 
 def assign_to_ranks(
     responses: Sequence[ResponseT], ranks: int, budget: int, *, shared: bool
 ) -> list[list[Sequence[ResponseT | TrainingSample]]]:
-    """Each rank's micro-batches, the same number for all. A slot stays on one rank, to share its prompt."""
+    """Returns each rank's micro-batches, the same number for all. A slot stays on one rank, to share its prompt."""
     groups = [list(group) for _, group in groupby(responses, key=lambda response: response.slot)]
-    hands: list[list[ResponseT]] = [[] for _ in range(ranks)]
+    assigned: list[list[ResponseT]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
-    for group in sorted(groups, key=_size, reverse=True):
+    for group in sorted(groups, key=_token_count, reverse=True):
         rank = loads.index(min(loads))
-        hands[rank] += group
-        loads[rank] += _size(group)
-    batches = [_pack(hand, budget, shared) for hand in hands]
-    most = max(map(len, batches))
-    return [[*own, *[[FILLER]] * (most - len(own))] for own in batches]
+        assigned[rank] += group
+        loads[rank] += _token_count(group)
+    packed = [_pack(of_rank, budget, shared) for of_rank in assigned]
+    count = max(map(len, packed))
+    return [[*batches, *[[FILLER]] * (count - len(batches))] for batches in packed]
 
 
-def _size(group: Sequence[Response]) -> int:
+def _token_count(group: Sequence[Response]) -> int:
     return len(group[0].prompt) + sum(len(response.tokens) for response in group)
 
 

@@ -11,24 +11,22 @@ _DELTA_RULE_CHUNK = 64
 @dataclass(frozen=True)
 class ModelShape:
     itemsize: int
-    """Bytes of one weight."""
+    """The bytes of one weight."""
     parameters: int
     trained: tuple[int, ...]
     """The elements of each trained tensor."""
-    largest: int
-    """The elements of the largest tensor, trained or not."""
-    width: int
-    vocabulary: int
+    largest_tensor: int
+    hidden_size: int
+    vocab_size: int
     trained_head: int
     """The elements of the head's matrix, or 0 if it is frozen."""
-    tied: bool
+    tied_embeddings: bool
     layers: tuple[int, ...]
-    """The bytes that each layer keeps of one token for the backward pass."""
+    """The bytes of one token's activations that each layer saves for the backward pass."""
     mlp_width: int
-    routed: int
+    routed_width: int
     """The elements of a token's copies on their way to a mixture's experts."""
-    cache: int
-    """The bytes of one token's keys and values."""
+    kv_bytes_per_token: int
     context: int | None
     packed: bool
     """Whether a micro-batch goes through the model as one row. Otherwise each sequence goes alone."""
@@ -42,36 +40,35 @@ class ModelShape:
         parameters = list(network.parameters())
         kinds = getattr(config, "layer_types", None) or ["full_attention"] * getattr(config, "num_hidden_layers", 1)
         head_norms = any(name.endswith("q_norm") for name, _ in network.named_modules())
-        layer = _Layer(config, network.dtype.itemsize, embedding.requires_grad, head_norms)
+        layer = _LayerActivations(config, network.dtype.itemsize, embedding.requires_grad, head_norms)
         return cls(
             itemsize=network.dtype.itemsize,
             parameters=sum(parameter.numel() for parameter in parameters),
             trained=tuple(parameter.numel() for parameter in parameters if parameter.requires_grad),
-            largest=max(parameter.numel() for parameter in parameters),
-            width=config.hidden_size,
-            vocabulary=config.vocab_size,
+            largest_tensor=max(parameter.numel() for parameter in parameters),
+            hidden_size=config.hidden_size,
+            vocab_size=config.vocab_size,
             trained_head=head.numel() * head.requires_grad,
-            tied=head is embedding,
-            layers=tuple(map(layer.saved, kinds)),
+            tied_embeddings=head is embedding,
+            layers=tuple(map(layer.saved_bytes, kinds)),
             mlp_width=mlp_width(config),
-            routed=_routed(config),
-            cache=cache_bytes(network),
+            routed_width=_routed_width(config),
+            kv_bytes_per_token=cache_bytes(network),
             context=getattr(config, "max_position_embeddings", None),
             packed=packed,
         )
 
     @property
-    def weights(self) -> int:
-        """The bytes of the whole model."""
+    def weight_bytes(self) -> int:
         return self.parameters * self.itemsize
 
 
-def _routed(config: Any) -> int:
+def _routed_width(config: Any) -> int:
     return int((getattr(config, "num_experts_per_tok", None) or 0) * config.hidden_size)
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _LayerActivations:
     """Counts the bytes of the tensors that autograd saves for one token in a layer of transformers' decoders."""
 
     config: Any
@@ -79,7 +76,7 @@ class _Layer:
     trains_norms: bool
     head_norms: bool
 
-    def saved(self, kind: str) -> int:
+    def saved_bytes(self, kind: str) -> int:
         mixer = self._delta_rule() if kind == "linear_attention" else self._attention()
         return self._norms() + mixer + self._mlp()
 
@@ -93,7 +90,7 @@ class _Layer:
         return int((count * self._norm() + 2 * self.itemsize) * self.config.hidden_size)
 
     def _attention(self) -> int:
-        """Queries, keys and values repeated for each head, and the output in two layouts."""
+        """Counts queries, keys and values repeated for each head, and the output in two layouts."""
         queries, keys = head_widths(self.config)
         return 5 * self.itemsize * queries + self.head_norms * self._norm() * (queries + keys)
 
@@ -107,5 +104,5 @@ class _Layer:
         return heads * (4 * each_head + self.itemsize * (2 * key + 4 * value)) or self._attention()
 
     def _mlp(self) -> int:
-        """The gate before and after its activation, the up projection, and their product."""
-        return self.itemsize * (4 * mlp_width(self.config) + 2 * _routed(self.config))
+        """Counts the gate before and after its activation, the up projection, and their product."""
+        return self.itemsize * (4 * mlp_width(self.config) + 2 * _routed_width(self.config))

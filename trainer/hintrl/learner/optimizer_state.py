@@ -13,7 +13,7 @@ from hintrl_client import InputError
 
 
 def write_optimizer(zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: Path | None) -> None:
-    """Every rank takes part, and the one that is given a folder writes."""
+    """Saves the master weights and Adam's moments. Every rank takes part, and the one with a folder writes."""
     states = (
         {f"{part}:{name}": zero.read_state(parameter, part).cpu()}
         for name, parameter in parameters.items()
@@ -23,7 +23,7 @@ def write_optimizer(zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: 
 
 
 def read_optimizer(
-    zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: Path, updates: int, idle: Callable[[], None]
+    zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: Path, updates: int, noop_update: Callable[[], None]
 ) -> None:
     names = {id(parameter): name for name, parameter in parameters.items()}
     with ExitStack() as stack:
@@ -31,16 +31,16 @@ def read_optimizer(
             files = [stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.glob("optimizer-*"))]
         except (OSError, SafetensorError) as error:
             raise _damaged(folder, str(error)) from error
-        holders = {key: file for file in files for key in file.keys()}  # noqa: SIM118 - it is no mapping
-        if missing := {f"{part}:{name}" for name in parameters for part in (MASTER, *MOMENTS)} - holders.keys():
+        file_of = {key: file for file in files for key in file.keys()}  # noqa: SIM118 - it is no mapping
+        if missing := {f"{part}:{name}" for name in parameters for part in (MASTER, *MOMENTS)} - file_of.keys():
             raise _damaged(folder, f"it lacks {min(missing)}")
 
         def read(parameter: Tensor, part: str) -> Tensor:
             key = f"{part}:{names[id(parameter)]}"
-            tensor: Tensor = holders[key].get_tensor(key)
+            tensor: Tensor = file_of[key].get_tensor(key)
             return tensor
 
-        zero.restore(read, updates, idle)
+        zero.restore(read, updates, noop_update)
 
 
 def _damaged(folder: Path, cause: str) -> InputError:

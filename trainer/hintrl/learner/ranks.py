@@ -23,27 +23,27 @@ class Ranks:
     rank: int
     size: int
     device: torch.device
-    messages: dist.ProcessGroup | None
+    control_group: dist.ProcessGroup | None
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's value, on every rank."""
+        """Returns rank 0's value, on every rank."""
         box = [value]
         if self.size > 1:
-            with _peers():
-                dist.broadcast_object_list(box, src=0, group=self.messages)
+            with _explain_lost_rank():
+                dist.broadcast_object_list(box, src=0, group=self.control_group)
         return box[0]
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Returns every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
-            with _peers():
-                dist.all_gather_object(values, value, group=self.messages)
+            with _explain_lost_rank():
+                dist.all_gather_object(values, value, group=self.control_group)
         return values
 
 
 @contextmanager
-def _peers() -> Iterator[None]:
+def _explain_lost_rank() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -52,7 +52,7 @@ def _peers() -> Iterator[None]:
 
 @cache
 def init_distributed() -> Ranks:
-    """For the life of the process: DeepSpeed keeps its groups, so a script's second run needs the same ones."""
+    """Joins the other ranks, once for the process: DeepSpeed keeps its groups, so a second run needs the same ones."""
     os.environ.setdefault("LOCAL_RANK", "0")  # DeepSpeed reads it
     device = local_device(int(os.environ["LOCAL_RANK"]))
     backend = "nccl" if device.type == "cuda" else "gloo"
@@ -60,9 +60,9 @@ def init_distributed() -> Ranks:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             dist.init_process_group(backend)
         else:
-            alone = dist.HashStore()  # type: ignore[attr-defined]  # a store that needs no port
-            dist.init_process_group(backend, store=alone, rank=0, world_size=1)
+            store = dist.HashStore()  # type: ignore[attr-defined]  # it needs no port
+            dist.init_process_group(backend, store=store, rank=0, world_size=1)
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     # The other ranks wait here while rank 0 samples, which may outlast any timeout fit for a collective.
-    messages = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if dist.get_world_size() > 1 else None
-    return Ranks(dist.get_rank(), dist.get_world_size(), device, messages)
+    control_group = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if dist.get_world_size() > 1 else None
+    return Ranks(dist.get_rank(), dist.get_world_size(), device, control_group)

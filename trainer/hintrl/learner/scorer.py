@@ -1,4 +1,4 @@
-"""The log-probs of responses: the module that DeepSpeed wraps."""
+"""Computes the log-probs of responses, in the module that DeepSpeed wraps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,14 +18,14 @@ from hintrl_engine.model.prefix_tree import TokenIds
 
 
 def _recomputed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call `function`, and again in the backward pass, instead of keeping what it computes."""
+    """Calls `function` with activation checkpointing, so that the backward pass computes it again."""
     if not torch.is_grad_enabled():
         return function(*arguments, **options)
     return checkpoint(partial(function, **options), *arguments, use_reentrant=False, preserve_rng_state=False)
 
 
 def checkpoint_layers(model: CausalModel) -> None:
-    """transformers' own switch works only in training mode, which would turn dropout on."""
+    """Turns activation checkpointing on. transformers' own switch needs training mode, which turns dropout on."""
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             layer.forward = partial(_recomputed, layer.forward)
@@ -33,17 +33,16 @@ def checkpoint_layers(model: CausalModel) -> None:
 
 class TokenScores(NamedTuple):
     logprobs: Tensor
-    """[tokens]."""
     entropy: Tensor | None
-    """Of the distribution that each token was drawn from, if it is asked for."""
+    """The entropy of the distribution that each token was drawn from, if it was asked for. Both are [tokens]."""
 
-    def nothing(self) -> Tensor:
-        """A loss of 0. Under ZeRO-3 each output's backward pass is a collective, so it must depend on both."""
+    def zero_loss(self) -> Tensor:
+        """Returns a 0 that depends on both outputs, since under ZeRO-3 each one's backward pass is a collective."""
         return torch.cat([output for output in self if output is not None]).sum() * 0
 
 
 def by_key(responses: Sequence[Response], logprobs: Tensor) -> Logprobs:
-    """Splits log-probs that lie end to end into an array on the CPU for each response."""
+    """Splits concatenated log-probs into an array on the CPU for each response."""
     ends = np.cumsum([len(response.tokens) for response in responses])
     parts = np.split(logprobs.detach().float().cpu().numpy(), ends[:-1])
     return {response.key: part for response, part in zip(responses, parts, strict=True)}
@@ -58,7 +57,7 @@ class Scorer(torch.nn.Module):
         self._entropy = entropy
 
     def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> TokenScores:
-        """Each response token's log-prob at the sampling temperature, end to end.
+        """Returns each response token's log-prob at the sampling temperature, concatenated.
 
         Logits come in as many chunks as `most_tokens` would need. Under ZeRO-3 each use of the head is a
         collective, so all ranks must agree on that number.
@@ -85,15 +84,15 @@ class Scorer(torch.nn.Module):
             strict=True,
         )
         logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
-        back = on_device(order.argsort(kind="stable"))
-        entropy = torch.cat(entropies).index_select(0, back) if self._entropy else None
-        return TokenScores(torch.cat(logprobs).index_select(0, back), entropy)
+        unsort = on_device(order.argsort(kind="stable"))
+        entropy = torch.cat(entropies).index_select(0, unsort) if self._entropy else None
+        return TokenScores(torch.cat(logprobs).index_select(0, unsort), entropy)
 
     @torch.no_grad()
     def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:
         """Scores any number of responses in this one process, in micro-batches of `budget` tokens."""
         (batches,) = assign_to_ranks(responses, 1, budget, shared=self.model.unpackable is None)
-        return {key: own for batch in batches for key, own in by_key(batch, self(batch).logprobs).items()}
+        return {key: logprobs for batch in batches for key, logprobs in by_key(batch, self(batch).logprobs).items()}
 
     def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> TokenScores:
         logprobs = (self.model.logits(states) / self._temperature).log_softmax(-1)

@@ -13,9 +13,10 @@ _SHARD_BYTES = 2**30
 
 @contextmanager
 def writing_tensors() -> Iterator[None]:
+    """Raises a full disk, which safetensors reports with its own exception, as an OSError."""
     try:
         yield
-    except SafetensorError as error:  # which is how it reports a full disk
+    except SafetensorError as error:
         raise OSError(str(error)) from error
 
 
@@ -33,7 +34,7 @@ def _shards(parts: Iterable[Mapping[str, Tensor]]) -> Iterator[dict[str, Tensor]
 
 
 def write_shards(parts: Iterator[Mapping[str, Tensor]], folder: Path | None, stem: str) -> dict[Path, list[str]]:
-    """Returns each file with its tensors' names. Every rank takes part, and the one that is given a folder writes."""
+    """Returns each file with its tensors' names. Every rank takes part, and the one with a folder writes."""
     written = {}
     try:
         if folder is not None:

@@ -1,4 +1,4 @@
-"""One rank's model and learner, and all that every rank must do together."""
+"""One rank's model and learner, with the calls that all ranks must make together."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from hintrl.learner.learner import Learner
 from hintrl.learner.lora import save_adapter
 from hintrl.learner.optimizer_state import read_optimizer, write_optimizer
 from hintrl.learner.ranks import Ranks
-from hintrl.learner.result import StepResult
+from hintrl.metrics.step_result import StepResult
 from hintrl.objectives.objective import Objective
 from hintrl.records.training_sample import Logprobs, MiniBatch, Response
 from hintrl_engine.model.causal_model import CausalModel
@@ -36,7 +36,7 @@ class Worker:
         temperature: float,
         add_adapter: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.model, self._leads = model, ranks.rank == 0
+        self.model, self._is_main = model, ranks.rank == 0
         freeze_all_but_text(model.network)
         self.exporter = Exporter(model.network)
         partitioned, reference = config.zero_stage == 3, None
@@ -47,7 +47,8 @@ class Worker:
         self.adapter = add_adapter(model.network) if add_adapter else None
         self._trained: dict[str, Tensor] = {n: p for n, p in model.network.named_parameters() if p.requires_grad}
         self._needs_copy = partitioned and workload.builtin_sampler
-        self.sampling_model = copy.deepcopy(model).requires_grad_(False) if self._needs_copy and self._leads else model
+        holds_copy = self._needs_copy and self._is_main
+        self.sampling_model = copy.deepcopy(model).requires_grad_(False) if holds_copy else model
         """The model that the built-in engine runs. Under ZeRO-3 one rank cannot run the learner's own."""
         self.learner = Learner(
             model,
@@ -74,33 +75,34 @@ class Worker:
 
     def refresh_sampling_model(self) -> None:
         """Copies the trained weights into the built-in engine's model, if that is a separate one."""
-        copies = dict(self.sampling_model.network.named_parameters())
-        for name, parameter in self._trained.items() if self._needs_copy else ():
-            whole = self.learner.zero.whole(parameter)
-            if self._leads:
-                copies[name].copy_(whole)
+        if not self._needs_copy:
+            return
+        for name, parameter in self._trained.items():
+            gathered = self.learner.zero.whole(parameter)
+            if self._is_main:
+                self.sampling_model.network.get_parameter(name).copy_(gathered)
 
     def free_memory(self) -> None:
-        """For a vLLM on the same GPU, which cannot use what torch's allocator holds."""
+        """Releases what torch's allocator has cached, for a vLLM on the same GPU."""
         torch.cuda.empty_cache()
 
     def export(self, folder: Path) -> None:
         """Saves the model in its base's layout, or the adapter as peft does. Nothing is copied on the device."""
         if self.adapter:
-            save_adapter(self.adapter, folder if self._leads else None, self.learner.zero.whole)
+            save_adapter(self.adapter, folder if self._is_main else None, self.learner.zero.whole)
         else:
-            self.exporter.save(folder if self._leads else None, self.learner.zero.whole)
+            self.exporter.save(folder if self._is_main else None, self.learner.zero.whole)
 
     def stream_weights(self) -> None:
-        """Hands the model to rank 0's `on_weights`, a layer at a time. That must read to the end."""
-        layers = self.exporter.trained(self.learner.zero.whole, wanted=self._leads)
+        """Hands the model to rank 0's `on_weights`, a layer at a time. It must consume them all."""
+        layers = self.exporter.trained(self.learner.zero.whole, wanted=self._is_main)
         self.on_weights(layers)
         for _ in layers:  # the other ranks only take part in gathering
             pass
 
     def save_optimizer(self, folder: Path) -> None:
-        write_optimizer(self.learner.zero, self._trained, folder if self._leads else None)
+        write_optimizer(self.learner.zero, self._trained, folder if self._is_main else None)
 
     def load_optimizer(self, folder: Path, updates: int) -> None:
-        """The weights too, since they are its master weights."""
-        read_optimizer(self.learner.zero, self._trained, folder, updates, self.learner.idle)
+        """Restores the optimizer's state, and the model from its master weights."""
+        read_optimizer(self.learner.zero, self._trained, folder, updates, self.learner.noop_update)

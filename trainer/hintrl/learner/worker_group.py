@@ -15,7 +15,6 @@ T = TypeVar("T")
 class WorkerGroup:
     def __init__(self, local: Worker, ranks: Ranks) -> None:
         self.local = local
-        """Rank 0's own worker."""
         self._ranks = ranks
         self.ranks_in_sync = True
         """False once a call has broken off, after which the ranks may be waiting for different things."""
@@ -26,7 +25,7 @@ class WorkerGroup:
         self._ranks.broadcast((method, arguments, options))
         try:
             result = method(self.local, *arguments, **options)
-        except (DivergedError, OSError):  # all ranks raise the first; only rank 0 the second, after the collectives
+        except (DivergedError, OSError):  # all ranks diverge together, and rank 0 fails to write after its collectives
             self.ranks_in_sync = True
             raise
         self.ranks_in_sync = True

@@ -1,4 +1,4 @@
-"""AdamW under DeepSpeed, for updates made of any number of micro-batches."""
+"""AdamW under DeepSpeed, with gradient accumulation over any number of micro-batches."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ class DivergedError(HintrlError):
     def __init__(self, *, harmless: bool) -> None:
         super().__init__("the gradient is not finite, so training has diverged. Lower optimizer.lr.")
         self.harmless = harmless
-        """The weights are still those that the step began with."""
+        """Whether the weights are still those that the step began with."""
 
 
 def zero_stage(learner: LearnerConfig, ranks: int, *, bf16: bool) -> int:
@@ -43,13 +43,13 @@ class ZeroSettings:
     offload: bool
     ranks: int
     bucket: int
-    """Gradients are reduced in buckets of this size."""
+    """The size of the buckets in which gradients are reduced."""
     prefetch: int = 50_000_000
-    """ZeRO-3 gathers this far ahead."""
+    """How far ahead ZeRO-3 gathers weights."""
     live: int = 1_000_000_000
-    """ZeRO-3 keeps at most this many weights gathered."""
+    """The most weights that ZeRO-3 keeps gathered."""
     sub_group: int = 1_000_000_000
-    """ZeRO-3 gives Adam this many at a time."""
+    """The weights that ZeRO-3 gives Adam at a time."""
     all_reduce: int = 500_000_000
     """The bucket where gradients are not partitioned. DeepSpeed has no setting for it."""
 
@@ -80,10 +80,11 @@ class ZeroEngine:
         zero = ZeroSettings.of(learner, ranks.size, size, bf16=bf16)
         self._stage = zero.stage
         self.updates = 0
-        # ZeRO finds out about a bad gradient only as it applies it. This sum tells beforehand.
+        # ZeRO finds out about a non-finite gradient only as it applies it. This sum tells beforehand.
         self._gradient_sum = torch.zeros((), device=ranks.device)
-        for parameter in self._parameters if self._stage else ():
-            parameter.register_hook(self._add_to_sum)
+        if self._stage:
+            for parameter in self._parameters:
+                parameter.register_hook(self._add_to_sum)
         # torch's fused AdamW needs no compiler, unlike DeepSpeed's own, and runs on the CPU too.
         self._adam = torch.optim.AdamW(
             self._parameters,
@@ -120,12 +121,12 @@ class ZeroEngine:
         return self.engine(*inputs)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
-        """Add the gradient of this micro-batch's share of the update's loss."""
+        """Accumulates the gradient of a micro-batch's share of the loss. `last` marks the update's final one."""
         self.engine.set_gradient_accumulation_boundary(last)
         self.engine.backward(loss * self._ranks.size)  # DeepSpeed averages over ranks, and shares must add up
 
     def step(self, lr: float) -> float:
-        """Take the update. Returns the gradient's norm before clipping."""
+        """Takes the update, and returns the gradient's norm before clipping."""
         for group in self.engine.optimizer.param_groups:
             group["lr"] = lr
         if self._stage == 0:  # DeepSpeed reports no norm at this stage
@@ -137,20 +138,20 @@ class ZeroEngine:
         self.engine.step()
         self.updates += 1
         self._gradient_sum.zero_()
-        length = float(self.engine.get_global_grad_norm() if self._stage else norm)
-        if not 0 <= length < math.inf:  # finite entries whose squares overflow
+        grad_norm = float(self.engine.get_global_grad_norm() if self._stage else norm)
+        if not 0 <= grad_norm < math.inf:  # finite entries whose squares overflow
             raise DivergedError(harmless=False)
-        return length
+        return grad_norm
 
     def whole(self, parameter: Tensor) -> Tensor:
-        """Under ZeRO-3 a gathered copy on the CPU, for which every rank must ask. Otherwise the parameter."""
+        """Returns the full parameter. Under ZeRO-3 that is a gathered copy on the CPU, and a collective."""
         if self._stage < 3:
             return parameter.detach()
         with self._deepspeed.zero.GatheredParameters([parameter]):
             return parameter.detach().to("cpu", copy=True)
 
     def read_state(self, parameter: Tensor, part: str) -> Tensor:
-        """The whole float32 MASTER weight or one of the MOMENTS. Every rank must ask."""
+        """Returns the full float32 MASTER weight or one of the MOMENTS. It is a collective."""
         utils = self._deepspeed.utils
         if self._stage == 0:
             value = parameter if part == MASTER else self._adam.state[parameter].get(part, torch.zeros_like(parameter))
@@ -160,14 +161,14 @@ class ZeroEngine:
             value = utils.safe_get_full_optimizer_state(parameter, part)
         return value.detach()
 
-    def restore(self, read: Callable[[Tensor, str], Tensor], updates: int, idle: Callable[[], None]) -> None:
-        """Put back what `read_state` gave, under any stage and number of ranks.
+    def restore(self, read: Callable[[Tensor, str], Tensor], updates: int, noop_update: Callable[[], None]) -> None:
+        """Restores what `read_state` gave, under any stage and number of ranks.
 
-        `idle` takes an update that changes no weight. The first makes DeepSpeed create Adam's state, and the second
-        makes it copy the master weights into the model.
+        The first `noop_update` makes DeepSpeed create Adam's state. The second makes it copy the master weights into
+        the model.
         """
         for parts in ((MASTER,), MOMENTS):
-            idle()
+            noop_update()
             for parameter in self._parameters:
                 for part in parts:
                     self._write_state(parameter, part, read(parameter, part).to(self._ranks.device))

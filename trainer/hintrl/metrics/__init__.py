@@ -1,1 +1,1 @@
-"""What is measured of a step, from its groups and the learner's log-probs."""
+"""A step's measurements, from its groups and the learner's log-probs."""

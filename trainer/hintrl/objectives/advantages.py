@@ -1,12 +1,13 @@
-"""From rewards to advantages. These need no torch, so that an audit can be verified without it."""
+"""Turns rewards into advantages. This needs no torch, so that an audit can be verified without it."""
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 
 
 def centred(rewards: Sequence[float]) -> list[float]:
-    """A = R - mean."""
+    """Returns A = R - mean."""
     # The mean of equal rewards can be off by a rounding error, which a division would magnify.
     if len(set(rewards)) < 2:
         return [0.0] * len(rewards)
@@ -15,31 +16,31 @@ def centred(rewards: Sequence[float]) -> list[float]:
 
 
 def standardised(rewards: Sequence[float]) -> list[float]:
-    """A = (R - mean) / (std + 1e-4), the std with divisor G - 1."""
+    """Returns GRPO's A = (R - mean) / (std + 1e-4), with the divisor G - 1 in the std."""
     offsets = centred(rewards)
     std = math.hypot(*offsets) / math.sqrt(max(1, len(rewards) - 1))
     return [offset / (std + 1e-4) for offset in offsets]
 
 
 def whitened(groups: Sequence[Sequence[float]], lengths: Sequence[Sequence[int]]) -> list[list[float]]:
-    """R - its group's mean, shifted and scaled to mean 0 and variance 1 over the tokens of all groups."""
+    """Returns R - its group's mean, shifted and scaled to mean 0 and variance 1 over the tokens of all groups."""
     offsets = list(map(centred, groups))
-    values, weights = [value for own in offsets for value in own], [length for own in lengths for length in own]
+    values, weights = list(chain(*offsets)), list(chain(*lengths))
     if not any(values):
         return offsets
     mean = fmean(values, weights)
     variance = fmean([(value - mean) ** 2 for value in values], weights) * sum(weights) / (sum(weights) - 1)
-    return [[(value - mean) / math.sqrt(variance + 1e-8) for value in own] for own in offsets]
+    return [[(value - mean) / math.sqrt(variance + 1e-8) for value in group] for group in offsets]
 
 
 def advantages(kind: str, groups: Sequence[Sequence[float]], lengths: Sequence[Sequence[int]]) -> list[list[float]]:
-    """A step's advantages, from each group's rewards and its responses' lengths."""
+    """Returns a step's advantages, from each group's rewards and its responses' lengths."""
     if kind == "whitened":
         return whitened(groups, lengths)
-    return list(map({"centred": centred, "standardised": standardised}[kind], groups))
+    return [centred(rewards) if kind == "centred" else standardised(rewards) for rewards in groups]
 
 
 def overlong_penalty(length: int, max_tokens: int, share: float) -> float:
-    """DAPO's min(0, -(T - (max_tokens - B)) / B), with B that share of max_tokens."""
+    """Returns DAPO's min(0, -(T - (max_tokens - B)) / B), with T the length and B that share of max_tokens."""
     buffer = share * max_tokens
     return min(0.0, (max_tokens - buffer - length) / buffer)

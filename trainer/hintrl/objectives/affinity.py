@@ -11,39 +11,39 @@ DELTA = math.log(1.2)
 
 @dataclass(frozen=True)
 class AffinitySums:
-    """With l a token's log-ratio, a = |A| and I the tokens with |l| <= delta. Adding two pools their tokens."""
+    """Sums over tokens, with l a token's log importance ratio and |A| its weight. Adding two pools their tokens.
 
-    total: float = 0.0
-    """The sum of a."""
-    inside: float = 0.0
-    """The sum of a over I."""
-    first: float = 0.0
-    """The sum of a l over I."""
-    second: float = 0.0
-    """The sum of a l^2 over I."""
+    All but `total_weight` are over the trust region, |l| <= DELTA. The moments sum |A| l and |A| l^2.
+    """
+
+    total_weight: float = 0.0
+    trusted_weight: float = 0.0
+    first_moment: float = 0.0
+    second_moment: float = 0.0
 
     @classmethod
     def of(cls, log_ratios: ArrayLike, advantages: ArrayLike) -> "AffinitySums":
-        ratios = np.asarray(log_ratios, np.float64)
-        weights = np.broadcast_to(np.abs(np.asarray(advantages, np.float64)), ratios.shape)
-        inside = np.abs(ratios) <= DELTA
-        kept, ratios = weights * inside, np.where(inside, ratios, 0)
-        weighted = kept * ratios
-        return cls(float(weights.sum()), float(kept.sum()), float(weighted.sum()), float((weighted * ratios).sum()))
+        logs = np.asarray(log_ratios, np.float64)
+        weights = np.broadcast_to(np.abs(np.asarray(advantages, np.float64)), logs.shape)
+        in_region = np.abs(logs) <= DELTA
+        trusted, logs = weights * in_region, np.where(in_region, logs, 0)
+        weighted = trusted * logs
+        return cls(float(weights.sum()), float(trusted.sum()), float(weighted.sum()), float((weighted * logs).sum()))
 
     def __add__(self, other: "AffinitySums") -> "AffinitySums":
         return AffinitySums(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def eur(self) -> float | None:
-        return self.inside / self.total if self.total else None
+        """The share of the weight that lies in the trust region."""
+        return self.trusted_weight / self.total_weight if self.total_weight else None
 
     @property
     def uc(self) -> float | None:
-        """The weighted standard deviation of l over I."""
-        if not self.inside:
+        """The weighted standard deviation of l in the trust region."""
+        if not (weight := self.trusted_weight):
             return None
-        return math.sqrt(max(0.0, self.second / self.inside - (self.first / self.inside) ** 2))
+        return math.sqrt(max(0.0, self.second_moment / weight - (self.first_moment / weight) ** 2))
 
     @property
     def affinity(self) -> float | None:

@@ -1,4 +1,4 @@
-"""How an update's losses are averaged and mixed. This needs no torch, since it is settled before the learner."""
+"""How an update's losses are averaged and mixed. It is decided before the learner, and needs no torch."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,6 @@ def imitation_weight(config: ImitationConfig, step: int) -> float:
 def loss_scales(
     config: ObjectiveConfig, max_tokens: int, mu: float, lengths: Sequence[int], demonstrations: Sequence[int]
 ) -> LossScales:
-    """Takes the lengths of all an update's responses, with or without advantage, and those of its demonstrations."""
+    """Returns a mini-batch's loss scales, from the lengths of its demonstrations and of all its other responses."""
     denominator = {"sequence": len(lengths), "token": sum(lengths), "constant": len(lengths) * max_tokens}
     return LossScales((1 - mu) / max(1, denominator[config.aggregation]), mu / max(1, sum(demonstrations)))

@@ -22,12 +22,12 @@ LOSSES: dict[str, Loss] = {
 
 @dataclass(frozen=True)
 class TokenExtras:
-    """What the terms beside the loss need, each as [tokens]."""
+    """What the terms besides the policy loss need, each as [tokens]."""
 
     roles: Tensor | None
-    """None if every response was sampled, which spares the terms for reference solutions."""
+    """None if every response was sampled, which skips the terms for reference solutions."""
     weights: Tensor
-    """They multiply a token's whole loss, and have no gradient."""
+    """The sample's weight times any TIS weight. It multiplies a token's whole loss, and has no gradient."""
     reference: Tensor | None = None
     entropy: Tensor | None = None
 
@@ -40,28 +40,27 @@ class Objective:
 
     @property
     def learns_without_advantage(self) -> bool:
-        """Whether some term outlives A = 0. Of a user's loss that is not known, so it is assumed."""
+        """Whether some term has a gradient where A = 0. A user's loss is assumed to have one."""
         config = self.config
-        return bool(
-            self.custom_loss or config.kl or config.entropy_bonus or (config.loss.startswith("rpg") and config.beta)
-        )
+        rpg_penalty = config.loss.startswith("rpg") and config.beta
+        return bool(self.custom_loss or config.kl or config.entropy_bonus or rpg_penalty)
 
     def loss(self, scored: Scored, extras: TokenExtras, scales: LossScales) -> Tensor:
-        """A micro-batch's share of the update's loss. Shares add up over micro-batches and ranks."""
+        """Returns a micro-batch's share of the update's loss. Shares add up over micro-batches and ranks."""
         config = self.config
-        tokens = (self.custom_loss or LOSSES[config.loss])(scored, config)
-        if not isinstance(tokens, Tensor) or tokens.shape != scored.logprobs.shape:
+        per_token = (self.custom_loss or LOSSES[config.loss])(scored, config)
+        if not isinstance(per_token, Tensor) or per_token.shape != scored.logprobs.shape:
             raise HintrlError("a loss must return a tensor with one value for each token")
         if extras.reference is not None:
-            tokens = tokens + config.kl * losses.kl_estimate(scored.logprobs, extras.reference)
+            per_token = per_token + config.kl * losses.kl_estimate(scored.logprobs, extras.reference)
         if extras.roles is not None:
-            tokens = torch.where(extras.roles == Role.TEACHER, losses.shaped(scored, config), tokens)
+            per_token = torch.where(extras.roles == Role.TEACHER, losses.policy_shaping(scored, config), per_token)
         if extras.entropy is not None:
-            tokens = tokens - config.entropy_bonus * extras.entropy
+            per_token = per_token - config.entropy_bonus * extras.entropy
         if config.aggregation == "sequence":
-            tokens = tokens / scored.spread(scored.lengths)
-        tokens = tokens * extras.weights * scales.groups
+            per_token = per_token / scored.spread(scored.lengths)
+        per_token = per_token * extras.weights * scales.groups
         if extras.roles is not None:
             imitated = losses.imitation(scored.logprobs, phi=self.imitation.phi) * scales.demonstrations
-            tokens = torch.where(extras.roles == Role.DEMONSTRATION, imitated, tokens)
-        return tokens.sum()
+            per_token = torch.where(extras.roles == Role.DEMONSTRATION, imitated, per_token)
+        return per_token.sum()

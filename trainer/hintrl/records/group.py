@@ -1,4 +1,4 @@
-"""What a rollout produces, and the learner and the audit consume."""
+"""Graded responses and their groups, which the rollout produces for the update, the metrics and the audit."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ DEMONSTRATION = "demonstration"
 
 
 def is_retry(stage: Any, guidance: Any) -> Any:
-    """Whether a group follows a failed try. A ladder that starts at a remembered hint does, from an earlier visit.
+    """Whether a group follows a failed try. A ladder that starts at a remembered hint failed on an earlier visit.
 
     It takes values or SQL columns. `group_totals.retry` is generated from it, so a change needs a migration.
     """
@@ -25,11 +25,13 @@ class Hint:
     version: int | None = None
     """Its version in the hint store, or None for a problem's own hint."""
     is_prefix: bool = False
-    """It is the beginning of the reference solution, which has a prompt of its own."""
+    """Whether the text is the beginning of the reference solution, which has its own prompt template."""
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """One graded response."""
+
     sample: Sample
     seed: int | None
     """None for a reference solution."""
@@ -38,7 +40,7 @@ class Rollout:
     advantage: float | None = None
     """None unless the rollout counts in the loss."""
     penalty: float = 0.0
-    """Added to the verdict's reward before advantages are taken."""
+    """The overlong penalty, which is added to the verdict's reward before advantages are computed."""
 
     @property
     def by_teacher(self) -> bool:
@@ -64,7 +66,7 @@ class Rollout:
 
 @dataclass(frozen=True)
 class Group:
-    """The samples of one problem under one prompt."""
+    """The rollouts of one problem under one prompt. Stage 1 is the problem's first group in a step."""
 
     slot: int
     stage: int
@@ -73,20 +75,20 @@ class Group:
     hint: Hint | None
     plain_prompt: Tokens
     rollout_prompt: Tokens
-    """What the sampler saw."""
+    """The prompt that the sampler saw, with any hint."""
     policy_prompt: Tokens
-    """What the learner sees."""
+    """The prompt that the learner trains under. In HINT it is the plain one."""
     rollouts: tuple[Rollout, ...]
     used: bool = False
 
     @property
     def steered(self) -> bool:
-        """The sampler saw more than the plain prompt."""
+        """Whether the sampler saw more than the plain prompt."""
         return self.rollout_prompt != self.plain_prompt
 
     @property
     def same_prompt(self) -> bool:
-        """The learner sees the prompt that the sampler saw, so their log-probs should agree."""
+        """Whether the learner sees the prompt that the sampler saw, so that their log-probs should agree."""
         return self.rollout_prompt == self.policy_prompt
 
     @property
@@ -99,7 +101,7 @@ class Group:
 
     @property
     def demonstration(self) -> bool:
-        """It is a lone reference solution, and no group in the method's sense."""
+        """Whether this is a lone reference solution to imitate, which has no baseline."""
         return self.guidance == DEMONSTRATION
 
     @property
@@ -108,7 +110,7 @@ class Group:
 
     @property
     def graded(self) -> bool:
-        """False if the gold could not be graded, so that the rewards mean nothing."""
+        """False if the gold answer could not be graded, so that the rewards mean nothing."""
         return all(rollout.verdict.reward is not None for rollout in self.rollouts)
 
     @property

@@ -17,7 +17,7 @@ class Problem:
     file: str = field(default="", compare=False)
     row: int = field(default=0, compare=False)
     further_hints: tuple[str, ...] = ()
-    """The rungs of a ladder above `hint`, each more concrete than the last."""
+    """The hints that a ladder tries after `hint`, each more concrete than the last."""
 
     @property
     def id(self) -> str:
@@ -25,7 +25,6 @@ class Problem:
 
     @property
     def source(self) -> str:
-        """Where it was read, for messages."""
         return f"{self.file}, row {self.row}"
 
     @property
@@ -33,7 +32,7 @@ class Problem:
         return [self.hint, *self.further_hints] if self.hint else []
 
     def as_row(self) -> dict[str, Any]:
-        """The layout that hintrl writes."""
+        """Returns the problem in the layout that hintrl writes to data files."""
         row = {"id": self.id, "question": self.question, "answer": self.answer, "kind": self.kind}
         hint = self.hints if self.further_hints else self.hint
         return row | {name: text for name, text in (("hint", hint), ("solution", self.solution)) if text}

@@ -1,4 +1,4 @@
-"""What the learner is given. Whatever a method decides has been decided by the time one of these exists."""
+"""The learner's inputs: flat samples whose prompts, advantages and weights the method has already decided."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ class Role(IntEnum):
 
     SAMPLED = 0
     TEACHER = 1
-    """A reference solution in a group."""
+    """A reference solution inside a group, as in LUFFY."""
     DEMONSTRATION = 2
-    """One outside any group."""
+    """A reference solution outside any group, as in SFT and CHORD."""
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """Tokens, and the prompt that they are to be scored under."""
+    """A response's tokens, and the prompt to compute their log-probs under."""
 
     slot: int
     """Responses with the same slot go to one rank, where they share their prompt."""
@@ -40,7 +40,7 @@ class Response:
 
     @property
     def inputs(self) -> NDArray[np.int64]:
-        """What goes through the model. The last token predicts nothing, and is left out."""
+        """The model's input ids. The last token predicts nothing, and is left out."""
         return np.concatenate([self.prompt, self.tokens])[:-1]
 
 
@@ -51,12 +51,11 @@ class TrainingSample(Response):
     sampler_logprobs: LogprobArray
     advantage: float
     weight: float = 1.0
-    """Multiplies the sample's loss."""
     role: Role = Role.SAMPLED
     ratio_to_sampler: bool = False
-    """The loss's ratio is taken against the sampler, in place of the step's starting policy."""
+    """Whether the importance ratio's denominator is the sampler, in place of the old policy."""
     importance_sampled: bool = False
-    """Each token's loss is weighted by the truncated ratio of the starting policy to the sampler."""
+    """Whether each token's loss is weighted by the truncated ratio of the old policy to the sampler (TIS)."""
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,16 @@ from hintrl.records.group import Group, Rollout
 
 def with_advantages(groups: Sequence[Group], objective: ObjectiveConfig, config: RolloutConfig) -> list[Group]:
     """Returns the groups with advantages, marked as used. A demonstration has no baseline, and the advantage 1."""
-    groups = [
-        replace(group, used=True, rollouts=tuple(_penalised(r, objective.overlong, config) for r in group.rollouts))
-        for group in groups
-    ]
-    counted = {group.slot: _in_loss(group, config) for group in groups if not group.demonstration}
-    values = advantages(
-        objective.advantage,
-        [[(r.verdict.reward or 0.0) + r.penalty for r in rollouts.values()] for rollouts in counted.values()],
-        [[len(r.sample.tokens) for r in rollouts.values()] for rollouts in counted.values()],
-    )
-    by_slot = {slot: dict(zip(counted[slot], own, strict=True)) for slot, own in zip(counted, values, strict=True)}
+    groups = [_with_overlong_penalty(group, objective.overlong, config.max_tokens) for group in groups]
+    in_loss = {group.slot: _in_loss(group, config) for group in groups if not group.demonstration}
+    rewards = [[(r.verdict.reward or 0.0) + r.penalty for r in rollouts.values()] for rollouts in in_loss.values()]
+    lengths = [[len(r.sample.tokens) for r in rollouts.values()] for rollouts in in_loss.values()]
+    by_slot = dict(zip(in_loss, advantages(objective.advantage, rewards, lengths), strict=True))
 
     def assign(group: Group) -> Group:
-        own = by_slot.get(group.slot, {0: 1.0})
-        return replace(group, rollouts=tuple(replace(r, advantage=own.get(i)) for i, r in enumerate(group.rollouts)))
+        by_index = {0: 1.0} if group.demonstration else dict(zip(in_loss[group.slot], by_slot[group.slot], strict=True))
+        rollouts = tuple(replace(r, advantage=by_index.get(index)) for index, r in enumerate(group.rollouts))
+        return replace(group, rollouts=rollouts, used=True)
 
     return list(map(assign, groups))
 
@@ -41,7 +36,10 @@ def _in_loss(group: Group, config: RolloutConfig) -> dict[int, Rollout]:
     return {index: rollout for index, rollout in enumerate(group.rollouts) if not (mask and rollout.cut_off)}
 
 
-def _penalised(rollout: Rollout, overlong: float, config: RolloutConfig) -> Rollout:
-    if rollout.by_teacher or not overlong:
-        return rollout
-    return replace(rollout, penalty=overlong_penalty(len(rollout.sample.tokens), config.max_tokens, overlong))
+def _with_overlong_penalty(group: Group, share: float, max_tokens: int) -> Group:
+    def penalise(rollout: Rollout) -> Rollout:
+        if rollout.by_teacher or not share:
+            return rollout
+        return replace(rollout, penalty=overlong_penalty(len(rollout.sample.tokens), max_tokens, share))
+
+    return replace(group, rollouts=tuple(map(penalise, group.rollouts)))

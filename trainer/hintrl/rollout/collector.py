@@ -26,40 +26,41 @@ class Collector:
     imitation: ImitationConfig
     strategy: Strategy
     new_slot: Callable[[int, int, Problem], Slot]
-    """Takes the step, the slot's index and its problem."""
+    """Makes a Slot from the step, the slot's index and its problem."""
     extra_problems: Callable[[int, int, int], Sequence[Problem]]
-    """Draws problems beyond a step's batch. Takes the step, their first slot and their number."""
+    """Draws problems beyond a step's batch, given the step, the index of their first slot and their number."""
     memory: GuidanceMemory = field(default_factory=GuidanceMemory)
 
     async def collect(
         self, step: int, problems: Sequence[Problem], on_slot_done: Callable[[], None] = lambda: None
     ) -> list[Group]:
         """Returns the groups of every stage, ordered by slot and stage. Those to train on are marked as used."""
-        objective, wanted = self.objective, len(problems)
+        objective, batch_size = self.objective, len(problems)
         strategy = self.strategy if step > self.guidance.cold_start else unguided
         slots: list[Slot] = []
 
         async def roll_out(batch: Sequence[Problem], strategy: Strategy) -> list[Group]:
             new = [self.new_slot(step, index, problem) for index, problem in enumerate(batch, len(slots))]
             slots.extend(new)
-            chosen = await concurrently(self._run(strategy, slot, on_slot_done) for slot in new)
+            chosen = await concurrently(self._run_slot(strategy, slot, on_slot_done) for slot in new)
             return [group for group in chosen if group is not None]
 
         kept: list[Group] = []
-        for draw in range(objective.draws if objective.filter == "refill" else 1):
-            if len(kept) < wanted:
-                groups = await roll_out(self.extra_problems(step, len(slots), wanted) if draw else problems, strategy)
-                kept += [group for group in groups if objective.filter == "none" or is_informative(group, self.config)]
-        del kept[wanted:]
+        for draw in range(objective.draws if objective.filter == "refill" else 1):  # DAPO's dynamic sampling
+            if len(kept) >= batch_size:
+                break
+            groups = await roll_out(self.extra_problems(step, len(slots), batch_size) if draw else problems, strategy)
+            kept += [group for group in groups if objective.filter == "none" or is_informative(group, self.config)]
+        del kept[batch_size:]
         if share := self.imitation.share:
-            count = max(1, round(wanted * self.config.group_size * share / (1 - share)))
+            count = max(1, round(batch_size * self.config.group_size * share / (1 - share)))
             kept += await roll_out(self.extra_problems(step, len(slots), count), demonstrate)
 
         self.memory.commit(step, {slot.problem.id: slot.memory for slot in slots if slot.memory})
         used = {(group.slot, group.stage): group for group in with_advantages(kept, objective, self.config)}
         return [used.get((group.slot, group.stage), group) for slot in slots for group in slot.groups]
 
-    async def _run(self, strategy: Strategy, slot: Slot, on_done: Callable[[], None]) -> Group | None:
+    async def _run_slot(self, strategy: Strategy, slot: Slot, on_done: Callable[[], None]) -> Group | None:
         """Returns the group that the strategy chose, or None if the problem's answer cannot be graded."""
         slot.memory.update(self.memory.recall(slot.problem.id))
         chosen = await strategy(slot)

@@ -11,21 +11,11 @@ from hintrl_engine.sampler import TokenArray
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-# Byte-level BPE spells a printable byte as itself, and the others as the characters from U+0100 on.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + n): byte for n, byte in enumerate(_OTHERS)}
-
-
-def _bytes_of(token: str) -> bytes:
-    """An added token may have characters that spell no byte, and is then plain text."""
-    return bytes(map(_BYTE_OF.__getitem__, token)) if _BYTE_OF.keys() >= set(token) else token.encode()
-
 
 class Detokenizer:
-    """Gives the text of the tokenizer's own `decode`, with special tokens.
+    """Returns the same text as the tokenizer's own `decode`, with special tokens.
 
-    Under byte-level BPE, as in Qwen and Llama 3, that text is the tokens' bytes end to end. Looking those up is many
+    Under byte-level BPE, as in Qwen and Llama 3, that text is the tokens' bytes, concatenated. Looking those up is many
     times faster than `decode`, which would take half of a step's processor time outside the model.
     """
 
@@ -41,9 +31,16 @@ class Detokenizer:
     def _table(self) -> NDArray[np.object_] | None:
         """Each id's bytes. The last entry is empty, for ids that the model has and the tokenizer lacks."""
         from tokenizers.decoders import ByteLevel
+        from transformers.convert_slow_tokenizer import bytes_to_unicode
 
         backend = getattr(self._tokenizer, "backend_tokenizer", None)
         if backend is None or not isinstance(backend.decoder, ByteLevel):
             return None
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+
+        def to_bytes(token: str) -> bytes:
+            """An added token may have characters that stand for no byte, and is then plain text."""
+            return bytes(map(byte_of.__getitem__, token)) if byte_of.keys() >= set(token) else token.encode()
+
         ids = range(max(backend.get_vocab().values()) + 2)
-        return np.array([_bytes_of(backend.id_to_token(n) or "") for n in ids], dtype=object)
+        return np.array([to_bytes(backend.id_to_token(n) or "") for n in ids], dtype=object)

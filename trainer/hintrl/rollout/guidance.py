@@ -1,4 +1,7 @@
-"""The guidances. Each samples one problem as often as it likes, and returns the group to train on."""
+"""The guidances. Each samples one problem as often as it likes, and returns the group to train on.
+
+HINT is `retry_with_hint`. The hint is then dropped from the prompt to train on, in `Slot._add_group`.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -13,12 +16,14 @@ Strategy = Callable[[Slot], Awaitable[Group]]
 
 @dataclass(frozen=True)
 class Guidance:
+    """A coroutine that samples a problem, with the data that it needs."""
+
     strategy: Strategy
     needs: Needs = None
 
 
 async def unguided(slot: Slot) -> Group:
-    """GRPO: one group from the plain prompt."""
+    """GRPO: samples one group from the plain prompt."""
     return await slot.sample()
 
 
@@ -30,31 +35,31 @@ async def retry_with_hint(slot: Slot) -> Group:
     return first
 
 
-async def retry_plainly(slot: Slot) -> Group:
-    """HINT without the hint: the control that tells the effect of hints from that of more samples."""
+async def retry_without_hint(slot: Slot) -> Group:
+    """HINT without the hint: the control that separates the effect of hints from that of more samples."""
     first = await slot.sample()
     return await slot.sample("retry") if first.all_wrong else first
 
 
-async def join_teacher(slot: Slot) -> Group:
+async def mix_in_solution(slot: Slot) -> Group:
     """LUFFY: the reference solution takes the last sample's place."""
     return await slot.sample("teacher", with_teacher=True)
 
 
 async def demonstrate(slot: Slot) -> Group:
-    """SFT: the reference solution alone, with nothing sampled."""
+    """SFT: returns the reference solution alone, and samples nothing."""
     return await slot.demonstrate()
 
 
 STRATEGIES: dict[str, Strategy] = {
     "none": unguided,
-    "retry": retry_plainly,
+    "retry": retry_without_hint,
     "hint": retry_with_hint,
     "ladder": ladder.climb,
-    "ghpo": prefixes.lengthen,
-    "questa": prefixes.always,
-    "bread": prefixes.search,
-    "luffy": join_teacher,
+    "ghpo": prefixes.retry_with_longer_prefix,
+    "questa": prefixes.always_with_prefix,
+    "bread": prefixes.search_for_prefix,
+    "luffy": mix_in_solution,
     "sft": demonstrate,
 }
 """The coroutine of each row of GUIDANCES in config/methods.py."""

@@ -1,4 +1,4 @@
-"""The hints of one run."""
+"""Finds the hints of a run's problems."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -12,24 +12,24 @@ log = logging.getLogger(__name__)
 
 
 class HintLookup:
-    """A problem's own hint wins. The service answers for the rest, and the version it first gives is kept."""
+    """A problem's own hint wins. The service answers for the rest, and the first version that it gives is kept."""
 
     def __init__(self, client: AsyncHintClient) -> None:
         self.client = client
         self._received: dict[tuple[str, str], Hint] = {}
 
-    def remembered(self) -> list[tuple[str, str, str, int | None]]:
+    def state(self) -> list[tuple[str, str, str, int | None]]:
         return [(*key, hint.text, hint.version) for key, hint in self._received.items()]
 
-    def remember(self, received: Iterable[Sequence[Any]]) -> None:
-        """From a checkpoint. These are older than any that the store has given since, and so they win."""
+    def load_state(self, received: Iterable[Sequence[Any]]) -> None:
+        """Restores a checkpoint's hints. They win over any that the store has given since, because they came first."""
         self._received |= {(problem, answer): Hint(text, version) for problem, answer, text, version in received}
 
     def known(self, problem: Problem) -> Hint | None:
         return Hint(problem.hint) if problem.hint else self._received.get((problem.id, problem.answer))
 
     async def prefetch(self, problems: Sequence[Problem]) -> None:
-        """Take what the store holds now, without setting the teacher to work."""
+        """Fetches the hints that the store already has, without having the teacher generate any."""
         await self._look_up([problem for problem in problems if not self.known(problem)], generate=False)
 
     async def get(self, problem: Problem) -> Hint | None:

@@ -34,17 +34,17 @@ class PromptLimit:
         self, prompts: PromptBuilder, problems: Sequence[tuple[Problem, Sequence[Hint]]], progress: Progress = _SILENT
     ) -> None:
         """Raises if a prompt is too long. Each problem comes with the hints that its prompt may get."""
-        over = []
+        too_long = []
         for batch in _batches(problems, progress):
             cases = [(problem, hint) for problem, hints in batch for hint in (None, *hints)]
             lengths = iter(prompts.lengths(cases, exact_above=self.tokens))
             for problem, hints in batch:
                 if (length := max(islice(lengths, 1 + len(hints)))) > self.tokens:
-                    over.append((length, problem.source))
-        if over:
-            length, source = max(over)
+                    too_long.append((length, problem.source))
+        if too_long:
+            length, source = max(too_long)
             raise InputError(
-                f"{len(over)} of the prompts are over the limit of {self.tokens} tokens, and none is ever cut. "
+                f"{len(too_long)} of the prompts are over the limit of {self.tokens} tokens, and none is ever cut. "
                 f"The longest has {length} ({source}). {self.advice}, or remove those problems."
             )
 
@@ -58,7 +58,8 @@ def _batches(items: Sequence[T], progress: Progress) -> Iterator[Sequence[T]]:
 def check_solutions(problems: Sequence[Problem], prompts: PromptBuilder, context: int, progress: Progress) -> None:
     """Raises if a prompt and its reference solution do not fit the model's context together."""
     for problem in chain.from_iterable(_batches(problems, progress)):
-        length = len(prompt := prompts.of(problem)) + len(prompts.response(problem.solution or "", prompt))
+        prompt = prompts.of(problem)
+        length = len(prompt) + len(prompts.response(problem.solution or "", prompt))
         if length > context:
             raise InputError(
                 f"with its solution, {problem.source} has {length} tokens, and the model's context is {context}. "

@@ -43,30 +43,32 @@ class PromptBuilder:
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))) or "(?!)")
         self._check_template_args()
-        known = [self._end_of_turn(), tokenizer.eos_token_id, *eos_ids, *map(self._single_token, stop_tokens)]
-        ends: list[int] = [token for token in known if token is not None]
-        self.stop = frozenset(ends)
+        candidates = [self._end_of_turn(), tokenizer.eos_token_id, *eos_ids, *map(self._single_token, stop_tokens)]
+        stop_ids: list[int] = [token for token in candidates if token is not None]
+        self.stop = frozenset(stop_ids)
         """The tokens that end a response."""
-        self._end = next(iter(ends), None)
+        self._stop_id = next(iter(stop_ids), None)
         self._detokenize = Detokenizer(tokenizer)
         self._pieces: dict[int, str] = {}
 
     def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
-        return self._encode_turn(self._turn_of(problem, hint))
+        """Returns the problem's prompt: the plain one, or the one with `hint` in it."""
+        (text,) = self._render([self._problem_turn(problem, hint)])
+        return (*self._bos(), *self._tokenize(text))
 
     def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
-        return self._encode_turn(self._marked_turn(question, hint, is_prefix))
+        return self.of(Problem(question, answer=""), None if hint is None else Hint(hint, is_prefix=is_prefix))
 
     def lengths(self, cases: Sequence[tuple[Problem, Hint | None]], *, exact_above: int = 0) -> list[int]:
-        """The length of `of(problem, hint)` for each case, many times quicker.
+        """Returns the length of each case's prompt, many times faster than building the prompts.
 
         A result of at most `exact_above` may be an upper bound, which takes no tokenizing.
         """
-        texts = self._render([self._turn_of(problem, hint) for problem, hint in cases])
-        start = len(self._start())
+        texts = self._render([self._problem_turn(problem, hint) for problem, hint in cases])
+        start = len(self._bos())
         lengths = self._upper_bounds(texts)
         unsure = [text for text in texts if text not in lengths or start + lengths[text] > exact_above]
-        lengths |= {text: len(self._tokens(text)) for text in unsure if _MARK in text}
+        lengths |= {text: len(self._tokenize(text)) for text in unsure if _MARK in text}
         if plain := [text for text in unsure if _MARK not in text]:
             encoded = self.tokenizer(
                 plain, add_special_tokens=False, split_special_tokens=False, return_attention_mask=False
@@ -75,7 +77,7 @@ class PromptBuilder:
         return [start + lengths[text] for text in texts]
 
     def definition(self) -> list[object]:
-        """All that decides which tokens a text becomes, to be hashed."""
+        """Returns everything that decides which tokens a text becomes, to be hashed."""
         tokenizer = self.tokenizer
         return [
             Path(__file__).read_bytes(),
@@ -85,30 +87,32 @@ class PromptBuilder:
             tokenizer.special_tokens_map,
             self._backend.to_str() if self._backend else (type(tokenizer), sorted(tokenizer.get_vocab().items())),
             self.encode("?"),  # a template may write the date
-            self._end,
+            self._stop_id,
         ]
 
     def response(self, solution: str, prompt: Tokens) -> Tokens:
-        """A reference solution as the model would have written it after `prompt`, with the token that ends it."""
-        if self._end is None:
+        """Encodes a reference solution as the model would have written it after `prompt`, with a stop token."""
+        if self._stop_id is None:
             raise InputError("the model has no token that ends a response, so it cannot be trained on solutions")
         if self.opens_thinking(prompt):
             closed = "</think>" in solution
             solution = solution.removeprefix("<think>").lstrip() if closed else f"\n</think>\n\n{solution}"
         # Some tokenizers count the thinking tags as special, and here they are meant.
         parts = re.split("(</?think>)", solution if self._chat else f" {solution}")
-        return (*self._tokens("".join(p if i % 2 else self._set_aside(p) for i, p in enumerate(parts))), self._end)
+        parts[::2] = map(self._escape_special, parts[::2])
+        return (*self._tokenize("".join(parts)), self._stop_id)
 
-    def _tokens(self, marked: str) -> list[int]:
-        """Encodes text in which `_set_aside` has marked the special tokens that are meant as text."""
+    def _tokenize(self, marked: str) -> list[int]:
+        """Encodes text in which `_escape_special` has marked the special tokens that are meant as text."""
         tokens = []
         for index, piece in enumerate(marked.split(_MARK)):
-            text = bytes.fromhex(piece).decode() if index % 2 else piece
-            tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=bool(index % 2))
+            is_escaped = index % 2 == 1
+            text = bytes.fromhex(piece).decode() if is_escaped else piece
+            tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=is_escaped)
         return tokens
 
     def _upper_bounds(self, texts: Sequence[str]) -> dict[str, int]:
-        """The most tokens that each text can have, for those of which that is known without tokenizing them.
+        """Returns the most tokens that each text can have, where that is known without tokenizing it.
 
         Tokenizers split at special tokens, so the texts' common opening up to one is counted once. The rest has at
         most a token for each byte of its normalized form, and one for a leading space.
@@ -118,16 +122,16 @@ class PromptBuilder:
             return {}
         common = os.path.commonprefix(unmarked)  # noqa: RUF071 - these are texts, not paths
         cut = max((match.end() for match in self._special.finditer(common)), default=0)
-        opening, normalizer = len(self._tokens(common[:cut])), self._backend.normalizer
+        opening, normalizer = len(self._tokenize(common[:cut])), self._backend.normalizer
         normalize = normalizer.normalize_str if normalizer else str
         return {text: opening + len(normalize(text[cut:]).encode()) + 1 for text in unmarked}
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """With special tokens, since some tokenizers count `</think>` among them."""
+        """Decodes with special tokens, since some tokenizers count `</think>` among them."""
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def piece(self, token: int) -> str:
-        """A token's text in the middle of a response. Decoded alone, it may lose its leading space."""
+        """Returns a token's text in the middle of a response. Decoded alone, it may lose its leading space."""
         if token not in self._pieces:
             self._pieces[token] = self.decode([token, token])[len(self.decode([token])) :]
         return self._pieces[token]
@@ -138,20 +142,15 @@ class PromptBuilder:
     def opens_thinking(self, prompt: Tokens) -> bool:
         return opens_thinking(self.decode(prompt[-8:]))
 
-    def _set_aside(self, text: str) -> str:
-        """A special token that a question spells out must not end the turn. Mark it to be encoded as text."""
+    def _escape_special(self, text: str) -> str:
+        """Marks the special tokens that a text spells out, so that they are encoded as text and cannot end the turn."""
         return self._special.sub(lambda m: _MARK + m[0].encode().hex() + _MARK, text.replace(_MARK, "\ufffd"))
 
-    def _encode_turn(self, turn: str) -> Tokens:
-        (text,) = self._render([turn])
-        return (*self._start(), *self._tokens(text))
-
-    def _turn_of(self, problem: Problem, hint: Hint | None) -> str:
-        question = problem.question + (self._config.choice if problem.kind == "choice" else "")
-        return self._marked_turn(question, hint.text if hint else None, bool(hint and hint.is_prefix))
-
-    def _marked_turn(self, question: str, hint: str | None, is_prefix: bool) -> str:
-        return self._user_turn(self._set_aside(question), None if hint is None else self._set_aside(hint), is_prefix)
+    def _problem_turn(self, problem: Problem, hint: Hint | None) -> str:
+        question = self._escape_special(problem.question + (self._config.choice if problem.kind == "choice" else ""))
+        if hint is None:
+            return self._user_turn(question, None)
+        return self._user_turn(question, self._escape_special(hint.text), hint.is_prefix)
 
     def _user_turn(self, question: str, hint: str | None, is_prefix: bool = False) -> str:
         # Not str.format, which would trip over the braces of LaTeX.
@@ -159,7 +158,7 @@ class PromptBuilder:
         return re.sub(r"\{(question|hint|prefix)\}", lambda m: question if m[1] == "question" else hint or "", template)
 
     def _render(self, user_turns: Sequence[str]) -> list[str]:
-        """The whole prompt around each turn."""
+        """Returns the text of the whole prompt around each user turn."""
         system = self._config.system
         examples = [(self._user_turn(e.question, e.hint), e.response) for e in self._config.examples]
         if not self._chat:
@@ -188,13 +187,13 @@ class PromptBuilder:
             ) from error
         return [str(text) for text in texts]
 
-    def _start(self) -> list[int]:
-        """BOS, if the tokenizer wants one and no chat template is there to write it."""
+    def _bos(self) -> list[int]:
+        """Returns BOS, if the tokenizer wants one and no chat template is there to write it."""
         bos = self.tokenizer.bos_token_id
         return [bos] if not self._chat and bos is not None and self.tokenizer.encode("a")[0] == bos else []
 
     def _end_of_turn(self) -> int | None:
-        """The token with which the template closes a reply. A base model's EOS is often another one."""
+        """Returns the token with which the template closes a reply. A base model's EOS is often another one."""
         if not self._chat:
             return None
         (text,) = self._apply_template([[("user", "?"), ("assistant", _MARK)]], add_generation_prompt=False)

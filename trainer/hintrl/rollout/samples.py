@@ -1,13 +1,13 @@
-"""Turns a step's groups into flat training samples. All that a method decides is settled here, before the learner."""
+"""Turns a step's groups into flat training samples. Here a method makes its last decisions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from hintrl.config.method_settings import ImitationConfig, ObjectiveConfig, Ratio
 from hintrl.config.settings import RolloutConfig
 from hintrl.objectives.aggregation import imitation_weight, loss_scales
-from hintrl.records.group import Group
+from hintrl.records.group import Group, Rollout
 from hintrl.records.training_sample import MiniBatch, Role, TrainingSample
 
 
@@ -20,15 +20,14 @@ class SampleBuilder:
     updates: int
 
     def mini_batches(self, step: int, groups: Sequence[Group], weights: Mapping[int, float]) -> list[MiniBatch]:
-        """Returns the samples of the used groups, one mini-batch for each update. `weights` are by slot, else 1."""
+        """Returns the samples of the used groups, one mini-batch for each update. `weights` are by slot (default 1)."""
         batches, mu = [], imitation_weight(self.imitation, step)
         for part in split_updates([group for group in groups if group.used], self.updates):
             samples = [sample for group in part for sample in self.samples(group, weights.get(group.slot, 1.0))]
             lengths = [len(sample.tokens) for sample in samples if sample.role != Role.DEMONSTRATION]
             imitated = [len(sample.tokens) for sample in samples if sample.role == Role.DEMONSTRATION]
-            batches.append(
-                MiniBatch(samples, loss_scales(self.objective, self.rollout.max_tokens, mu, lengths, imitated))
-            )
+            scales = loss_scales(self.objective, self.rollout.max_tokens, mu, lengths, imitated)
+            batches.append(MiniBatch(samples, scales))
         return batches
 
     def samples(self, group: Group, weight: float = 1.0) -> list[TrainingSample]:
@@ -43,13 +42,9 @@ class SampleBuilder:
                 sampler_logprobs=rollout.sample.logprobs,
                 advantage=rollout.advantage,
                 weight=weight,
-                role=Role.DEMONSTRATION
-                if group.demonstration
-                else Role.TEACHER
-                if rollout.by_teacher
-                else Role.SAMPLED,
+                role=_role(group, rollout),
                 ratio_to_sampler=self.ratio == "corrected" and group.steered,
-                # Across prompts the weight would wipe out the very tokens that the hint brought about.
+                # Between two different prompts, the TIS weight would wipe out the very tokens that the hint caused.
                 importance_sampled=tis and group.same_prompt and not rollout.by_teacher,
             )
             for index, rollout in enumerate(group.rollouts)
@@ -57,13 +52,19 @@ class SampleBuilder:
         ]
 
 
+def _role(group: Group, rollout: Rollout) -> Role:
+    if group.demonstration:
+        return Role.DEMONSTRATION
+    return Role.TEACHER if rollout.by_teacher else Role.SAMPLED
+
+
 def split_updates(groups: Sequence[Group], updates: int) -> list[Sequence[Group]]:
-    """Cuts the groups into runs whose sizes differ by at most one. Each gets its share of the demonstrations."""
-    sampled, shown = ([group for group in groups if group.demonstration == kind] for kind in (False, True))
-    count = min(updates, len(sampled) or len(shown))
-    return [[*own, *more] for own, more in zip(_runs(sampled, count), _runs(shown, count), strict=True)]
+    """Splits the sampled groups evenly into mini-batches, and the demonstrations evenly among those."""
+    sampled = [group for group in groups if not group.demonstration]
+    demonstrations = [group for group in groups if group.demonstration]
+    count = min(updates, len(sampled) or len(demonstrations))
 
+    def part(of: list[Group], index: int) -> list[Group]:
+        return of[math.ceil(len(of) * index / count) : math.ceil(len(of) * (index + 1) / count)]
 
-def _runs(groups: Sequence[Group], count: int) -> list[Sequence[Group]]:
-    edges = [-(-len(groups) * index // max(1, count)) for index in range(count + 1)]
-    return [groups[start:end] for start, end in pairwise(edges)]
+    return [part(sampled, index) + part(demonstrations, index) for index in range(count)]

@@ -1,7 +1,8 @@
-"""One problem's place in a step, and all that a guidance can do with it. The hint leaves the prompt here."""
+"""One problem's place in a step, and all that a guidance can do with it. The hint is dropped from the prompt here."""
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hintrl.config.settings import Config
@@ -44,61 +45,59 @@ class Slot:
         return self.problem.solution
 
     async def sample(self, guidance: str = "none", hint: Hint | None = None, *, with_teacher: bool = False) -> Group:
-        """Sample and grade the next stage. `guidance` is its label in the audit."""
+        """Samples and grades the next stage, with any hint in the prompt. `guidance` is its label in the audit."""
         rollout_prompt = self.generator.prompts.of(self.problem, hint)
         if hint and len(rollout_prompt) > self.prompt_limit:
             raise InputError(
                 f"the guided prompt of {self.problem.source} is over the limit of {self.prompt_limit} tokens"
             )
-        count = self.config.rollout.group_size - with_teacher
+        count = self.config.rollout.group_size - (1 if with_teacher else 0)
         async with self._stage_lock:
             seeds = sample_seeds(count, self.config.seed, self.step, self.index, len(self.groups) + 1)
             rollouts = await self.generator.generate(self.problem, rollout_prompt, seeds)
-            return self._add(
-                guidance,
-                hint,
-                rollout_prompt,
-                (*rollouts, await self._teacher(rollout_prompt)) if with_teacher else rollouts,
-            )
+            if with_teacher:
+                rollouts += (await self._solution_rollout(rollout_prompt),)
+            return self._add_group(guidance, hint, rollout_prompt, rollouts)
 
     async def demonstrate(self) -> Group:
-        """The reference solution alone, to be imitated."""
+        """Returns the reference solution as a group of one, to be imitated."""
         if not (self.config.imitation.weight or self.config.imitation.final_weight):
             raise InputError("a demonstration would have no loss: use the objective sft or chord")
         plain = self.generator.prompts.of(self.problem)
-        return self._add(DEMONSTRATION, None, plain, (await self._teacher(plain),))
+        return self._add_group(DEMONSTRATION, None, plain, [await self._solution_rollout(plain)])
 
     async def hint(self) -> Hint | None:
         hint = await self.hints.get(self.problem) if self.hints else None
         return hint if hint and self.fits(hint) else None
 
     async def ladder(self) -> list[Hint]:
-        """The problem's hints, from the vaguest."""
-        further = filter(self.fits, map(Hint, self.problem.further_hints))
-        return [*filter(None, [await self.hint()]), *further]
+        """Returns the problem's hints that fit in a prompt, from the vaguest to the most concrete."""
+        first = await self.hint()
+        further = [hint for hint in map(Hint, self.problem.further_hints) if self.fits(hint)]
+        return [first, *further] if first else further
 
     def fits(self, hint: Hint) -> bool:
-        """Hints known at the start were measured then. This one may be new."""
+        """Whether the hinted prompt is within the limit. The preflight measured only the hints known at the start."""
         if not (fits := len(self.generator.prompts.of(self.problem, hint)) <= self.prompt_limit):
             log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)
         return fits
 
-    async def _teacher(self, prompt: Tokens) -> Rollout:
+    async def _solution_rollout(self, prompt: Tokens) -> Rollout:
         return await self.generator.from_solution(self.problem, prompt, self.solution, self.step - 1)
 
-    def _add(self, guidance: str, hint: Hint | None, rollout_prompt: Tokens, rollouts: tuple[Rollout, ...]) -> Group:
+    def _add_group(self, label: str, hint: Hint | None, rollout_prompt: Tokens, rollouts: Sequence[Rollout]) -> Group:
         plain = self.generator.prompts.of(self.problem) if hint else rollout_prompt
         group = Group(
             slot=self.index,
             stage=len(self.groups) + 1,
             problem=self.problem,
-            guidance=guidance,
+            guidance=label,
             hint=hint,
             plain_prompt=plain,
             rollout_prompt=rollout_prompt,
             # The heart of HINT: the model learns as if the hint had not been there.
             policy_prompt=rollout_prompt if self.config.ratio == "conditioned" else plain,
-            rollouts=rollouts,
+            rollouts=tuple(rollouts),
         )
         self.groups.append(group)
         return group

@@ -9,7 +9,7 @@ from pathlib import Path
 from hintrl_client import HintrlError
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -17,39 +17,40 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def _aside(folder: Path) -> Path:
+def _backup(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.old")
 
 
 def remove(folder: Path, replacement: Path | None = None) -> None:
-    """Renamed first, so that half of it is never taken for all of it."""
-    shutil.rmtree(_aside(folder), ignore_errors=True)
+    """Deletes or replaces a folder. It is renamed first, so that a half-deleted one is never taken for whole."""
+    shutil.rmtree(_backup(folder), ignore_errors=True)
     if folder.exists():
-        folder.rename(_aside(folder))
+        folder.rename(_backup(folder))
     if replacement:
         replacement.rename(folder)
-    shutil.rmtree(_aside(folder), ignore_errors=True)
+    shutil.rmtree(_backup(folder), ignore_errors=True)
 
 
 def recover(folder: Path) -> None:
-    """After a crash between the two renames of a replacement."""
-    if not folder.exists() and _aside(folder).exists():
-        _aside(folder).rename(folder)
+    """Puts the old folder back if a crash came between the two renames of a replacement."""
+    if not folder.exists() and _backup(folder).exists():
+        _backup(folder).rename(folder)
 
 
 @contextmanager
 def new_folder(target: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Fill the folder that this gives. It then takes the place of `target`."""
+    """Yields an empty folder, which replaces `target` when the block ends. Unless `durable`, nothing is fsynced."""
     partial = target.with_name(f".{target.name}.partial")
     try:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         yield partial
-        for path in [*partial.rglob("*"), partial] if durable else ():
-            _flush(path)
+        if durable:
+            for path in [*partial.rglob("*"), partial]:
+                _fsync(path)
         remove(target, partial)
         if durable:
-            _flush(target.parent)
+            _fsync(target.parent)
     except OSError as error:
         raise HintrlError(f"cannot write {target}: {error.strerror or error}.") from error
     finally:
@@ -60,7 +61,7 @@ def write_text(target: Path, text: str) -> None:
     partial = target.with_name(f".{target.name}.partial")
     try:
         partial.write_text(text)
-        _flush(partial)
+        _fsync(partial)
         partial.replace(target)
     except OSError as error:
         raise HintrlError(f"cannot write {target}: {error.strerror}.") from error

@@ -28,7 +28,7 @@ class BackgroundTask(Generic[T]):
         self._future = asyncio.run_coroutine_threadsafe(run(), loop)
 
     def result(self, check: Callable[[], None] = lambda: None) -> T:
-        """`check` is called while waiting. If it raises, or Ctrl-C comes, the work is cancelled first."""
+        """Waits for the result, polling `check`. If that raises, or Ctrl-C comes, the task is cancelled first."""
         try:
             while concurrent.futures.wait([self._future], _POLL_SECONDS).not_done:
                 check()
@@ -46,12 +46,12 @@ class BackgroundLoop:
     def __enter__(self) -> Self:
         ready = threading.Event()
 
-        async def live() -> None:
+        async def wait_for_exit() -> None:
             self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
             ready.set()
             await self._closing.wait()
 
-        self._thread = threading.Thread(target=asyncio.run, args=[live()], name="background", daemon=True)
+        self._thread = threading.Thread(target=asyncio.run, args=[wait_for_exit()], name="background", daemon=True)
         self._thread.start()
         ready.wait()
         return self

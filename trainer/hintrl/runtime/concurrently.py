@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 async def concurrently(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Their results, in order. The first failure cancels the rest and is raised alone: one cause, one message."""
+    """Returns their results in order. The first failure cancels the rest, and is raised without an ExceptionGroup."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(coroutine) for coroutine in coroutines]
@@ -18,7 +18,7 @@ async def concurrently(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 async def in_parallel(work: Callable[[T], Awaitable[None]], items: Iterable[T], limit: int) -> None:
-    """Work through `items` in order, on at most `limit` at a time."""
+    """Awaits `work` on each item in order, with at most `limit` running at a time."""
     waiting = iter(items)
 
     async def worker() -> None:

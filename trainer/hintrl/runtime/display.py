@@ -11,7 +11,7 @@ from rich.console import Console
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.terminal import printable
 
-_SHOWN = (
+_STEP_LINE = (
     ("reward", "reward", ".3f"),
     ("valid", "valid_fraction", ".0%"),
     ("retried", "hint_rate", ".0%"),
@@ -25,9 +25,9 @@ _VERBOSE_QUIET_SECONDS = 3
 
 
 class LineProgress(Progress):
-    """A line for each step, and one for an activity that has gone on for long without any.
+    """Prints a line for each step, and an activity's percentage if nothing has been printed for long.
 
-    With `verbose`, each activity is named as it begins, and its share is given every few seconds.
+    With `verbose`, each activity is named as it begins, and its percentage is printed every few seconds.
     """
 
     def __init__(self, *, verbose: bool = False) -> None:
@@ -40,28 +40,29 @@ class LineProgress(Progress):
     def begin(self, activity: str, total: float | None = None) -> None:
         self._activity, self._total, self._done = printable(activity), total, 0
         if total is None or self._verbose:
-            self._say(self._activity)
+            self._print(self._activity)
 
     def advance(self, amount: float = 1) -> None:
         self._done += amount
         quiet = _VERBOSE_QUIET_SECONDS if self._verbose else _QUIET_SECONDS
         if self._total and self._done < self._total and time.monotonic() - self._last_line > quiet:
-            self._say(f"{self._activity} {self._done / self._total:.0%}")
+            self._print(f"{self._activity} {self._done / self._total:.0%}")
 
     def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
-        values = [f"{label} {metrics[name]:{form}}" for label, name, form in _SHOWN if name in metrics]
+        values = [f"{label} {metrics[name]:{form}}" for label, name, form in _STEP_LINE if name in metrics]
         if 0 < metrics.get("reward_coverage", 1) < 1:
             values[0] += f" (biased: of {metrics['reward_coverage']:.0%} of the problems)"
-        values += [] if metrics["updates"] else ["nothing to learn from"]
-        self._say("  ".join([f"step {step}/{steps}", *values, f"{metrics['time_step']:.1f}s"]))
+        if not metrics["updates"]:
+            values.append("nothing to learn from")
+        self._print("  ".join([f"step {step}/{steps}", *values, f"{metrics['time_step']:.1f}s"]))
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         self._last_line = time.monotonic()
         print(line, file=sys.stderr, flush=True)
 
 
 class BarProgress(LineProgress):
-    """The lines of steps, above a bar for the run and one for the current activity."""
+    """Prints the steps' lines above a bar for the run and one for the current activity."""
 
     def __init__(self, bars: rich.progress.Progress) -> None:
         super().__init__()

@@ -1,16 +1,16 @@
-"""How long work tells of its progress."""
+"""The interface through which long work reports its progress."""
 
 from collections.abc import Mapping
 
 
 class Progress:
-    """This one shows nothing. The command line has those that do."""
+    """Shows nothing. The subclasses in `display.py` do."""
 
     def begin(self, activity: str, total: float | None = None) -> None:
-        """A new activity starts, with `total` units of work if that is known."""
+        """Starts a new activity, with `total` units of work if that is known."""
 
     def advance(self, amount: float = 1) -> None:
-        """That many units of the activity are done."""
+        """Counts that many more units of the activity as done."""
 
     def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
-        """A training step is in the audit."""
+        """Reports a training step, once it is in the audit."""

@@ -1,8 +1,8 @@
-"""Signals and the time limit ask a run to stop. It does so where its weights are those of a whole step."""
+"""Signals and the time limit ask a run to stop. It stops only where its weights are those of a whole step."""
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -22,32 +22,34 @@ class StoppedError(HintrlError):
         self.status = status
 
 
+@contextmanager
+def handle_signals(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        for number in SIGNALS:
+            signal.signal(number, previous[number])
+
+
 class StopRequest:
     def __init__(self, minutes: float | None) -> None:
         self._minutes = minutes
-        self._signal: tuple[signal.Signals, float] | None = None
+        self._signal: signal.Signals | None = None
+        self._signal_time = 0.0
         self.has_progressed = False
-        """The time limit waits for this, or a job could be queued again for ever and never take a step."""
+        """Whether a step has been taken. The time limit waits for one, or a job could be requeued for ever."""
 
     def check(self) -> None:
         if self._signal:
-            number = self._signal[0]
-            raise StoppedError(f"stopped by {number.name}.", INTERRUPTED if number == signal.SIGINT else TO_BE_RESUMED)
+            status = INTERRUPTED if self._signal == signal.SIGINT else TO_BE_RESUMED
+            raise StoppedError(f"stopped by {self._signal.name}.", status)
         if self._minutes and self.has_progressed and time.monotonic() - _LAUNCHED > 60 * self._minutes:
             raise StoppedError(f"stopped at the time limit of {self._minutes:g} minutes.", TO_BE_RESUMED)
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        before = {number: signal.signal(number, self._receive) for number in SIGNALS}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    def _receive(self, number: int, frame: FrameType | None) -> None:
+    def on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._signal is None:
-            self._signal = signal.Signals(number), time.monotonic()
+            self._signal, self._signal_time = signal.Signals(number), time.monotonic()
         # A launcher passes on the Ctrl-C that the terminal has already sent. A later one is the user's.
-        elif number == signal.SIGINT and time.monotonic() - self._signal[1] > 1:
+        elif number == signal.SIGINT and time.monotonic() - self._signal_time > 1:
             raise KeyboardInterrupt

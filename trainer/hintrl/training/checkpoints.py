@@ -29,9 +29,9 @@ from hintrl_services.common.database import Database
 
 log = logging.getLogger(__name__)
 
-_STATE = "training"
-_PROGRESS = "progress.json"
-_SCORE = "score.json"
+_STATE_FOLDER = "training"
+_PROGRESS_FILE = "progress.json"
+_SCORE_FILE = "score.json"
 
 
 def adapts_experts(output: RunFolder) -> bool:
@@ -57,20 +57,21 @@ class Checkpoints:
         # The model has learnt to end on these, so whatever serves it should stop there.
         self.workers.local.model.network.generation_config.eos_token_id = sorted(self.data.prompts.stop) or None
 
-    def _existing(self) -> dict[int, Path]:
+    def _by_step(self) -> dict[int, Path]:
         folders = self.folder.checkpoints.glob("step-*")
-        return dict(sorted((int(number), folder) for folder in folders if (number := folder.name[5:]).isdecimal()))
+        return dict(sorted((int(n), path) for path in folders if (n := path.name.removeprefix("step-")).isdecimal()))
 
     @property
     def newest(self) -> int:
         """The step of the newest checkpoint. 0 stands for the model that the run began with."""
-        return max(self._existing(), default=0)
+        return max(self._by_step(), default=0)
 
     def save_if_due(self, step: int) -> None:
         config = self.config
         by_time = config.minutes and time.monotonic() - self._saved_at > 60 * config.minutes
         by_step = config.every and step % config.every == 0
-        if config.final if step == self.data.order.steps else by_time or by_step:
+        due = config.final if step == self.data.order.steps else by_time or by_step
+        if due:
             self.progress.begin(f"step {step}: saving a checkpoint", 1)
             self.save(step)
 
@@ -81,17 +82,17 @@ class Checkpoints:
         updates = self.workers.local.learner.zero.updates
         state = {
             "updates": updates,
-            "hints": self.hints.remembered() if self.hints else [],
+            "hints": self.hints.state() if self.hints else [],
             "memory": self.memory.after(step),
             "rows": unrecorded and unrecorded.to_json(),
         }
         with atomic.new_folder(self.folder.checkpoints / f"step-{step:06}") as folder:
             self._write_model(folder)
-            (folder / _STATE).mkdir()
+            (folder / _STATE_FOLDER).mkdir()
             if updates:
-                self.workers.call_all(Worker.save_optimizer, folder / _STATE)
-            (folder / _STATE / _PROGRESS).write_text(json.dumps(state))
-        for old in list(self._existing().values())[: -self.config.keep]:
+                self.workers.call_all(Worker.save_optimizer, folder / _STATE_FOLDER)
+            (folder / _STATE_FOLDER / _PROGRESS_FILE).write_text(json.dumps(state))
+        for old in list(self._by_step().values())[: -self.config.keep]:
             atomic.remove(old)
         self._saved_at = time.monotonic()
 
@@ -107,55 +108,53 @@ class Checkpoints:
             )
         if step:
             recorded = recorded_steps(database, previous.key)
-            holds_own_rows = bool(self._progress(step)["rows"])
+            holds_own_rows = bool(self._read_progress(step)["rows"])
             if recorded < (step - 1 if holds_own_rows else step):
                 raise InputError(
                     f"the audit {database.name} has {recorded} of the run's first {step} steps. Is audit.url right?"
                 )
 
-    def _progress(self, step: int) -> dict[str, Any]:
-        folder = self._existing()[step]
+    def _read_progress(self, step: int) -> dict[str, Any]:
+        folder = self._by_step()[step]
         try:
-            return dict(json.loads((folder / _STATE / _PROGRESS).read_bytes()))
+            return dict(json.loads((folder / _STATE_FOLDER / _PROGRESS_FILE).read_bytes()))
         except (OSError, ValueError) as error:
             raise InputError(f"the checkpoint {folder} is damaged: {error}") from error
 
     def restore(self, audit: AuditWriter) -> int:
-        """Take the weights, the hints and the audit back to the newest checkpoint. Returns its step."""
+        """Takes the weights, the hints and the audit back to the newest checkpoint, and returns its step."""
         atomic.recover(self.folder.best)
         for leftover in self.folder.checkpoints.glob(".step-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         if step := self.newest:
-            state, progress = self._existing()[step] / _STATE, self._progress(step)
+            state, progress = self._by_step()[step] / _STATE_FOLDER, self._read_progress(step)
             if progress["updates"]:
                 self.workers.call_all(Worker.load_optimizer, state, progress["updates"])
             if self.hints:
-                self.hints.remember(progress["hints"])
+                self.hints.load_state(progress["hints"])
             self.memory.commit(step, progress.get("memory", {}))
             if progress["rows"]:
                 audit.record_step(StepRows.from_json(progress["rows"]))
         audit.rewind(step)
         log.info("resuming after step %d", step)
-        if (best := self.best()) and best[0] > step:
-            log.info("best/ stays, though its step %d is taken again; its scores are in abandoned_evaluations", best[0])
+        if (best := self.best().get("step", 0)) > step:
+            log.info("best/ stays, though its step %d is taken again; its scores are in abandoned_evaluations", best)
         return step
 
-    def best(self) -> tuple[int, float] | None:
-        """The step and accuracy of the model in best/."""
-        file = self.folder.best / _SCORE
-        return (
-            (score["step"], score["accuracy"]) if file.is_file() and (score := json.loads(file.read_bytes())) else None
-        )
+    def best(self) -> dict[str, Any]:
+        """Returns the `step` and `accuracy` of the model in best/, or an empty dict if there is none."""
+        file = self.folder.best / _SCORE_FILE
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
 
     def save_if_best(self, step: int, accuracy: float) -> None:
         """Replaces best/ with the present model if its accuracy is higher."""
-        if (best := self.best()) is None or accuracy > best[1]:
+        if not (best := self.best()) or accuracy > best["accuracy"]:
             with atomic.new_folder(self.folder.best) as folder:
                 self._write_model(folder)
-                (folder / _SCORE).write_text(json.dumps({"step": step, "accuracy": accuracy}))
+                (folder / _SCORE_FILE).write_text(json.dumps({"step": step, "accuracy": accuracy}))
 
     def save_final_model(self) -> None:
-        """Writes model/. An adapter is merged into a fresh copy of its base in float32, which holds small changes."""
+        """Writes model/. An adapter is merged into a fresh copy of its base in float32, which keeps small changes."""
         self.progress.begin("saving the model")
         output, network = self.folder, self.workers.local.model.network
         with atomic.new_folder(output.adapter if self.workers.local.adapter else output.model) as folder:
@@ -174,5 +173,5 @@ class Checkpoints:
     def _write_tokenizer(self, folder: Path) -> None:
         try:
             self.data.prompts.tokenizer.save_pretrained(folder)
-        except Exception as error:  # the tokenizers library reports a full disk with this very class
+        except Exception as error:  # the tokenizers library reports a full disk as a bare Exception
             raise OSError(str(error)) from error

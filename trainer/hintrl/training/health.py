@@ -1,4 +1,4 @@
-"""Signs in a step's metrics that a run is going wrong in silence."""
+"""Watches each step's metrics for signs that the run is silently going wrong."""
 
 import logging
 import math
@@ -10,14 +10,14 @@ from hintrl_client import HintrlError
 
 log = logging.getLogger(__name__)
 
-_ROUNDING = 1e-3
-_ALWAYS_TOO_LARGE = 0.1
-_GROWTH = 5
+_ROUNDING_GAP = 1e-3
+_MAX_GAP = 0.1
+_MAX_GAP_GROWTH = 5
 
 
 def gap_is_alarming(gap: float, smallest: float) -> bool:
-    """What is normal depends on the precision and the staleness, so the run's own smallest gap is the measure."""
-    return gap > min(_ALWAYS_TOO_LARGE, max(_ROUNDING, _GROWTH * smallest))
+    """Compares a log-prob gap with the run's smallest, since what is normal depends on precision and staleness."""
+    return gap > min(_MAX_GAP, max(_ROUNDING_GAP, _MAX_GAP_GROWTH * smallest))
 
 
 class HealthMonitor:
@@ -31,9 +31,9 @@ class HealthMonitor:
         """Warns of answers that cannot earn a reward, and of a sampler that drifts from the learner."""
         self._steps_seen += 1
         if step == 1:
-            self._lost_answers(metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0))
+            self._check_lost_answers(metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0))
         if "logprob_gap" in metrics:
-            self._gap(step, metrics["logprob_gap"])
+            self._check_logprob_gap(step, metrics["logprob_gap"])
 
     def check_refill(self, step: int, metrics: Mapping[str, float]) -> None:
         """Stops a run whose filter has found no group to train on, in all the batches that it may draw."""
@@ -44,26 +44,23 @@ class HealthMonitor:
                 "if they are too hard, set guidance.name = 'hint'"
             )
 
-    def _lost_answers(self, cut_off: float, unboxed: float) -> None:
+    def _check_lost_answers(self, cut_off: float, unboxed: float) -> None:
         if cut_off + unboxed > 0.5:
             advice = (
                 f"Raise rollout.max_tokens (now {self._config.max_tokens})."
                 if cut_off >= unboxed
                 else "Show the model a few boxed answers with prompt.examples."
             )
-            log.warning(
-                "most first answers cannot earn a reward: %.0f%% are cut off and %.0f%% are unboxed. %s",
-                *(100 * cut_off, 100 * unboxed, advice),
-            )
+            shares = f"{cut_off:.0%} are cut off and {unboxed:.0%} are unboxed"
+            log.warning("most first answers cannot earn a reward: %s. %s", shares, advice)
 
-    def _gap(self, step: int, gap: float) -> None:
+    def _check_logprob_gap(self, step: int, gap: float) -> None:
         if gap_is_alarming(gap, self._smallest_gap) and gap > 2 * self._warned_gap:
             self._warned_gap = gap
             log.warning(
-                "at step %d the sampler's log-probs are %.2g from the learner's on average, which is growing or large. "
-                "Check that it gets the weights and has the same precision, or lower"
-                " rollout.staleness or optimizer.lr.",
-                *(step, gap),
+                f"at step {step} the sampler's log-probs are {gap:.2g} from the learner's on average, which is growing "
+                "or large. Check that it gets the weights and has the same precision, or lower rollout.staleness or "
+                "optimizer.lr."
             )
         if self._steps_seen > self._config.staleness:  # a first batch is never stale
             self._smallest_gap = min(self._smallest_gap, gap)

@@ -22,18 +22,18 @@ _BATCHES_AT_ONCE = 3
 
 
 class ScreenResult(TypedDict):
-    """What the screen found, as a run's record keeps it."""
+    """What the screen found, as run.json keeps it."""
 
     key: str | None
     """A hash of the problems, their hints and the screen's rules. None if the result may not be used again."""
     failed: int
     first_index: int
-    """Of the first problem whose hint failed, among those that the run trains on."""
+    """The index of the first problem whose hint failed, among those that the run trains on."""
     first_reason: str
 
 
 class HintScreening:
-    """Starts at once, unless `earlier` is the result for these very hints and rules."""
+    """Starts screening at once, unless `earlier` is the result for these very hints and rules."""
 
     def __init__(
         self,
@@ -46,11 +46,11 @@ class HintScreening:
         self._earlier = earlier
         self._reasons: dict[tuple[str, ...], str] = {}
         self._done: int | None = None
-        """Problems screened so far. None until it is known that they must be."""
-        self._work = background.start(self._screen(connect))
+        """The problems screened so far. None until it is known that they need screening."""
+        self._task = background.start(self._screen(connect))
 
     def close(self) -> None:
-        self._work.cancel()
+        self._task.cancel()
 
     def finish(self, trained: Sequence[Problem], progress: Progress) -> ScreenResult:
         """Waits for the screen, and warns of the hints that failed it among the problems that are `trained` on."""
@@ -65,9 +65,9 @@ class HintScreening:
             progress.advance(done - (shown or 0))
             shown = done
 
-        key = self._work.result(show)
+        key = self._task.result(show)
         show()
-        result = self._remembered(key) or self._result(key, trained)
+        result = self._cached_result(key) or self._result(key, trained)
         if result["failed"]:
             log.warning(
                 "%d of the data's own hints fail the screen, such as that of %s: %s. They are used all the same; "
@@ -79,34 +79,34 @@ class HintScreening:
         return result
 
     async def _screen(self, connect: Callable[[], AsyncHintClient]) -> str | None:
-        """Returns the result's key."""
+        """Screens the hints if they need it, and returns the result's key."""
         client = await asyncio.to_thread(connect)
         rules = await client.screen_version()
-        key = rules and digest([rules, *map(_screened, self._hinted)])
-        if self._remembered(key):
+        key = rules and digest([rules, *map(_screen_input, self._hinted)])
+        if self._cached_result(key):
             return key
 
         async def screen_batch(start: int) -> None:
             batch = self._hinted[start : start + _BATCH]
             for finding in await leaks(batch, client.screen):
-                self._reasons[_screened(finding.problems[0])] = finding.detail
+                self._reasons[_screen_input(finding.problems[0])] = finding.detail
             self._done = (self._done or 0) + len(batch)
 
         self._done = 0 if self._hinted else None
         await in_parallel(screen_batch, range(0, len(self._hinted), _BATCH), _BATCHES_AT_ONCE)
         return None if GRADER_FAILED in self._reasons.values() else key
 
-    def _remembered(self, key: str | None) -> ScreenResult | None:
+    def _cached_result(self, key: str | None) -> ScreenResult | None:
         return self._earlier if key and self._earlier and self._earlier["key"] == key else None
 
     def _result(self, key: str | None, trained: Sequence[Problem]) -> ScreenResult:
-        failed = dict.fromkeys(problem for problem in trained if _screened(problem) in self._reasons)
+        failed = dict.fromkeys(problem for problem in trained if _screen_input(problem) in self._reasons)
         if (first := next(iter(failed), None)) is None:
             return ScreenResult(key=key, failed=0, first_index=0, first_reason="")
-        reason = self._reasons[_screened(first)]
+        reason = self._reasons[_screen_input(first)]
         return ScreenResult(key=key, failed=len(failed), first_index=trained.index(first), first_reason=reason)
 
 
-def _screened(problem: Problem) -> tuple[str, ...]:
-    """All that the screen sees of a problem."""
+def _screen_input(problem: Problem) -> tuple[str, ...]:
+    """Returns all that the screen sees of a problem."""
     return problem.question, problem.answer, *problem.hints

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def launch(
     config: Config, start: StartMode, functions: UserFunctions | None = None, *, dry_run: bool = False
 ) -> Iterator[tuple[PreparedRun, "RunResult | None"] | None]:
-    """Trains, and then holds the run's services for the block. Ranks after the first yield None."""
+    """Trains, and then holds the run's services for the block. All ranks but 0 yield None."""
     if int(os.environ.get("RANK", 0)) > 0:
         if not dry_run:
             from hintrl.training.run import follow
@@ -55,7 +55,7 @@ def train(
     reward: Reward | None = None,
     resume: bool = False,
 ) -> Path:
-    """What `hintrl train` does, with any of the method's parts replaced. Returns the run's folder.
+    """Trains as `hintrl train` does, with any of the method's parts replaced. Returns the run's folder.
 
     Under torchrun or deepspeed every rank calls this. With `resume`, a run in that folder is continued.
     """

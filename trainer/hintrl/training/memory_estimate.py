@@ -1,4 +1,4 @@
-"""What a run needs of each GPU, of the host and of the disk, from the model's config.json alone."""
+"""Estimates what a run needs of each GPU, of the host and of the disk, from the model's config.json alone."""
 
 import math
 from bisect import bisect_left
@@ -29,10 +29,10 @@ _CUDA = Allocation("CUDA's context, NCCL and workspaces", 1.5 * GB, measured=Fal
 _VLLM_ASLEEP = Allocation("vLLM, asleep", 1.5 * GB, measured=False)
 _VLLM_RUNTIME = Allocation("CUDA's context, graphs and activations", 3 * GB, measured=False)
 _PROCESS_BYTES = 3 * GB
-"""Of the host, for a process that has loaded torch and CUDA's libraries."""
+"""The host memory of a process that has loaded torch and CUDA's libraries."""
 _SHARD_BYTES = 2 * GB
-_SPARE = 1.125
-"""The cache's buffers grow by a quarter, and so have an eighth to spare on average."""
+_KV_CACHE_SLACK = 1.125
+"""The KV cache's buffers grow by a quarter, and so have an eighth to spare on average."""
 
 
 def shape_of(config: Config) -> ModelShape:
@@ -49,7 +49,7 @@ def shape_of(config: Config) -> ModelShape:
 
 @dataclass(frozen=True)
 class MemoryNeed:
-    """What one place holds at one time."""
+    """What a GPU, the host or the disk holds at one time."""
 
     place: str
     terms: list[Allocation]
@@ -78,21 +78,21 @@ class MemoryEstimate:
         return all(need.size <= need.share * card for need in self.gpus(card))
 
     def smallest_card(self) -> int | None:
-        """In whole GB. None if no size is enough, as when vLLM takes all of a card that it shares."""
+        """Returns the fewest whole GB that fit, or None if none do, as when vLLM takes all of a card that it shares."""
         size = bisect_left(range(_LARGEST_CARD), True, lo=1, key=lambda size: self.fits(size * GB))
         return size if size < _LARGEST_CARD else None
 
     def gpus(self, card: float) -> list[MemoryNeed]:
-        """A trainer's GPU at its peak, and a replica's. Budgets that follow free memory follow the `card`'s bytes."""
+        """Returns the peak of a trainer's GPU and of a replica's, with automatic budgets sized for `card` bytes."""
         trainer = max(self._update(card), self._sampling(card), self._loading(), key=lambda need: need.size)
         replicas = [replica for replica in self.placement.replicas if replica != "cpu"]
         return [trainer, self._replica(min(r.count(",") + 1 for r in replicas))] if replicas else [trainer]
 
     @property
     def _context(self) -> int:
-        return self.footprint.longest(max(self.config.rollout.max_tokens, self.config.eval.max_tokens or 0))
+        return self.footprint.max_length(max(self.config.rollout.max_tokens, self.config.eval.max_tokens or 0))
 
-    def _vllm_beside(self, card: float, *, asleep: bool) -> list[Allocation]:
+    def _colocated_vllm(self, card: float, *, asleep: bool) -> list[Allocation]:
         placement = self.placement
         if not (placement.shared or placement.sleeps):
             return []
@@ -103,24 +103,24 @@ class MemoryEstimate:
 
     def _update(self, card: float) -> MemoryNeed:
         footprint = self.footprint
-        others = [_CUDA, *self._vllm_beside(card, asleep=self.placement.sleeps)]
+        others = [_CUDA, *self._colocated_vllm(card, asleep=self.placement.sleeps)]
         budget = fitting_tokens(footprint, card - total_bytes([*footprint.resident(), *others]), "cuda")
-        tokens = max(budget, self.footprint.longest(self.config.rollout.max_tokens))  # a longer response goes alone
+        tokens = max(budget, self.footprint.max_length(self.config.rollout.max_tokens))  # a longer response goes alone
         working = footprint.working(tokens)
         headroom = Allocation("headroom", HEADROOM * total_bytes(working), measured=False)
         terms = [*footprint.resident(), *footprint.gradients(), *working, headroom, *others]
         return MemoryNeed(f"each trainer GPU, in an update with micro-batches of up to {tokens:,} tokens", terms)
 
     def _sampling(self, card: float) -> MemoryNeed:
-        terms = [*self.footprint.resident(), _CUDA, *self._vllm_beside(card, asleep=False)]
+        terms = [*self.footprint.resident(), _CUDA, *self._colocated_vllm(card, asleep=False)]
         if not self.config.samples_remotely:
             terms += self.builtin_engine(card - total_bytes(terms))
         return MemoryNeed("each trainer GPU, while sampling", terms)
 
     def builtin_engine(self, free: float) -> list[Allocation]:
-        """What the engine allocates, given the bytes that are free when it begins."""
+        """Returns what the engine allocates, given the bytes that are free when it begins."""
         shape, rollout, prompt = self.shape, self.config.rollout, min(self.config.prompt.max_tokens, self._context)
-        budget = rollout.cache_tokens or cache_budget(free, shape.cache, static=rollout.cuda_graphs)
+        budget = rollout.cache_tokens or cache_budget(free, shape.kv_bytes_per_token, static=rollout.cuda_graphs)
         rows = max(1, min(budget // self._context, rollout.max_rows))
         prompts = math.ceil(rows / rollout.group_size)
         prefill = min(prompts * prompt, max(prompt, PREFILL_TOKENS))
@@ -130,26 +130,25 @@ class MemoryEstimate:
             cached = (1 << (rows - 1).bit_length()) * self._context
         else:  # a prompt is held once for its group, and once among the prefixes
             prefixes = min(rollout.prompts * prompt, CACHE_TOKENS + prefill)
-            cached = math.ceil(_SPARE * (rows * (self._context - prompt) + prompts * prompt + prefixes))
-        passing = max(
-            Allocation("prefill", prefill * shape.itemsize * (3 * shape.mlp_width + 4 * shape.width)),
-            Allocation("logits", rows * shape.vocabulary * 4 * 3),
+            cached = math.ceil(_KV_CACHE_SLACK * (rows * (self._context - prompt) + prompts * prompt + prefixes))
+        transient = max(
+            Allocation("prefill", prefill * shape.itemsize * (3 * shape.mlp_width + 4 * shape.hidden_size)),
+            Allocation("logits", rows * shape.vocab_size * 4 * 3),
             key=lambda term: term.size,
         )
-        return [Allocation(f"KV cache of {rows} samples", cached * shape.cache), passing]
+        return [Allocation(f"KV cache of {rows} samples", cached * shape.kv_bytes_per_token), transient]
 
     def _loading(self) -> MemoryNeed:
-        whole = Allocation("the whole model, before ZeRO partitions it", self.shape.weights)
-        return MemoryNeed("each trainer GPU, while the model loads", [whole, *self.footprint.copies(), _CUDA])
+        whole = Allocation("the whole model, before ZeRO partitions it", self.shape.weight_bytes)
+        return MemoryNeed("each trainer GPU, while the model loads", [whole, *self.footprint.model_copies(), _CUDA])
 
     def _replica(self, gpus: int) -> MemoryNeed:
         """vLLM refuses to start unless its cache holds one sequence of the full context."""
         shape, share = self.shape, self.placement.share()
+        kv_cache = self._context * shape.kv_bytes_per_token
         terms = [
-            Allocation("weights", shape.weights / gpus, measured=False),
-            Allocation(
-                f"KV cache of one sample of {self._context:,} tokens", self._context * shape.cache / gpus, False
-            ),
+            Allocation("weights", shape.weight_bytes / gpus, measured=False),
+            Allocation(f"KV cache of one sample of {self._context:,} tokens", kv_cache / gpus, measured=False),
             _VLLM_RUNTIME,
         ]
         return MemoryNeed(f"each vLLM GPU, of which it takes {share:.0%}", terms, share)
@@ -158,30 +157,29 @@ class MemoryEstimate:
         config, shape, placement = self.config, self.shape, self.placement
         ranks, replicas = len(placement.trainer), len(placement.replicas)
         synced = config.samples_remotely and not config.lora.rank
-        lasting = [
+        replica_weights = replicas * shape.weight_bytes
+        resident = [
             *(Allocation(term.name, ranks * term.size, term.measured) for term in self.footprint.offloaded()),
             Allocation("the copy that finds what changed", synced * shape.itemsize * sum(shape.trained)),
-            Allocation("vLLM's copies for patches", synced * replicas * shape.weights, measured=False),
-            Allocation("vLLM's weights while it sleeps", placement.sleeps * replicas * shape.weights, measured=False),
+            Allocation("vLLM's copies for patches", synced * replica_weights, measured=False),
+            Allocation("vLLM's weights while it sleeps", placement.sleeps * replica_weights, measured=False),
         ]
         # The largest tensor's master weights and moments go into a checkpoint's shard together.
         shard = min(_SHARD_BYTES + 12 * max(shape.trained), 12 * sum(shape.trained))
-        moments = [
-            [Allocation("the model, as each rank loads it", ranks * shape.weights, measured=False)],
-            [*lasting, Allocation("a shard being saved", shard, measured=False)],
-            [
-                *lasting,
-                Allocation("merging the adapter", 4 * shape.parameters * bool(config.lora.rank), measured=False),
-            ],
+        merged = 4 * shape.parameters if config.lora.rank else 0
+        phases = [
+            [Allocation("the model, as each rank loads it", ranks * shape.weight_bytes, measured=False)],
+            [*resident, Allocation("a shard being saved", shard, measured=False)],
+            [*resident, Allocation("merging the adapter", merged, measured=False)],
         ]
         processes = Allocation("Python and its libraries", _PROCESS_BYTES * (ranks + replicas + 1), measured=False)
-        return MemoryNeed("the host's memory", [*max(moments, key=total_bytes), processes])
+        return MemoryNeed("the host's memory", [*max(phases, key=total_bytes), processes])
 
     def disk(self) -> MemoryNeed:
-        """The run's folder, without the audit."""
+        """Returns the size of the run's folder, without the audit."""
         config, shape, checkpoint = self.config, self.shape, self.config.checkpoint
         trained = sum(shape.trained)
-        saved = shape.itemsize * trained if config.lora.rank else shape.weights
+        saved = shape.itemsize * trained if config.lora.rank else shape.weight_bytes
         # The oldest checkpoint goes only when the newest is whole.
         kept = checkpoint.keep + 1 if checkpoint.every or checkpoint.minutes else int(checkpoint.final)
         evaluates = config.eval.every != 0 and bool(config.data.eval or config.data.holdout)

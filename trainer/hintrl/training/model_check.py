@@ -1,4 +1,4 @@
-"""Finds out from config.json alone whether a model can be trained as the config asks, and served while it is."""
+"""Finds out from config.json alone whether a model can be trained as the config asks, and served during training."""
 
 from typing import Any
 

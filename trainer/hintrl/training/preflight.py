@@ -57,7 +57,7 @@ def prepare(
     The quick checks come before torch is imported. Services start early and are awaited late, to overlap with it.
     """
     folder, functions, progress = RunFolder.of(config.output), functions or UserFunctions(), progress or Progress()
-    previous = None if start is StartMode.NEVER else _previous(folder, config, start)
+    previous = None if start is StartMode.NEVER else _previous_manifest(folder, config, start)
     passed = previous.checks if previous else {}
     check_installed(config.tracking)
 
@@ -76,10 +76,10 @@ def prepare(
             database.check()
         background = stack.enter_context(BackgroundLoop())
         start_client = partial(connect, stack, background, retry_for=services.retry_for)
-        function = functions.reward
-        reward_source = (lambda: function) if function else start_client(AsyncRewardClient, services.reward_url)
+        reward = functions.reward
+        reward_source = (lambda: reward) if reward else start_client(AsyncRewardClient, services.reward_url)
         if services.reward_url:
-            reward_source()
+            reward_source()  # a wrong URL should fail now
         inference = start_client(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
         hint_client = start_client(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
         screening = hint_client and stack.enter_context(
@@ -106,7 +106,7 @@ def prepare(
             background.run(hints.prefetch(problems))
 
         limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
-        cases = [(problem, _additions(problem, config, guidance, hints)) for problem in problems]
+        cases = [(problem, _known_hints(problem, config, guidance, hints)) for problem in problems]
         checks: dict[str, Any] = {
             "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress)
         }
@@ -117,20 +117,20 @@ def prepare(
         order = DataOrder(
             problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
         )
-        _describe(config, problems, hints, order)
+        _log_summary(config, problems, hints, order)
         data = RunData(order, eval_sets, prompts, limit.tokens, hashes, checks)
         connections = Connections(background, database, grader, eval_grader, hints, inference)
         yield PreparedRun(config, functions, data, connections, previous)
 
 
-def _additions(problem: Problem, config: Config, guidance: Guidance, hints: HintLookup | None) -> list[Hint]:
-    """What is known now of all that may be added to the problem's prompt."""
+def _known_hints(problem: Problem, config: Config, guidance: Guidance, hints: HintLookup | None) -> list[Hint]:
+    """Returns the hints or the prefix that the problem's prompt may get, as far as they are known now."""
     if guidance.needs == "prefixes":
-        return [prefixes.longest(problem.solution or "", config.guidance)]
+        return [prefixes.longest_prefix(problem.solution or "", config.guidance)]
     return [*filter(None, [hints.known(problem)]), *map(Hint, problem.further_hints)] if hints else []
 
 
-def _previous(folder: RunFolder, config: Config, start: StartMode) -> RunManifest | None:
+def _previous_manifest(folder: RunFolder, config: Config, start: StartMode) -> RunManifest | None:
     previous = None if start is StartMode.FRESH else folder.read_manifest()
     if previous:
         resuming.check_settings(previous.settings, config.public())
@@ -168,7 +168,7 @@ def _check_lengths(
     passed: Mapping[str, Any],
     progress: Progress,
 ) -> str:
-    """Measures the prompts and solutions, unless the same ones have `passed`. Returns a hash of all that matters."""
+    """Measures the prompts and solutions, unless the same ones have `passed`. Returns a hash of the inputs."""
     texts = ((p.question, p.kind, p.solution, [(h.text, h.is_prefix) for h in hints]) for p, hints in cases)
     key = resuming.digest(chain([limit.tokens, solution_limit], prompts.definition(), texts))
     if passed.get("lengths") != key:
@@ -180,18 +180,13 @@ def _check_lengths(
     return key
 
 
-def _describe(config: Config, problems: Sequence[Problem], hints: HintLookup | None, order: DataOrder) -> None:
-    rollout = config.rollout
-    log.info(
-        "%s on %s: %d problems, %d steps of %d x %d samples",
-        *(config.method, config.model.name, len(problems), order.steps, rollout.prompts, rollout.group_size),
-    )
-    if hints is not None:
-        missing = sum(hints.known(problem) is None for problem in problems)
-        if missing:
-            log.warning(
-                "%d of %d problems have no hint. They stay plain GRPO groups unless the hint service gets one.",
-                *(missing, len(problems)),
-            )
-        else:
-            log.info("every problem has a hint")
+def _log_summary(config: Config, problems: Sequence[Problem], hints: HintLookup | None, order: DataOrder) -> None:
+    steps = f"{order.steps} steps of {config.rollout.prompts} x {config.rollout.group_size} samples"
+    log.info("%s on %s: %d problems, %s", config.method, config.model.name, len(problems), steps)
+    if hints is None:
+        return
+    if missing := sum(hints.known(problem) is None for problem in problems):
+        consequence = "They stay plain GRPO groups unless the hint service gets one."
+        log.warning("%d of %d problems have no hint. %s", missing, len(problems), consequence)
+    else:
+        log.info("every problem has a hint")

@@ -1,4 +1,4 @@
-"""Knows which step the learner's weights belong to, and leaves a checkpoint of it if the run ends early."""
+"""Tracks which step the learner's weights belong to, and leaves a checkpoint of it if the run ends early."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from hintrl.audit.rows import StepRows
 from hintrl.learner.worker_group import WorkerGroup
 from hintrl.learner.zero import DivergedError
 from hintrl.runtime.progress import Progress
-from hintrl.runtime.stopping import StoppedError, StopRequest
+from hintrl.runtime.stopping import StoppedError, StopRequest, handle_signals
 from hintrl.training.checkpoints import Checkpoints
 from hintrl_client import HintrlError
 from hintrl_engine.sampler import BrokenWeightsError
@@ -54,7 +54,7 @@ class Recovery:
     @contextmanager
     def checkpoint_on_failure(self) -> Iterator[None]:
         """Listens for signals. If the block fails or is stopped, saves what it can and says how to resume."""
-        with self.stop.listening():
+        with handle_signals(self.stop.on_signal):
             try:
                 yield
             except HintrlError as error:
@@ -67,7 +67,7 @@ class Recovery:
                 raise cause from cause.__cause__
 
     def _real_cause(self, error: HintrlError) -> HintrlError:
-        """A signal to every process takes the services down too, and is then the cause of their failure."""
+        """Returns any stop request in place of the error, since a signal to all processes ends the services too."""
         try:
             self.stop.check()
         except StoppedError as stopped:

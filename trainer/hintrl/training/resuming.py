@@ -1,4 +1,4 @@
-"""What may not change when a run is resumed."""
+"""Checks that a resumed run has the same settings, data and model."""
 
 import hashlib
 import logging
@@ -12,7 +12,7 @@ from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
 
-# Each would make the steps to come part of another experiment, or of another order of the data.
+# Changing one of these would make the remaining steps another experiment, or reorder the data.
 _FIXED = (
     "method",
     "guidance.name",
@@ -34,11 +34,8 @@ def digest(values: Iterable[object]) -> str:
 
 
 def data_inputs(problems: Sequence[Problem], eval_sets: Sequence[EvalSet]) -> dict[str, str]:
-    """By content, so that a file may move."""
-    tests = [
-        (sorted(eval_set.problems), eval_set.samples, eval_set.temperature, eval_set.max_tokens)
-        for eval_set in eval_sets
-    ]
+    """Returns hashes of the data's content, so that a file may move. The keys name them in messages."""
+    tests = [(sorted(test.problems), test.samples, test.temperature, test.max_tokens) for test in eval_sets]
     return {
         "the number of training problems": str(len(problems)),
         "the training questions or their order": digest(problem.question for problem in problems),

@@ -18,7 +18,7 @@ from hintrl.rollout.guidance import get_guidance
 from hintrl.rollout.memory import GuidanceMemory
 from hintrl.rollout.samples import SampleBuilder
 from hintrl.runtime.progress import Progress
-from hintrl.runtime.stopping import SIGNALS, StopRequest
+from hintrl.runtime.stopping import StopRequest, handle_signals
 from hintrl.runtime.timers import StepTimer
 from hintrl.training import resuming
 from hintrl.training.checkpoints import Checkpoints, adapts_experts
@@ -53,7 +53,7 @@ class RunResult:
 
 
 def lead(run: PreparedRun, progress: Progress) -> RunResult:
-    """Trains as rank 0. It has joined the other ranks before its checks, so that they notice if it fails one."""
+    """Trains as rank 0. It joined the other ranks before the preflight, so that they notice if that fails."""
     config, folder, data, database = run.config, run.folder, run.data, run.connections.database
     progress.begin("loading the model")
     manifest = _manifest(run)
@@ -61,7 +61,7 @@ def lead(run: PreparedRun, progress: Progress) -> RunResult:
     info = RunInfo(key, config.run_name, config.method, config.model.name, settings, data.order.steps, inputs)
     with ExitStack() as stack:
         ranks = init_distributed()
-        ranks.broadcast("go")
+        ranks.broadcast("go")  # the other ranks load no weights until the preflight has passed
         workers = stack.enter_context(open_worker_group(_load_worker(config, run.functions, ranks), ranks))
         workers.local.on_progress = progress.advance
         if reason := workers.local.model.unpackable:
@@ -87,8 +87,7 @@ def lead(run: PreparedRun, progress: Progress) -> RunResult:
                     with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
                         loop.run(start)
         folder.write_manifest(replace(manifest, finished_steps=data.order.steps))
-    best = checkpoints.best()
-    return RunResult(audit.run_id, best[0] if best else None)
+    return RunResult(audit.run_id, checkpoints.best().get("step"))
 
 
 def follow(config: Config, functions: UserFunctions) -> None:
@@ -96,10 +95,8 @@ def follow(config: Config, functions: UserFunctions) -> None:
     ranks = init_distributed()
     ranks.broadcast("go")
     worker = _load_worker(config, functions, ranks)
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in SIGNALS}
-    serve_calls(worker, ranks)
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
+    with handle_signals(signal.SIG_IGN):
+        serve_calls(worker, ranks)
 
 
 def _load_worker(config: Config, functions: UserFunctions, ranks: Ranks) -> Worker:

@@ -1,4 +1,4 @@
-"""The run's folder."""
+"""The layout of a run's folder, its manifest (run.json) and its lock."""
 
 import errno
 import fcntl
@@ -31,59 +31,47 @@ class RunManifest:
 
 
 def find_model(name: str) -> tuple[str, Path | None]:
-    """The model that `name` stands for, and the record of the run that made it, if one did."""
-    folder = Path(name).expanduser()
-    if (folder / _MANIFEST_FILE).is_file():
-        if not RunFolder(folder).model.is_dir():
+    """Returns the model that `name` stands for, and the manifest of the run that made it, if there is one."""
+    run = RunFolder.of(name)
+    folder = run.path
+    if run.manifest.is_file():
+        if not run.model.is_dir():
             raise InputError(f"the run in {name} has no model yet. Give one of its checkpoints.")
-        folder = RunFolder(folder).adapter if RunFolder(folder).adapter.is_dir() else RunFolder(folder).model
+        folder = run.adapter if run.adapter.is_dir() else run.model
     if not folder.is_dir():
         return name, None
     above = (parent / _MANIFEST_FILE for parent in folder.resolve().parents[:2])
     return str(folder), next((path for path in above if path.is_file()), None)
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / _MANIFEST_FILE
+        self.audit = path / AUDIT_FILE
+        self.model = path / "model"
+        self.adapter = path / "adapter"
+        self.best = path / "best"
+        self.checkpoints = path / "checkpoints"
 
     @classmethod
     def of(cls, output: str) -> "RunFolder":
         return cls(Path(output).expanduser())
 
-    @property
-    def audit(self) -> Path:
-        return self.path / AUDIT_FILE
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def adapter(self) -> Path:
-        return self.path / "adapter"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
     def read_manifest(self) -> RunManifest | None:
         try:
-            return RunManifest(**json.loads((self.path / _MANIFEST_FILE).read_bytes()))
+            return RunManifest(**json.loads(self.manifest.read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"cannot read {self.path / _MANIFEST_FILE}: {error}") from error
+            raise InputError(f"cannot read {self.manifest}: {error}") from error
 
     def write_manifest(self, manifest: RunManifest) -> None:
-        atomic.write_text(self.path / _MANIFEST_FILE, json.dumps(asdict(manifest), indent=2))
+        atomic.write_text(self.manifest, json.dumps(asdict(manifest), indent=2))
 
     def check_free(self) -> None:
-        ours = (self.path / _MANIFEST_FILE, self.audit, self.model, self.adapter, self.best, self.checkpoints)
+        """Raises unless a new run can be written here."""
+        ours = (self.manifest, self.audit, self.model, self.adapter, self.best, self.checkpoints)
         if any(map(os.path.lexists, ours)):
             raise InputError(
                 f"{self.path} already holds a run. Continue it with --resume, or give --set output=FOLDER."
@@ -94,7 +82,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Of two runs on one folder, the second is refused. The lock ends with its process, however that ends."""
+        """Locks the folder against a second run. The lock ends with its process, however that ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             file = (self.path / ".lock").open("w")

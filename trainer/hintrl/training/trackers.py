@@ -1,4 +1,4 @@
-"""Copies of the metrics for TensorBoard and Weights & Biases. The audit is the record, so their failure is no end."""
+"""Copies the metrics to TensorBoard and Weights & Biases. If one fails, the run goes on: the audit has them all."""
 
 import logging
 import sys
@@ -36,7 +36,7 @@ class Trackers:
 
 @contextmanager
 def open_trackers(config: Config, key: str, folder: Path, done: int) -> Iterator[Trackers]:
-    """For a run that continues after the step `done`."""
+    """Opens the configured trackers, for a run that continues after the step `done`."""
     with ExitStack() as stack:
         sinks = {}
         if config.tracking.tensorboard:
@@ -82,5 +82,5 @@ def _wandb(config: Config, project: str, key: str, folder: Path) -> Iterator[Sin
     except wandb.Error as error:
         raise HintrlError(f"Weights & Biases refuses the run: {error} WANDB_MODE=offline needs no account") from error
     with run:
-        run.define_metric("*", step_metric="step")  # its own count cannot go back, and a resume may
+        run.define_metric("*", step_metric="step")  # wandb's own step cannot go back, as a resume's may
         yield lambda step, metrics: run.log({**metrics, "step": step})

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hintrl.learner.result import StepResult
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup
-from hintrl.metrics.report import GroupReport, LogprobGap, UpdateReport
+from hintrl.metrics.report import GroupReport, UpdateReport
+from hintrl.metrics.step_result import StepResult
 from hintrl.records.group import Group
 from hintrl.records.training_sample import Logprobs, MiniBatch, Response
 from hintrl.rollout.samples import SampleBuilder
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.timers import StepTimer
 from hintrl.training.recovery import Recovery
+from hintrl_engine.sampler import LogprobArray
 
 Score = Callable[[Sequence[Response]], Logprobs]
-"""Gives responses' log-probs under the learner's present weights."""
+"""Returns responses' log-probs under the learner's present weights."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class StepSamples:
     mini_batches: list[MiniBatch]
     used: list[Group]
     reports: dict[int, GroupReport]
-    gaps: list[LogprobGap]
+    gaps: list[LogprobArray]
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,17 @@ def make_samples(
 ) -> StepSamples:
     """Returns the samples of the used groups, after scoring those whose Affinity the update cannot supply.
 
-    Affinity needs the starting policy's log-probs under the plain prompt. The loss of a conditioned group does not
+    Affinity needs the old policy's log-probs under the plain prompt. The loss of a conditioned group does not
     yield those, and a loss that is weighted by Affinity needs them beforehand.
     """
     used, power = [group for group in groups if group.used], builder.objective.affinity_power
     scored = [
         group
-        for group in filter(_with_advantage, used)
+        for group in filter(_nonzero_advantages, used)
         if group.policy_prompt != group.plain_prompt or (power and group.guided and not group.demonstration)
     ]
     plain = [
-        Response(g.slot, i, g.plain_prompt, g.rollouts[i].sample.tokens) for g in scored for i in _with_advantage(g)
+        Response(g.slot, i, g.plain_prompt, g.rollouts[i].sample.tokens) for g in scored for i in _nonzero_advantages(g)
     ]
     reports = _group_reports(scored, score(plain)) if scored else {}
     weights = {slot: (report.behaviour.affinity or 0.0) ** power for slot, report in reports.items() if power}
@@ -75,37 +76,37 @@ def make_samples(
 
 def report_update(samples: StepSamples, result: StepResult) -> UpdateReport:
     """Adds each group's Affinity, and the gaps between the sampler's log-probs and the learner's, to the result."""
-    rest = [group for group in filter(_with_advantage, samples.used) if group.slot not in samples.reports]
+    rest = [group for group in filter(_nonzero_advantages, samples.used) if group.slot not in samples.reports]
     reports = samples.reports | _group_reports(rest, result.old_logprobs)
-    gaps = samples.gaps + [gap for group in samples.used for gap in _gaps(group, result.old_logprobs)]
-    return UpdateReport(reports, result.update_sums, result.losses, result.grad_norms, result.lr, gaps, result.kl)
+    gaps = samples.gaps + [gap for group in samples.used for gap in _logprob_gaps(group, result.old_logprobs)]
+    return UpdateReport(reports, gaps, **vars(result))
 
 
-def _with_advantage(group: Group) -> list[int]:
+def _nonzero_advantages(group: Group) -> list[int]:
     return [index for index, rollout in enumerate(group.rollouts) if rollout.advantage]
 
 
 def _group_reports(groups: Sequence[Group], under_plain_prompt: Logprobs) -> dict[int, GroupReport]:
     return {
-        group.slot: GroupReport.of(group, {i: under_plain_prompt[group.slot, i] for i in _with_advantage(group)})
+        group.slot: GroupReport.of(group, {i: under_plain_prompt[group.slot, i] for i in _nonzero_advantages(group)})
         for group in groups
     }
 
 
-def _gaps(group: Group, logprobs: Logprobs) -> list[LogprobGap]:
-    """Returns a gap for each scored response that was sampled under the prompt that it was scored under."""
+def _logprob_gaps(group: Group, logprobs: Logprobs) -> list[LogprobArray]:
+    """Returns |learner - sampler| log-probs for each response that was sampled and scored under the same prompt."""
     return [
-        LogprobGap.between(logprobs[group.slot, index], rollout.sample.logprobs)
+        abs(logprobs[group.slot, index] - rollout.sample.logprobs)
         for index, rollout in enumerate(group.rollouts)
         if group.same_prompt and not rollout.by_teacher and (group.slot, index) in logprobs
     ]
 
 
-def _spot_check(groups: Sequence[Group], score: Score) -> list[LogprobGap]:
-    """Scores one group if the updates will yield no gap, so that a sampler gone wrong shows in every step."""
+def _spot_check(groups: Sequence[Group], score: Score) -> list[LogprobArray]:
+    """Scores one group if the updates will yield no gap, so that a faulty sampler shows in every step."""
     comparable = [group for group in groups if group.same_prompt and group.sampled]
-    if not comparable or any(map(_with_advantage, comparable)):
+    if not comparable or any(map(_nonzero_advantages, comparable)):
         return []
     group = comparable[0]
     responses = [Response(group.slot, i, group.policy_prompt, r.sample.tokens) for i, r in enumerate(group.rollouts)]
-    return _gaps(group, score(responses))
+    return _logprob_gaps(group, score(responses))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
 
 Reward = Callable[[str, Problem], float | Awaitable[float]]
-"""From a completion and its problem to a reward. 1 or more counts as a right answer."""
+"""Returns the reward of a completion to a problem. 1 or more counts as a right answer."""
 
 FUNCTIONS_KEY = "the Python functions"
 """The key of `names` among a run's inputs."""
@@ -24,6 +24,6 @@ class UserFunctions:
     reward: Reward | None = None
 
     def names(self) -> dict[str, str]:
-        """For the run's record, so that a resume or a reader of the audit knows what was replaced."""
+        """Returns the functions' names, so that a resume or a reader of the audit knows what was replaced."""
         parts = {"guidance": self.guidance and self.guidance.strategy, "loss": self.loss, "reward": self.reward}
         return {part: getattr(f, "__qualname__", type(f).__qualname__) for part, f in parts.items() if f is not None}

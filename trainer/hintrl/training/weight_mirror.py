@@ -15,8 +15,8 @@ from hintrl_services.inference import patches
 from hintrl_services.inference.patches import SegmentChanges
 from hintrl_services.inference.tensor_files import Bits
 
-_LARGEST_PATCH = 0.2
-"""As a share of the model's bytes. Beyond it, applying a patch costs about as much as loading the model."""
+_MAX_PATCH_SHARE = 0.2
+"""The largest patch, as a share of the model's bytes. Beyond it, a patch costs about as much as loading the model."""
 _PATCH = "patch.safetensors"
 
 Layers = Iterable[Mapping[str, Tensor]]
@@ -29,8 +29,9 @@ def _bits(tensor: Tensor) -> Bits:
 
 
 class WeightMirror:
-    """Each patch names the checksum of the version before it here, and not what the service last reported. So the
-    service refuses a patch that follows a lost one, and gets the whole weights from this copy instead.
+    """Offers each version as a patch on the mirror's previous one, whatever checksum the service last reported.
+
+    So the service refuses a patch that follows a lost one, and gets the whole weights from the mirror instead.
     """
 
     def __init__(self, exporter: Exporter, folder: Path, base_checksum: str) -> None:
@@ -39,7 +40,7 @@ class WeightMirror:
         self._offer: WeightTransfer | None = None
         """The cheapest way to send `_tensors`, or None if they have to be written out whole."""
         self._changes: dict[str, list[SegmentChanges]] | None = None
-        """What sets `_tensors` apart from `_offer`, until that has been written as a patch."""
+        """How `_tensors` differ from `_offer`, until that has been written as a patch."""
 
     def update(self, layers: Layers) -> None:
         """Takes the learner's present weights. It writes nothing, so a full disk cannot break off a collective."""
@@ -48,7 +49,7 @@ class WeightMirror:
             return
         if self._changes:  # the last version was never sent
             self._offer = self._changes = None
-        changes = self._take_changes(layers, comparable=self._offer is not None)
+        changes = self._copy_and_diff(layers, comparable=self._offer is not None)
         if changes is None:
             self._offer = None
         elif any(len(segment.values) for segments in changes.values() for segment in segments):
@@ -80,10 +81,10 @@ class WeightMirror:
         ):
             self._offer = WeightTransfer([], only_if=self._base_checksum)
 
-    def _take_changes(self, layers: Layers, *, comparable: bool) -> dict[str, list[SegmentChanges]] | None:
+    def _copy_and_diff(self, layers: Layers, *, comparable: bool) -> dict[str, list[SegmentChanges]] | None:
         """Copies `layers` into the mirror. Returns what that changed, unless it is too much for a patch."""
         changes = {name: [patches.NO_CHANGES] * len(patches.segments(t.numel())) for name, t in self._tensors.items()}
-        room = _LARGEST_PATCH * sum(tensor.nbytes for tensor in self._tensors.values()) if comparable else -1
+        room = _MAX_PATCH_SHARE * sum(tensor.nbytes for tensor in self._tensors.values()) if comparable else -1
         with ThreadPoolExecutor() as pool:
             for layer in layers:
                 compared = {}

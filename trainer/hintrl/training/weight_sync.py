@@ -31,7 +31,7 @@ class PolicySampler:
     export: Callable[[], None]
     """Puts the learner's weights where the sampler takes them from."""
     sleeps: bool = False
-    """It is a vLLM that gives up its GPU during updates."""
+    """Whether it is a vLLM that gives up its GPU during updates."""
 
 
 @dataclass
@@ -103,9 +103,8 @@ def open_policy_sampler(
         source = WeightMirror(workers.local.exporter, folder, base_checksum)
         workers.local.on_weights, export = source.update, partial(workers.call_all, Worker.stream_weights)
     name = f"{config.run_name[:100]} ({key[:8]})"
-    return PolicySampler(
-        leased_sampler(stack, background, client, name, source, key if shared else None), export, sleeps
-    )
+    sampler = leased_sampler(stack, background, client, name, source, key if shared else None)
+    return PolicySampler(sampler, export, sleeps)
 
 
 def _export_adapter(workers: WorkerGroup, folder: Path) -> None:

@@ -7,26 +7,26 @@ from hintrl.objectives.affinity import AffinitySums
 from hintrl.records.training_sample import Logprobs
 
 
-@dataclass
+@dataclass(kw_only=True)
 class StepResult:
-    lr: float
+    lr: float = 0.0
     losses: list[float] = field(default_factory=list)
     grad_norms: list[float] = field(default_factory=list)
-    """One for each update taken, as are the losses."""
+    """Like `losses`, it has one value for each update taken."""
     old_logprobs: Logprobs = field(default_factory=dict)
-    """The starting policy's, for each sample that went through the model."""
+    """The log-probs under the weights that the step began with, for each sample that went through the model."""
     update_sums: defaultdict[int, AffinitySums] = field(default_factory=lambda: defaultdict(AffinitySums))
-    """By slot, on the loss's own ratio, over all passes."""
+    """Each slot's Affinity sums on the loss's own importance ratio, over all passes."""
     kl: list[float] = field(default_factory=list)
     """Each scored sample's mean estimate of the KL to the reference model."""
 
     def merge(self, other: "StepResult") -> "StepResult":
-        """Joins two ranks' results. Their slots are disjoint, and their losses are shares."""
+        """Joins two ranks' results. Their slots are disjoint, and their losses add up."""
         return StepResult(
-            self.lr,
-            [ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=True)],
-            self.grad_norms,
-            self.old_logprobs | other.old_logprobs,
-            self.update_sums | other.update_sums,
-            self.kl + other.kl,
+            lr=self.lr,
+            losses=[ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=True)],
+            grad_norms=self.grad_norms,
+            old_logprobs=self.old_logprobs | other.old_logprobs,
+            update_sums=self.update_sums | other.update_sums,
+            kl=self.kl + other.kl,
         )
