@@ -12,13 +12,13 @@ from common import machine, public_data
 def read(path: Path) -> tuple[int, float, float]:
     import logging
 
-    from hintrl.data.overlap import distinct
+    from hintrl.data.overlap import deduplicate
     from hintrl.data.reader import read_problems
 
     logging.disable()
     started = time.perf_counter()
     rows = read_problems(str(path))
-    distinct(rows)
+    deduplicate(rows)
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     return len(rows), time.perf_counter() - started, int(peak) / 1024
 

@@ -34,7 +34,7 @@ from hintrl.learner.zero import ZeroSettings
 from hintrl.records.training_sample import LossScales, MiniBatch, TrainingSample
 from hintrl.training.memory_estimate import shape_of
 from hintrl.training.workers import build_worker, workload_of
-from hintrl_engine.decoding.rows import Row
+from hintrl_engine.decoding.rows import DecodeRow
 from hintrl_engine.decoding.shared_batch import SharedBatch
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.sampler import SampleRequest
@@ -196,7 +196,7 @@ def compare_update(case: Case, ranks: Ranks) -> tuple[float, int]:
         peak = peak_allocated(train)
     terms = [*footprint.resident(), *footprint.gradients(), *footprint.working(case.tokens)]
     terms += [term for term in footprint.offloaded() if term.measured]
-    return total_bytes(terms), max(ranks.gather(peak))
+    return total_bytes(terms), max(ranks.all_gather(peak))
 
 
 def compare_sampling(shape: str, precision: str, prompt: int, response: int) -> tuple[float, int]:
@@ -210,7 +210,7 @@ def compare_sampling(shape: str, precision: str, prompt: int, response: int) -> 
     @torch.inference_mode()
     def sample() -> None:
         batch = SharedBatch(model)
-        batch.add([Row(request, np.random.default_rng(seed)) for seed, request in enumerate(requests)])
+        batch.add([DecodeRow(request, np.random.default_rng(seed)) for seed, request in enumerate(requests)])
         while batch.rows:
             batch.step()
 

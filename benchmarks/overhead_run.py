@@ -72,9 +72,9 @@ def main(folder: str, vllm_url: str, name: str) -> None:
                 patch.object(CausalModel, "packed_states", stub_states),
                 patch.object(Scorer, "_score", stub_logprobs),
                 # The backward pass would compute each chunk of logits again, which is the model's work too.
-                patch("hintrl.learner.scorer._recomputed", operator.call),
+                patch("hintrl.learner.scorer._checkpointed", operator.call),
                 patch.object(Ranks, "broadcast", lambda ranks, value: through_pickle(value)),
-                patch.object(Ranks, "gather", lambda ranks, value: [through_pickle(value)]),
+                patch.object(Ranks, "all_gather", lambda ranks, value: [through_pickle(value)]),
                 patch.object(Trackers, "log", end_step),
             ):
                 read_clocks()

@@ -40,7 +40,7 @@ def time_hintrl(config: Config, work: Work) -> list[Step]:
     with prepare(config, functions=UserFunctions(reward=by_chance if work.full else None)) as prepared:
         if work.full:
             prepared.data.prompts.stop = frozenset()
-        run.lead(prepared, LineProgress())
+        run.run_main_rank(prepared, LineProgress())
     steps: list[Step] = [{} for _ in range(prepared.data.order.steps)]
     with query(locate(config.output), "SELECT step, name, value FROM metrics") as result:
         for step, name, value in result.rows:

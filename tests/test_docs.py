@@ -8,7 +8,7 @@ import typer
 
 import hintrl
 from hintrl.cli import app, reference
-from hintrl.config.loading import settings
+from hintrl.config.loading import iter_settings
 from tests.support import history, processes
 from tests.support.processes import succeeded
 
@@ -54,11 +54,11 @@ def test_every_command_parses_and_sets_only_real_settings():
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         overrides = command.make_context("hintrl", words).params.get("overrides") or ()
-        assert {override.partition("=")[0] for override in overrides} <= dict(settings()).keys()
+        assert {override.partition("=")[0] for override in overrides} <= dict(iter_settings()).keys()
 
 
 def test_every_setting_and_file_that_the_text_names_exists():
-    text, known = "".join(page.read_text() for page in PAGES), dict(settings()).keys()
+    text, known = "".join(page.read_text() for page in PAGES), dict(iter_settings()).keys()
     sections = "|".join({key.partition(".")[0] for key in known if "." in key})
     named = set(re.findall(rf"`((?:{sections})\.[a-z_.]+)[` ]", text))
     assert named - known == {"audit.db", "services.settings"} & named

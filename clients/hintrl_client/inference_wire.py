@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from hintrl_client.wire import MAX_BATCH_ITEMS, Body, RequestBody, Text
+from hintrl_client.wire import MAX_BATCH_ITEMS, JsonBody, RequestBody, StorableText
 
 FILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,100}\.safetensors$"
 DIGEST = "^[0-9a-f]{64}$"
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=0, lt=2**63 - MAX_BATCH_ITEMS)]
-RunName = Annotated[Text, Field(min_length=1, max_length=200, examples=["my-run"])]
+RunName = Annotated[StorableText, Field(min_length=1, max_length=200, examples=["my-run"])]
 Sha256 = Annotated[str, Field(pattern=DIGEST)]
 FinishReason = Literal["stop", "length"]
 
@@ -68,7 +68,7 @@ class GenerateRequest(RequestBody):
         return self
 
 
-class GeneratedSample(Body):
+class GeneratedSample(JsonBody):
     token_ids: list[int]
     """The sampled ids, with the stop token if one ended the sample."""
     logprobs: list[float]
@@ -76,11 +76,11 @@ class GeneratedSample(Body):
     weight_version: int
 
 
-class Generation(Body):
+class Generation(JsonBody):
     samples: list[GeneratedSample]
 
 
-class CompactSample(Body):
+class CompactSample(JsonBody):
     """A GeneratedSample whose arrays are little-endian bytes, which JSON carries as URL-safe base64."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -99,11 +99,11 @@ class CompactSample(Body):
         return self
 
 
-class CompactGeneration(Body):
+class CompactGeneration(JsonBody):
     samples: list[CompactSample]
 
 
-class CompactResults(Body):
+class CompactResults(JsonBody):
     results: list[CompactGeneration | Generation]
     """A service from before the compact form ignores the request for it, and answers with lists."""
 
@@ -122,7 +122,7 @@ class WeightUpdate(RequestBody):
     version: int = Field(ge=0, lt=2**53)
     files: dict[Annotated[str, Field(pattern=FILE_NAME)], Sha256] = Field(max_length=1000)
     """The SHA-256 of each safetensors file. With none, the service goes back to its base model."""
-    folder: Text | None = Field(default=None, max_length=1000, examples=[None])
+    folder: StorableText | None = Field(default=None, max_length=1000, examples=[None])
     """Where the files are, relative to the service's shared folder. Unset, they have been uploaded."""
     adapter: Adapter | None = None
     """Set if the files are a LoRA adapter in peft's format."""
@@ -137,7 +137,7 @@ class WeightUpdate(RequestBody):
         return self
 
 
-class WeightState(Body):
+class WeightState(JsonBody):
     run: str | None
     """The run that sent the weights, or null for the base model."""
     version: int
@@ -152,12 +152,12 @@ class LeaseRequest(RequestBody):
     release: bool = False
 
 
-class Lease(Body):
+class Lease(JsonBody):
     seconds: float
     """The lease expires after this long without another call by its run."""
 
 
-class ServedModel(Body):
+class ServedModel(JsonBody):
     id: str
     object: Literal["model"] = "model"
     backend: Literal["vllm", "builtin"]
@@ -170,10 +170,10 @@ class ServedModel(Body):
     base_checksum: str
 
 
-class ServedModels(Body):
+class ServedModels(JsonBody):
     object: Literal["list"] = "list"
     data: list[ServedModel]
 
 
-class Done(Body):
+class Done(JsonBody):
     done: bool = True

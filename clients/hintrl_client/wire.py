@@ -9,48 +9,48 @@ from hintrl_client.text import storable
 MAX_BATCH_ITEMS = 4096
 MAX_BODY_BYTES = 32 * 2**20
 
-Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
+StorableText = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
 Kind = Literal["math", "choice"]
 Extraction = Literal["boxed", "math_verify"]
 VerdictStatus = Literal["correct", "incorrect", "no_answer", "timeout", "bad_gold", "error"]
 HintStatus = Literal["stored", "generated", "missing", "rejected", "error"]
 
 
-class Body(BaseModel):
+class JsonBody(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
 
-class RequestBody(Body):
+class RequestBody(JsonBody):
     """A request body refuses unknown fields, since a misspelt option would otherwise be silently ignored."""
 
     model_config = ConfigDict(extra="forbid")
 
 
-ItemT = TypeVar("ItemT", bound=Body)
+ItemT = TypeVar("ItemT", bound=JsonBody)
 
 
 class BatchRequest(RequestBody, Generic[ItemT]):
     items: list[ItemT] = Field(max_length=MAX_BATCH_ITEMS)
 
 
-class Results(Body, Generic[ItemT]):
+class Results(JsonBody, Generic[ItemT]):
     results: list[ItemT]
     """One result for each item, in the items' order."""
 
 
-class ErrorDetail(Body):
+class ErrorDetail(JsonBody):
     code: str
     message: str
 
 
-class ErrorBody(Body):
+class ErrorBody(JsonBody):
     error: ErrorDetail
 
 
 class RewardItem(RequestBody):
     # Not Text: searching a long completion for what cannot be stored would take a third of a request's time.
     completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
-    answer: Text = Field(examples=["\\frac12"])
+    answer: StorableText = Field(examples=["\\frac12"])
     """The gold answer: LaTeX, a number, or an option's letter."""
     kind: Kind = "math"
 
@@ -61,11 +61,11 @@ class RewardRequest(BatchRequest[RewardItem]):
     comparing with published scores, and is easier for a policy to exploit."""
 
 
-class Verdict(Body):
+class Verdict(JsonBody):
     reward: float | None = Field(examples=[1.0])
     """1 if correct; null for `bad_gold` and `error`, which say nothing about the completion; else 0."""
     status: VerdictStatus
-    extracted: Text | None = Field(default=None, examples=["0.5"])
+    extracted: StorableText | None = Field(default=None, examples=["0.5"])
     """The answer that was found in the completion."""
 
     @classmethod
@@ -75,14 +75,14 @@ class Verdict(Body):
 
 
 class HintQuery(RequestBody):
-    question: Text = Field(examples=["How many positive integers below 1000 are multiples of 3 and of 5?"])
-    answer: Text = Field(examples=["66"])
-    solution: Text | None = Field(default=None, examples=[None])
+    question: StorableText = Field(examples=["How many positive integers below 1000 are multiples of 3 and of 5?"])
+    answer: StorableText = Field(examples=["66"])
+    solution: StorableText | None = Field(default=None, examples=[None])
     """A reference solution. It is shown to the teacher, if it is asked for a hint. It is not stored."""
 
 
 class HintItem(HintQuery):
-    hint: Text = Field(examples=["A common multiple of coprime numbers is a multiple of their product."])
+    hint: StorableText = Field(examples=["A common multiple of coprime numbers is a multiple of their product."])
 
 
 class LookupRequest(BatchRequest[HintQuery]):
@@ -91,11 +91,11 @@ class LookupRequest(BatchRequest[HintQuery]):
 
 
 class ImportRequest(BatchRequest[HintItem]):
-    origin: Text = Field(default="api", max_length=500, examples=["hints.jsonl"])
+    origin: StorableText = Field(default="api", max_length=500, examples=["hints.jsonl"])
     """Where the hints come from, such as a file's name. It is stored with them."""
 
 
-class StoredHint(Body):
+class StoredHint(JsonBody):
     problem_id: str
     question: str
     answer: str
@@ -115,13 +115,13 @@ class HintHistory(StoredHint):
     versions: list[StoredHint]
 
 
-class HintPage(Body):
+class HintPage(JsonBody):
     hints: list[StoredHint]
     next: int | None
     """The `after` of the next page, or null on the last."""
 
 
-class HintResult(Body):
+class HintResult(JsonBody):
     problem_id: str = Field(examples=["38d46ad3618826cf660df542bcf13a3b"])
     hint: str | None = None
     status: HintStatus
@@ -134,7 +134,7 @@ class HintResult(Body):
         return cls(problem_id=stored.problem_id, hint=stored.hint, version=stored.version, status=status)
 
 
-class Screening(Body):
+class Screening(JsonBody):
     reason: str | None = Field(examples=["it states the answer, as 66"])
     """Why the hint would not be served, or null."""
 

@@ -107,7 +107,7 @@ def check(settings, ranks):
 
     assert [loss for report in reports for loss in report.losses] == pytest.approx(history, abs=1e-4, rel=1e-4)
     before, ours, theirs = (
-        torch.cat([worker.learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
+        torch.cat([worker.learner.zero.full_param(parameter).flatten() for parameter in network.parameters()])
         for network in (models.network(), model.network, expected)
     )
     error = float((ours - theirs).norm() / (theirs - before).norm())

@@ -33,7 +33,7 @@ def nudged(tensors, seed, share=0.01):
 def write_patch(path, before, after):
     pairs = {name: (bits(before[name].clone()), bits(tensor)) for name, tensor in after.items()}
     changes = {
-        name: [patches.take_changes(old[each], new[each]) for each in patches.segments(len(old))]
+        name: [patches.diff_and_update(old[each], new[each]) for each in patches.segments(len(old))]
         for name, (old, new) in pairs.items()
     }
     patches.write_patch(path, changes)

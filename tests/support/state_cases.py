@@ -30,7 +30,9 @@ def state(worker):
     trained = [parameter for parameter in worker.model.parameters() if parameter.requires_grad]
     parts = [worker.learner.zero.read_state(p, part).flatten() for p in trained for part in (MASTER, *MOMENTS)]
     assert {part.dtype for part in parts} == {torch.float32}
-    return torch.cat([*parts, *(worker.learner.zero.whole(p).flatten().float() for p in worker.model.parameters())])
+    return torch.cat(
+        [*parts, *(worker.learner.zero.full_param(p).flatten().float() for p in worker.model.parameters())]
+    )
 
 
 def check(case, ranks, folder):
@@ -39,7 +41,7 @@ def check(case, ranks, folder):
     dtype = getattr(torch, precision)
     if ranks.rank == 0:
         models.network().to(dtype).save_pretrained(folder / "base")
-    ranks.gather(None)
+    ranks.all_gather(None)
     settings = {"learner__zero_stage": stage, "learner__offload": offload, "lora__rank": rank}
     config = make_config(**update_cases.BASE | settings, model__name=str(folder / "base"), optimizer__weight_decay=0.1)
 
@@ -50,7 +52,7 @@ def check(case, ranks, folder):
     for step in (1, 2):
         learn(unbroken, step, STEPS[step - 1])
     unbroken.save_optimizer(folder)
-    ranks.gather(None)
+    ranks.all_gather(None)
     resumed = new_worker()
     resumed.load_optimizer(folder, 2)
     assert torch.equal(state(resumed), state(unbroken))
@@ -68,7 +70,7 @@ def check(case, ranks, folder):
         )
         tokens = [5, 9, 3, 7]
         with torch.no_grad():
-            held = resumed.sampling_model.logits(resumed.sampling_model.states([tokens])[0])
+            held = resumed.sampling_model.logits(resumed.sampling_model.hidden_states([tokens])[0])
             saved, before = (network(torch.tensor([tokens])).logits[0].float() for network in (exported, start))
         assert (saved - held).norm() < (1e-3 if precision == "float32" else 0.5) * (saved - before).norm()
         if rank and precision == "float32":

@@ -81,7 +81,7 @@ def check(case, ranks):
     assert [loss for report in reports for loss in report.losses] == pytest.approx(losses, abs=1e-5)
     assert [norm for report in reports for norm in report.grad_norms] == pytest.approx(norms, rel=1e-3)
     before, ours, theirs = (
-        torch.cat([worker.learner.zero.whole(parameter).flatten() for parameter in network.parameters()])
+        torch.cat([worker.learner.zero.full_param(parameter).flatten() for parameter in network.parameters()])
         for network in (start, model.network, expected)
     )
     error = float((ours - theirs).norm() / (theirs - before).norm())

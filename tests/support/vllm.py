@@ -8,7 +8,7 @@ import pytest
 
 from hintrl_engine.model_files import weight_files
 from hintrl_services.inference.settings import InferenceSettings
-from hintrl_services.inference.vllm.launcher import Launched
+from hintrl_services.inference.vllm.launcher import VllmProcess
 from tests.support.processes import metric
 from tests.support.waiting import wait_for
 
@@ -53,7 +53,7 @@ def in_bfloat16(log):
 @contextmanager
 def started(log, args=ARGS):
     settings = InferenceSettings(model=str(model_folder()), vllm_command=command(), vllm_args=args)
-    with closing(Launched(settings, device(), log)) as server:
+    with closing(VllmProcess(settings, device(), log)) as server:
 
         def answers():
             server.check_alive()

@@ -12,11 +12,11 @@ import torch
 
 from hintrl_engine.decoding.cpu_weights import RepackedWeights
 from hintrl_engine.decoding.plain_batch import PlainBatch
-from hintrl_engine.decoding.rows import Row
+from hintrl_engine.decoding.rows import DecodeRow
 from hintrl_engine.decoding.shared_batch import SharedBatch
 from hintrl_engine.decoding.static_batch import StaticBatch
 from hintrl_engine.model.causal_model import CausalModel
-from hintrl_engine.model.memory import cache_budget, cache_bytes, explain_oom, free_bytes
+from hintrl_engine.model.memory import cache_budget, explain_oom, free_bytes, kv_bytes_per_token
 from hintrl_engine.sampler import Sample, SampleRequest
 
 _CALLER_TIMEOUT_SECONDS = 20
@@ -26,7 +26,7 @@ _DecodeBatch = SharedBatch | StaticBatch | PlainBatch
 
 @dataclass(eq=False)
 class _Job:
-    rows: list[Row]
+    rows: list[DecodeRow]
     caller: asyncio.Task[Any] | None
     done: asyncio.Future[None]
 
@@ -56,7 +56,7 @@ class Engine:
     async def sample(self, request: SampleRequest) -> list[Sample]:
         if not request.prompt or not request.seeds or request.max_tokens < 1:
             raise ValueError("a request needs a prompt, a seed and room for a token")
-        rows = [Row(request, np.random.default_rng(seed)) for seed in request.seeds]
+        rows = [DecodeRow(request, np.random.default_rng(seed)) for seed in request.seeds]
         job = _Job(rows, asyncio.current_task(), asyncio.get_running_loop().create_future())
         self._arrived.append(job)
         self._stop_awaiting(job.caller)
@@ -80,10 +80,10 @@ class Engine:
     async def _decode_loop(self) -> None:
         """Decodes until no request is left. The batch and its caches end here, which frees memory for the update."""
         jobs: list[_Job] = []
-        queue: deque[Row] = deque()
+        queue: deque[DecodeRow] = deque()
         try:
             batch, weights = self._new_batch(), RepackedWeights(self._model)
-            free, token_bytes = free_bytes(self._model.device), cache_bytes(self._model.network)
+            free, token_bytes = free_bytes(self._model.device), kv_bytes_per_token(self._model.network)
             budget = self._cache_tokens or cache_budget(free, token_bytes, static=self._graphs)
             while jobs or self._arrived or self._awaited_callers:
                 await self._wait_for_callers()
@@ -105,13 +105,13 @@ class Engine:
 
     @torch.inference_mode()
     def _new_batch(self) -> _DecodeBatch:
-        if self._model.unpackable:
+        if self._model.unpackable_reason:
             return PlainBatch(self._model)
         return StaticBatch(self._model, self._max_rows) if self._graphs else SharedBatch(self._model)
 
-    def _admit(self, queue: deque[Row], running: list[Row], budget: int) -> list[Row]:
+    def _admit(self, queue: deque[DecodeRow], running: list[DecodeRow], budget: int) -> list[DecodeRow]:
         """Takes the queued rows that fit the budget, each counted as long as the longest may get. One always fits."""
-        admitted: list[Row] = []
+        admitted: list[DecodeRow] = []
         longest = max((row.max_length for row in running), default=0) if queue else 0
         while queue and (count := len(running) + len(admitted)) < self._max_rows:
             longest = max(longest, queue[0].max_length)
@@ -122,7 +122,7 @@ class Engine:
         return admitted
 
     @torch.inference_mode()
-    def _step(self, batch: _DecodeBatch, weights: RepackedWeights, admitted: list[Row]) -> None:
+    def _step(self, batch: _DecodeBatch, weights: RepackedWeights, admitted: list[DecodeRow]) -> None:
         advice = f"while sampling. Lower rollout.max_rows (now {self._max_rows}) or rollout.cache_tokens."
         with explain_oom(advice), weights.in_use():
             if admitted:

@@ -6,14 +6,14 @@ from itertools import groupby
 import torch
 from transformers import Cache
 
-from hintrl_engine.decoding.rows import Row, sample_next_tokens
+from hintrl_engine.decoding.rows import DecodeRow, sample_next_tokens
 from hintrl_engine.model.causal_model import CausalModel
 
 
 class _PromptGroup:
     """Rows that began together on one prompt. They have one length, so they need no padding."""
 
-    def __init__(self, model: CausalModel, rows: list[Row]) -> None:
+    def __init__(self, model: CausalModel, rows: list[DecodeRow]) -> None:
         self._model = model
         self.rows = rows
         self._cache: Cache | None = None
@@ -44,10 +44,10 @@ class PlainBatch:
         self._groups: list[_PromptGroup] = []
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[DecodeRow]:
         return [row for group in self._groups for row in group.rows]
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[DecodeRow]) -> None:
         for _, same_prompt in groupby(rows, key=lambda row: row.request.prompt):
             self._groups.append(_PromptGroup(self._model, list(same_prompt)))
 

@@ -13,7 +13,7 @@ from hintrl_engine.sampler import BrokenWeightsError, SampleRequest
 
 
 @dataclass(eq=False)
-class Row:
+class DecodeRow:
     request: SampleRequest
     rng: np.random.Generator
     tokens: list[int] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Row:
         return "length" if len(self.tokens) >= self.request.max_tokens or self.abandoned else None
 
 
-def sample_next_tokens(rows: Sequence[Row], logits: Tensor, sources: Sequence[int]) -> None:
+def sample_next_tokens(rows: Sequence[DecodeRow], logits: Tensor, sources: Sequence[int]) -> None:
     """Appends a token to each row, drawn with the row's own RNG from `logits[source]`, for its entry of `sources`.
 
     The Gumbel-max trick picks a block of the vocabulary and then a token in it. That is exact, takes only

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from hintrl_engine.decoding.kv_cache import KVCache, PrefixCache
-from hintrl_engine.decoding.rows import Row, sample_next_tokens
+from hintrl_engine.decoding.rows import DecodeRow, sample_next_tokens
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.sampler import Tokens
 
@@ -33,16 +33,16 @@ class SharedBatch:
         self._prefix_cache = PrefixCache(model)
         self._prompts: list[Tokens] = []
         self._prompt_cache, self._response_cache = KVCache(), KVCache()
-        self._sequences: list[list[Row]] = []
+        self._sequences: list[list[DecodeRow]] = []
         """The rows that share each sequence of the response cache."""
         self._prompt_of: list[int] = []
         """Each sequence's index into `_prompts`."""
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[DecodeRow]:
         return [row for rows in self._sequences for row in rows]
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[DecodeRow]) -> None:
         by_prompt = map_reduce(rows, lambda row: row.request.prompt)
         new = [prompt for prompt in by_prompt if prompt not in self._prompts]
         for prompts in chunked(new, max(1, PREFILL_TOKENS // max(map(len, new), default=1))):
@@ -66,13 +66,13 @@ class SharedBatch:
         sources = [sequence for sequence, sharing in enumerate(self._sequences) for _ in sharing]
         sample_next_tokens(rows, model.logits(model.packed_states(tokens, positions, attend)), sources)
 
-        forks: dict[tuple[int, int], list[Row]] = {}
+        forks: dict[tuple[int, int], list[DecodeRow]] = {}
         for source, row in zip(sources, rows, strict=True):
             if row.finish_reason is None:
                 forks.setdefault((source, row.tokens[-1]), []).append(row)
         self._fork([source for source, _ in forks], list(forks.values()), max(lengths) + 1, max(prompt_lengths))
 
-    def _fork(self, parents: list[int], sequences: list[list[Row]], length: int, prompt_length: int) -> None:
+    def _fork(self, parents: list[int], sequences: list[list[DecodeRow]], length: int, prompt_length: int) -> None:
         """Replaces the batch's sequences with `sequences`, each of which continues its entry of `parents`."""
         in_use = sorted({self._prompt_of[parent] for parent in parents})
         kept = [in_use[place] for place in self._prompt_cache.select(in_use, prompt_length)]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from hintrl_engine.decoding.kv_cache import KVCache, PrefixCache
-from hintrl_engine.decoding.rows import Row, sample_next_tokens
+from hintrl_engine.decoding.rows import DecodeRow, sample_next_tokens
 from hintrl_engine.model.causal_model import CausalModel
 
 _LENGTH_STEP = 256
@@ -20,7 +20,7 @@ class StaticBatch:
 
     def __init__(self, model: CausalModel, max_rows: int) -> None:
         self._model = model
-        self.rows: list[Row] = []
+        self.rows: list[DecodeRow] = []
         self._cache = KVCache()
         self._inputs = torch.zeros(2, 2 * max_rows, dtype=torch.long, device=model.device)
         """Each row's input token and its position."""
@@ -28,7 +28,7 @@ class StaticBatch:
         self._addresses: list[int] = []
         self._pool = torch.cuda.graph_pool_handle() if model.device.type == "cuda" else None
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[DecodeRow]) -> None:
         PrefixCache(self._model).prefill([row.request.prompt[:-1] for row in rows], self._cache, len(self.rows))
         self.rows += rows
 

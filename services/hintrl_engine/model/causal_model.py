@@ -31,7 +31,7 @@ class CausalModel(torch.nn.Module):
         multiplier, divisor = (getattr(config, name, None) or 1 for name in ("logit_scale", "logits_scaling"))
         self._scale: float = multiplier / divisor
         self._separate_head = True
-        self.unpackable: str | None = "model.share_prefixes is off"
+        self.unpackable_reason: str | None = "model.share_prefixes is off"
         """Why sequences go through the model one by one, or None if they are packed."""
         with torch.no_grad():
             recording = RecordedPass(network, _TEST_SEQUENCES)
@@ -46,9 +46,9 @@ class CausalModel(torch.nn.Module):
         device: torch.device = self.network.device
         return device
 
-    def states(self, sequences: Sequence[TokenIds]) -> tuple[Tensor, list[Indices]]:
+    def hidden_states(self, sequences: Sequence[TokenIds]) -> tuple[Tensor, list[Indices]]:
         """Returns every token's hidden state, as [nodes, width], and each sequence's indices into those."""
-        if self.unpackable is None:
+        if self.unpackable_reason is None:
             tree = PrefixTree()
             paths = [tree.add(sequence) for sequence in sequences]
             states = self.packed_states(*added_nodes(paths), TreeAttention(paths, self.device))
@@ -110,7 +110,7 @@ class CausalModel(torch.nn.Module):
         nodes = np.concatenate([tree.add(sequence).nodes for sequence in sequences])
         rows = np.unique(nodes, return_index=True)[1].tolist()
         with recording.pinned(rows):
-            return recording.agrees(self.logits(self.states(sequences)[0]), rows)
+            return recording.agrees(self.logits(self.hidden_states(sequences)[0]), rows)
 
     def _find_cache(self, recording: RecordedPass) -> str | None:
         row, last = self._as_batch(_TEST_SEQUENCES[0]), len(_TEST_SEQUENCES[0]) - 1
@@ -126,19 +126,19 @@ class CausalModel(torch.nn.Module):
         return None
 
     def _try_packing(self, recording: RecordedPass) -> None:
-        self.unpackable = packing_obstacle(self.network)
-        if not self.unpackable and not self._separate_head:
-            self.unpackable = "its head cannot run apart"
-        if self.unpackable:
+        self.unpackable_reason = packing_obstacle(self.network)
+        if not self.unpackable_reason and not self._separate_head:
+            self.unpackable_reason = "its head cannot run apart"
+        if self.unpackable_reason:
             return
         original = self.network.config._attn_implementation
         self.network.set_attn_implementation(IMPLEMENTATION)
         try:
             if not self._agrees(recording, _TEST_SEQUENCES):
-                self.unpackable = "packed sequences change its output"
+                self.unpackable_reason = "packed sequences change its output"
         except (NotImplementedError, TypeError, AttributeError) as error:
-            self.unpackable = str(error)
-        if self.unpackable:
+            self.unpackable_reason = str(error)
+        if self.unpackable_reason:
             self.network.set_attn_implementation(original)
 
 

@@ -38,13 +38,15 @@ def freeze_all_but_text(network: Any) -> None:
         parameter.requires_grad_(False)
 
 
-def by_layer(tensors: Mapping[str, Tensor]) -> Iterable[dict[str, Tensor]]:
+def split_by_layer(tensors: Mapping[str, Tensor]) -> Iterable[dict[str, Tensor]]:
     """Cuts a network's tensors into parts that can each be converted alone."""
     parts = map_reduce(tensors, lambda name: layer[0] if (layer := _LAYER.match(name)) else name)
     return [{name: tensors[name] for name in names} for names in parts.values()]
 
 
-def as_stored(network: Any, tensors: Mapping[str, Tensor], stored: Collection[str] | None = None) -> dict[str, Tensor]:
+def to_checkpoint_layout(
+    network: Any, tensors: Mapping[str, Tensor], stored: Collection[str] | None = None
+) -> dict[str, Tensor]:
     """Undoes what loading did to `tensors`. Where that only renames or slices, the results are views of them.
 
     `stored` has the checkpoint's own names, which may differ by the prefix of the model's body.

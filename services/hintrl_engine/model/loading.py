@@ -30,7 +30,7 @@ def local_device(index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
-def load_adapted(name: str, dtype: torch.dtype) -> Any:
+def load_peft_model(name: str, dtype: torch.dtype) -> Any:
     """Loads the adapter in the folder `name`, with its base, as a PeftModel."""
     from peft import PeftModel
 
@@ -50,7 +50,7 @@ def load_adapted(name: str, dtype: torch.dtype) -> Any:
 def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
     """Loads a model on the CPU. An adapter stays unmerged: in bfloat16, a merge would round small changes away."""
     if adapter_base(name):
-        adapted: PreTrainedModel = load_adapted(name, dtype).get_base_model()
+        adapted: PreTrainedModel = load_peft_model(name, dtype).get_base_model()
         return adapted
     with explain_load_errors(name):
         result: Any = AutoModelForCausalLM.from_pretrained(

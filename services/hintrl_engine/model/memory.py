@@ -41,7 +41,7 @@ def mlp_width(config: Any) -> int:
     return int(max(dense) if isinstance(dense, list) else dense)
 
 
-def cache_bytes(network: Any) -> int:
+def kv_bytes_per_token(network: Any) -> int:
     """Returns the size of one token's keys and values. Every layer counts as full attention."""
     config = network.config.get_text_config()
     return int(2 * getattr(config, "num_hidden_layers", 1) * head_widths(config)[1] * network.dtype.itemsize)

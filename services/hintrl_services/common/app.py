@@ -32,7 +32,7 @@ def create_base_app(
     *,
     resources: AbstractAsyncContextManager[object],
     check: Callable[[], Awaitable[None]] | None = None,
-    browsers: bool = False,
+    basic_auth: bool = False,
 ) -> FastAPI:
     """Creates an app that holds `resources` while it serves, and is ready when `check` raises nothing."""
 
@@ -51,7 +51,7 @@ def create_base_app(
     )
     app.router.route_class = FastJsonRoute
     install_error_handlers(app)
-    app.add_middleware(AdmissionControl, settings=settings, browsers=browsers)
+    app.add_middleware(AdmissionControl, settings=settings, basic_auth=basic_auth)
     app.add_middleware(RequestMetrics, registry=registry)
     ProcessCollector(registry=registry)
 

@@ -94,7 +94,7 @@ def open_cache(redis_url: str | None, registry: CollectorRegistry) -> Cache:
     return RedisCache(redis_url, registry) if redis_url else MemoryCache()
 
 
-def parsed(model: type[ModelT], value: str | None) -> ModelT | None:
+def parse_cached(model: type[ModelT], value: str | None) -> ModelT | None:
     try:
         return model.model_validate_json(value) if value else None
     except ValidationError:  # someone else's data under our key is a miss

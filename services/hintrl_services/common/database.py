@@ -95,7 +95,7 @@ class Database:
             outage = "database is locked" in cause if self._sqlite else disconnected
             raise (OutageError if outage else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
 
-    def persist(self, work: Callable[[sa.Connection], T], retry_for: float) -> T:
+    def run_with_retry(self, work: Callable[[sa.Connection], T], retry_for: float) -> T:
         """Runs `work` in a transaction, and retries it for up to `retry_for` seconds during an outage."""
         for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(OutageError),

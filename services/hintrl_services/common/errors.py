@@ -14,7 +14,7 @@ from hintrl_client.text import storable
 _CODES = {413: "body_too_large", 422: "invalid_request", 429: "busy", 500: "internal", 503: "unavailable"}
 
 
-class NamedRefusal(HTTPException):
+class ErrorWithCode(HTTPException):
     """A 422 with its own error code, so that callers can tell it from the others."""
 
     def __init__(self, code: str, message: str) -> None:

@@ -13,7 +13,7 @@ from hintrl_services.common.errors import busy, error_response
 from hintrl_services.common.settings import ServiceSettings
 
 _PROBE_PATHS = ("/healthz", "/readyz")
-UPLOADS = "/v1/weights/files/"
+UPLOAD_PATH = "/v1/weights/files/"
 """The path of weight uploads, whose bodies stream to disk under a size limit of their own."""
 
 
@@ -22,13 +22,13 @@ def _too_large() -> HTTPException:
 
 
 def _is_upload(scope: Scope) -> bool:
-    return bool(scope["method"] == "PUT" and scope["path"].startswith(UPLOADS))
+    return bool(scope["method"] == "PUT" and scope["path"].startswith(UPLOAD_PATH))
 
 
 class AdmissionControl:
-    def __init__(self, app: ASGIApp, settings: ServiceSettings, browsers: bool = False) -> None:
-        """With `browsers`, the key is also accepted as a password, since a browser cannot send a bearer token."""
-        self._browsers = browsers
+    def __init__(self, app: ASGIApp, settings: ServiceSettings, basic_auth: bool = False) -> None:
+        """With `basic_auth`, the key is also accepted as a password, since a browser cannot send a bearer token."""
+        self._basic_auth = basic_auth
         self._app = app
         self._settings = settings
         self._in_progress = 0
@@ -57,7 +57,7 @@ class AdmissionControl:
 
     def _given_key(self, headers: Headers) -> bytes:
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        if self._browsers and scheme.lower() == "basic":
+        if self._basic_auth and scheme.lower() == "basic":
             with suppress(ValueError):
                 return base64.b64decode(given).partition(b":")[2]
         return given.encode("latin-1") if scheme.lower() == "bearer" else b""
@@ -66,7 +66,7 @@ class AdmissionControl:
         headers = Headers(scope=scope)
         if (key := self._settings.api_key) and not hmac.compare_digest(self._given_key(headers), key.encode()):
             message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"
-            if self._browsers:
+            if self._basic_auth:
                 challenge = 'Basic realm="hintrl", charset="UTF-8"'
                 return HTTPException(401, f"{message}, or as any user's password", {"WWW-Authenticate": challenge})
             return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})

@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry, Counter
 from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, problem_id
 from hintrl_client.wire import HintStatus
 from hintrl_services.hints.lock import sql_lock
-from hintrl_services.hints.screen import Screen, shape_objection
+from hintrl_services.hints.screen import Screen, format_error
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
 from hintrl_services.hints.teacher import Teacher
-from hintrl_services.hints.template import CUT_OFF_PREFIX, Template, cut_off_reason, read_hint
+from hintrl_services.hints.template import CUT_OFF_PREFIX, TeacherPrompt, cut_off_reason, parse_hint
 
 
 def no_hint_result(query: HintQuery, status: HintStatus, reason: object = None) -> HintResult:
@@ -41,7 +41,7 @@ class HintGenerator:
         key, settings = hint_key(query), self._settings
         if stored := await asyncio.to_thread(self._store.newest, key):  # another replica was first
             return HintResult.of(stored, "stored")
-        template = Template.for_query(query, settings.teacher_template)
+        template = TeacherPrompt.for_query(query, settings.teacher_template)
         origin = Origin("teacher", self._teacher.name, template.text)
         earlier = await asyncio.to_thread(self._store.rejection_reasons, key, origin)
         # A reply that was cut off under another token limit does not count as an attempt.
@@ -55,9 +55,9 @@ class HintGenerator:
                 max_tokens=settings.teacher_max_tokens,
                 temperature=settings.teacher_temperature,
             )
-            hint, unusable = read_hint(reply, settings.teacher_max_tokens)
+            hint, unusable = parse_hint(reply, settings.teacher_max_tokens)
             item = HintItem(question=query.question, answer=query.answer, hint=hint)
-            rejection = unusable or shape_objection(hint) or (await self._screen.rejections([item]))[0]
+            rejection = unusable or format_error(hint) or (await self._screen.rejections([item]))[0]
             if isinstance(rejection, HintrlError):
                 raise rejection
             if rejection is None:

@@ -36,7 +36,7 @@ def screen_version() -> str:
     return hashlib.sha256(repr([sources, version("text2num"), grader_version()]).encode()).hexdigest()[:12]
 
 
-def shape_objection(hint: str) -> str | None:
+def format_error(hint: str) -> str | None:
     """Returns why a generated hint is not one short sentence, or None if it is."""
     if _SENTENCE_BREAK.search(hint):
         return "it is more than one sentence"

@@ -40,12 +40,12 @@ _FEW_SHOT_EXAMPLES = [
 
 
 @dataclass(frozen=True)
-class Template:
+class TeacherPrompt:
     text: str
     with_examples: bool
 
     @classmethod
-    def for_query(cls, query: HintQuery, custom: str | None) -> "Template":
+    def for_query(cls, query: HintQuery, custom: str | None) -> "TeacherPrompt":
         return cls(custom or (_FROM_SOLUTION if query.solution else _FROM_ANSWER), with_examples=custom is None)
 
     def messages(self, query: HintQuery) -> list[Message]:
@@ -63,7 +63,7 @@ def cut_off_reason(max_tokens: int) -> str:
     return f"{CUT_OFF_PREFIX} at {max_tokens} tokens (--max-tokens, HINTRL_TEACHER_MAX_TOKENS)"
 
 
-def read_hint(reply: Reply, max_tokens: int) -> tuple[str, str | None]:
+def parse_hint(reply: Reply, max_tokens: int) -> tuple[str, str | None]:
     """Returns the hint without thinking, label or quotes, and the reason if it is unusable."""
     text = after_thinking(storable(reply.text))
     if reply.cut_off or text is None:

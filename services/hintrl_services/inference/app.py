@@ -15,7 +15,7 @@ from hintrl_client import inference_wire as wire
 from hintrl_client.wire import ErrorBody, Results
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.cache import open_cache
-from hintrl_services.common.gate import UPLOADS
+from hintrl_services.common.gate import UPLOAD_PATH
 from hintrl_services.inference import chat, startup
 from hintrl_services.inference.encoding import to_compact, to_lists
 from hintrl_services.inference.service import InferenceService
@@ -92,7 +92,7 @@ def create_app(settings: InferenceSettings) -> FastAPI:
         """Serve new weights on every replica, or on none."""
         return await service.update(request)
 
-    @app.put(UPLOADS + "{sha256}", tags=["weights"], responses=_REFUSALS)
+    @app.put(UPLOAD_PATH + "{sha256}", tags=["weights"], responses=_REFUSALS)
     async def upload(
         sha256: Annotated[str, Path(pattern=wire.DIGEST)], run: Annotated[wire.RunName, Query()], body: Request
     ) -> wire.Done:

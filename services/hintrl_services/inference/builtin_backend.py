@@ -15,10 +15,10 @@ from hintrl_client import InputError
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
 from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.causal_model import CausalModel
-from hintrl_engine.model.layout import as_stored, by_layer, text_parameters
+from hintrl_engine.model.layout import split_by_layer, text_parameters, to_checkpoint_layout
 from hintrl_engine.model.loading import Precision, load_causal_config, load_model, local_device
 from hintrl_engine.sampler import ONE_TOKEN_REQUEST, BrokenWeightsError, Sample, SampleRequest
-from hintrl_services.common.errors import NamedRefusal, invalid
+from hintrl_services.common.errors import ErrorWithCode, invalid
 from hintrl_services.inference.base_model import BaseCheckpoint
 from hintrl_services.inference.weights import Weights
 
@@ -41,7 +41,7 @@ class BuiltinBackend:
             if not await self._try_patching(weights):
                 await self._reload(weights)
         except BrokenWeightsError as error:
-            raise NamedRefusal(BROKEN_WEIGHTS, str(error)) from error
+            raise ErrorWithCode(BROKEN_WEIGHTS, str(error)) from error
         except InputError as error:
             raise invalid(str(error)) from error
         await self._engine.sync(weights.version)
@@ -73,9 +73,9 @@ class BuiltinBackend:
 def _views(model: CausalModel, stored: Iterable[str]) -> dict[str, Tensor]:
     """Returns the checkpoint's tensors that lie whole inside one of the model's, as flat views of those."""
     views, names = {}, set(stored)
-    for part in by_layer(text_parameters(model.network)):
+    for part in split_by_layer(text_parameters(model.network)):
         storages = {parameter.untyped_storage().data_ptr() for parameter in part.values()}
-        for name, tensor in as_stored(model.network, part, names).items():
+        for name, tensor in to_checkpoint_layout(model.network, part, names).items():
             if tensor.untyped_storage().data_ptr() in storages and tensor.is_contiguous():
                 views[name] = tensor.detach().view(-1)
     return views
@@ -94,7 +94,7 @@ def _patch_in_place(model: CausalModel, weights: Weights) -> bool:
             target, places = views[name], torch.from_numpy(indices).to(model.device)
             undo.append((target, places, target.index_select(0, places)))
             target[places] = torch.from_numpy(values).view(_DTYPES[patch.tensors[name].dtype]).to(target)
-        if not model.logits(model.states([ONE_TOKEN_REQUEST.prompt[:1]])[0]).isfinite().all():
+        if not model.logits(model.hidden_states([ONE_TOKEN_REQUEST.prompt[:1]])[0]).isfinite().all():
             raise BrokenWeightsError("with the patch, the model's logits are not finite")
     except BaseException:
         for target, places, before in reversed(undo):

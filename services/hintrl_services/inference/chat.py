@@ -8,19 +8,19 @@ import jinja2
 from pydantic import Field
 
 from hintrl_client.inference_wire import GenerateRequest
-from hintrl_client.wire import Body, Text
+from hintrl_client.wire import JsonBody, StorableText
 from hintrl_services.common.errors import invalid
 from hintrl_services.inference.service import InferenceService
 
 _DEFAULT_TOKENS = 1024
 
 
-class ChatMessage(Body):
+class ChatMessage(JsonBody):
     role: Literal["system", "user", "assistant"]
-    content: Text = Field(examples=["What is 2 + 2?"])
+    content: StorableText = Field(examples=["What is 2 + 2?"])
 
 
-class ChatRequest(Body):
+class ChatRequest(JsonBody):
     """Other fields of OpenAI's API, such as `model` and `top_p`, are accepted and have no effect."""
 
     messages: list[ChatMessage] = Field(min_length=1)

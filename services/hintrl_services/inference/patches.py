@@ -39,7 +39,7 @@ def segments(size: int) -> list[slice]:
     return [slice(start, min(size, start + SEGMENT)) for start in range(0, size, SEGMENT)]
 
 
-def take_changes(old: Bits, new: Bits) -> SegmentChanges:
+def diff_and_update(old: Bits, new: Bits) -> SegmentChanges:
     """Makes the segment `old` equal to `new`, and returns what that changed."""
     indices = np.flatnonzero(old != new)
     old[indices] = values = new[indices]

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from hintrl_client.inference_wire import CompactGeneration, GenerateRequest, ServedModel, WeightState, WeightUpdate
 from hintrl_engine.model_files import architecture, vocabulary_hash
 from hintrl_engine.sampler import Sample, SampleRequest, sample_seeds
-from hintrl_services.common.cache import Cache, parsed
+from hintrl_services.common.cache import Cache, parse_cached
 from hintrl_services.common.errors import conflict, invalid
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.encoding import to_compact, to_samples
@@ -115,7 +115,7 @@ class InferenceService:
         stop = sorted(request.stop)
         asked = (self.backend.kind, request.prompt, seeds, request.temperature, request.max_tokens, stop)
         key = f"hintrl:samples:{self._weights.checksum}:{hashlib.sha256(repr(asked).encode()).hexdigest()}"
-        cached = parsed(CompactGeneration, (await self._cache.get([key]))[0]) if request.cache else None
+        cached = parse_cached(CompactGeneration, (await self._cache.get([key]))[0]) if request.cache else None
         samples = to_samples(cached) if cached else await self.backend.sample(request)
         if request.cache and not cached:
             await self._cache.put({key: to_compact(samples).model_dump_json()})

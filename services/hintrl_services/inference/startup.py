@@ -13,7 +13,7 @@ from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.base_model import BaseCheckpoint
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.backend import VllmBackend
-from hintrl_services.inference.vllm.launcher import Launched
+from hintrl_services.inference.vllm.launcher import VllmProcess
 from hintrl_services.inference.vllm.replica import Replica, ReplicaDownError
 from hintrl_services.inference.weight_store import WeightStore
 
@@ -36,7 +36,7 @@ async def start(settings: InferenceSettings, stack: AsyncExitStack) -> tuple[Wei
 
     logs = settings.vllm_logs or folder
     processes = [
-        stack.enter_context(closing(Launched(settings, gpus, logs / f"vllm-{number}.log")))
+        stack.enter_context(closing(VllmProcess(settings, gpus, logs / f"vllm-{number}.log")))
         for number, gpus in enumerate(settings.vllm_replicas.split())
     ]
     replicas += [await stack.enter_async_context(aclosing(Replica(each.url, settings))) for each in processes]
@@ -48,7 +48,7 @@ async def start(settings: InferenceSettings, stack: AsyncExitStack) -> tuple[Wei
     return store, backend
 
 
-async def _wait_for_replicas(replicas: Sequence[Replica], processes: Sequence[Launched], seconds: float) -> None:
+async def _wait_for_replicas(replicas: Sequence[Replica], processes: Sequence[VllmProcess], seconds: float) -> None:
     deadline, announced = time.monotonic() + seconds, False
     for replica in replicas:
         while not replica.model:

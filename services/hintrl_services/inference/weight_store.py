@@ -19,7 +19,7 @@ from starlette.exceptions import HTTPException
 from hintrl_client import InputError
 from hintrl_client.inference_wire import NEEDS_WHOLE_WEIGHTS, WeightUpdate, checksum, patched_checksum
 from hintrl_engine.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BODY_PREFIX, file_sha256, strip_prefix
-from hintrl_services.common.errors import NamedRefusal, invalid
+from hintrl_services.common.errors import ErrorWithCode, invalid
 from hintrl_services.inference.base_model import BaseCheckpoint
 from hintrl_services.inference.tensor_files import read_headers, rename_tensors
 from hintrl_services.inference.weights import Weights, explain_disk_errors, write_model_metadata
@@ -123,10 +123,10 @@ class WeightStore:
 
     def _add_patch(self, update: WeightUpdate, current: Weights) -> Weights:
         if update.patch_of != current.checksum or current.adapter:
-            raise NamedRefusal(NEEDS_WHOLE_WEIGHTS, "the patch is for other weights than those being served")
+            raise ErrorWithCode(NEEDS_WHOLE_WEIGHTS, "the patch is for other weights than those being served")
         # A crash may have torn the files found at the start, and patches would carry that damage on.
         if current.checksum == self._checksum_at_start:
-            raise NamedRefusal(NEEDS_WHOLE_WEIGHTS, "the service has restarted since it was sent these weights")
+            raise ErrorWithCode(NEEDS_WHOLE_WEIGHTS, "the service has restarted since it was sent these weights")
         new_checksum, before = self.checksum_of(update), current.flattened_if_written()
         path = self._new_path(new_checksum).with_suffix(".patch")
         with explain_disk_errors():

@@ -11,7 +11,7 @@ _LABELLED = re.compile(
 _SECOND_OPTION = re.compile(r"^ ?(?:,|/|&|or|and) ?\(?[A-Z]\b|(?:^| )\(?[A-Z]\)|\bor [A-Z]$|^ ?[A-Z][.:] ")
 
 
-def option(text: str) -> str | None:
+def parse_choice(text: str) -> str | None:
     """Returns the label that `text` chooses, with or without the option's words after it, or None if it hedges."""
     plain = " ".join(re.sub(r"\\text\{|[{}]", " ", strip_markup(text[:2000])).split())
     if not (match := _LABELLED.fullmatch(plain)):

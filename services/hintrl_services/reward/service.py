@@ -14,12 +14,12 @@ from pydantic import Field
 
 from hintrl_client.text import storable
 from hintrl_client.wire import Extraction, Kind, RewardItem, Verdict, VerdictStatus
-from hintrl_services.common.cache import Cache, parsed
+from hintrl_services.common.cache import Cache, parse_cached
 from hintrl_services.common.settings import ServiceSettings, usable_cores
 from hintrl_services.common.single_flight import SingleFlight
 from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
 from hintrl_services.reward import jobs
-from hintrl_services.reward.choice import option
+from hintrl_services.reward.choice import parse_choice
 from hintrl_services.reward.extract import closing_brace, final_answer
 from hintrl_services.reward.fast_path import fast_equal
 from hintrl_services.reward.rules import apply_rules
@@ -63,7 +63,7 @@ def grader_version() -> str:
 def is_gradable(gold: str, kind: Kind = "math") -> bool:
     """Returns whether some answer could match the gold."""
     if kind == "choice":
-        return option(gold) is not None
+        return parse_choice(gold) is not None
     if len(gold) > _MAX_GOLD_CHARACTERS or not gold.replace("\\text", "").replace("\\boxed", "").strip("${} \t\r\n"):
         return False
     return closing_brace(gold + "}", 0) == len(gold)
@@ -80,7 +80,7 @@ def triage(item: RewardItem, extraction: Extraction) -> Verdict | _Job:
     answer = storable(answer)
     correct: bool | None = None
     if item.kind == "choice":
-        correct = option(answer) == option(item.answer)
+        correct = parse_choice(answer) == parse_choice(item.answer)
     elif answer == item.answer:
         correct = True
     elif max(len(item.answer), len(answer)) <= FAST_PATH_CHARACTERS:
@@ -123,7 +123,7 @@ class RewardService:
         outcomes = triage_all() if small else await asyncio.to_thread(triage_all)
         keys = {job: self._key(job) for job in outcomes if isinstance(job, _Job)}
         stored = zip(keys, await self._cache.get(list(keys.values())), strict=True)
-        cached = {job: verdict for job, value in stored if (verdict := parsed(Verdict, value))}
+        cached = {job: verdict for job, value in stored if (verdict := parse_cached(Verdict, value))}
         computed = await self._queue.run({key: job for job, key in keys.items() if job not in cached})
         known = {job: cached.get(job) or computed[key] for job, key in keys.items()}
 

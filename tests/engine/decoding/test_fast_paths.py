@@ -6,7 +6,7 @@ import torch
 from hintrl_client import HintrlError
 from hintrl_engine.decoding import cpu_weights, engine, shared_batch, static_batch
 from hintrl_engine.decoding.engine import Engine
-from hintrl_engine.model.memory import cache_bytes
+from hintrl_engine.model.memory import kv_bytes_per_token
 from tests.support import models
 from tests.support.sampling import REQUESTS, assert_true_logprobs, request, sample_all, tokens_through
 
@@ -54,8 +54,8 @@ def test_repacked_weights_follow_an_update_and_leave_the_model_as_it_was(monkeyp
 
 def test_rows_are_admitted_by_the_caches_budget_and_refill_those_that_finish(monkeypatch):
     model = models.model()
-    assert cache_bytes(model.network) == 2 * 2 * 2 * 8 * 4
-    monkeypatch.setattr(engine, "free_bytes", lambda device: 2 * 3 * (20 + 24) * cache_bytes(model.network))
+    assert kv_bytes_per_token(model.network) == 2 * 2 * 2 * 8 * 4
+    monkeypatch.setattr(engine, "free_bytes", lambda device: 2 * 3 * (20 + 24) * kv_bytes_per_token(model.network))
     counts = tokens_through(model)
     (samples,) = sample_all(Engine(model), [request(count=40)])
     assert max(counts[1:]) == 3

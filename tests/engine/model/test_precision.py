@@ -35,7 +35,7 @@ def network(request):
 
 
 def shortcuts(model):
-    return model._separate_head, model.cache_name, model.unpackable
+    return model._separate_head, model.cache_name, model.unpackable_reason
 
 
 @pytest.mark.parametrize("family", models.PACKABLE | models.UNPACKABLE)
@@ -78,7 +78,7 @@ def test_a_wrong_mask_is_caught(network, fault, monkeypatch):
         return mask
 
     monkeypatch.setattr(attention, "_mask", wrong)
-    assert CausalModel(network).unpackable == CHANGED
+    assert CausalModel(network).unpackable_reason == CHANGED
 
 
 def test_wrong_positions_are_caught(network, monkeypatch):
@@ -86,7 +86,7 @@ def test_wrong_positions_are_caught(network, monkeypatch):
     monkeypatch.setattr(
         CausalModel, "packed_states", lambda model, ids, _, attend: right(model, ids, range(len(ids)), attend)
     )
-    assert CausalModel(network).unpackable == CHANGED
+    assert CausalModel(network).unpackable_reason == CHANGED
 
 
 def test_a_cache_that_loses_its_values_is_caught(network, monkeypatch):
@@ -105,7 +105,7 @@ def test_a_head_that_does_more_than_its_matrix_is_caught(network):
         output.logits = output.logits * 1.1
 
     with network.register_forward_hook(cool):
-        assert CausalModel(network).unpackable == "its head cannot run apart"
+        assert CausalModel(network).unpackable_reason == "its head cannot run apart"
 
 
 def test_the_decoder_attends_in_bfloat16_as_sdpa_does_on_each_row_alone(monkeypatch):
@@ -139,7 +139,7 @@ def test_with_large_query_and_key_biases_the_decoders_gap_is_that_of_sdpa():
     @torch.no_grad()
     def gap(engine):
         (samples,) = sample_all(engine, [asked])
-        states, nodes = model.states([[*asked.prompt, *sample.tokens[:-1]] for sample in samples])
+        states, nodes = model.hidden_states([[*asked.prompt, *sample.tokens[:-1]] for sample in samples])
         logprobs = model.logits(states).log_softmax(-1).numpy()
         learner = [logprobs[own[-len(s.tokens) :], s.tokens] for s, own in zip(samples, nodes, strict=True)]
         return np.abs(np.concatenate(learner) - np.concatenate([sample.logprobs for sample in samples])).mean()

@@ -140,7 +140,7 @@ def test_under_zero_3_each_gpu_must_hold_the_whole_model_once(seven):
 
 def test_ranks_on_other_nodes_share_no_gpu_with_the_replicas(seven):
     settings = {"vllm__replicas": ["4", "5"], "rollout__staleness": 1}
-    assert not estimate(seven, 8, 2, **settings).placement.shared
+    assert not estimate(seven, 8, 2, **settings).placement.colocated
     with pytest.raises(InputError, match="give --nodes"):
         estimate(seven, 8, **settings)
 
@@ -152,7 +152,9 @@ def test_config_json_gives_the_shape_that_the_learner_has(family, rank, tmp_path
     config = make_config(model__name=folder, model__precision="float32", lora__rank=rank)
     model = load_model(folder, ranks.device, "float32")
     make_worker(model, config, ranks)
-    packed = model.unpackable is None or family == "mllama"  # only the probe finds that out, so the estimate errs high
+    packed = (
+        model.unpackable_reason is None or family == "mllama"
+    )  # only the probe finds that out, so the estimate errs high
     assert shape_of(config) == ModelShape.of(model.network, packed=packed)
 
 

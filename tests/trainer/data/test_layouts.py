@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from hintrl.config.settings import ColumnsConfig, ReaderConfig
-from hintrl.data.overlap import distinct
+from hintrl.data.overlap import deduplicate
 from hintrl.data.reader import read_problems
 from hintrl_client import InputError
 from tests.support.runs import write_jsonl
@@ -161,4 +161,4 @@ def test_a_list_of_hints_is_a_ladder_that_survives_repeats_and_conversion(tmp_pa
     (tmp_path / name).write_text("\n".join(lines if name.endswith("l") else cells))
     problems = read_problems(str(tmp_path / name))
     assert [problem.hints for problem in problems] == [[], rungs, rungs]
-    assert [problem.as_row()["hint"] for problem in distinct(problems)] == [rungs]
+    assert [problem.as_row()["hint"] for problem in deduplicate(problems)] == [rungs]

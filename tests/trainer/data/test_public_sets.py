@@ -3,7 +3,7 @@ from collections import defaultdict
 
 import pytest
 
-from hintrl.data.overlap import distinct
+from hintrl.data.overlap import deduplicate
 from hintrl.data.reader import read_problems
 from hintrl_client import problem_id
 from tests.support.grading import boxed, statuses
@@ -32,7 +32,7 @@ def test_two_copies_of_a_set_in_different_layouts_agree(shared, reward_url):
     assert set(statuses(reward_url, [boxed(one.answer, two.answer) for one, two in pairs])) == {"correct"}
     wrapped = shared / "data/aime24/aime-2024.verl.parquet"
     bare = {row["extra_info"]["raw_problem"].strip() for row in raw_rows(wrapped)}
-    assert {problem.question for problem in distinct(read(wrapped))} == bare
+    assert {problem.question for problem in deduplicate(read(wrapped))} == bare
 
 
 def test_check_finds_dapos_conflicts_and_the_test_problems_in_it(shared):

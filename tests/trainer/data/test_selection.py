@@ -2,7 +2,7 @@ import pytest
 
 from hintrl.config.settings import DataConfig
 from hintrl.data.overlap import overlaps
-from hintrl.data.selection import select
+from hintrl.data.selection import load_run_data
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
 from tests.support.runs import write_jsonl
@@ -14,7 +14,7 @@ STORY = (
 
 
 def selected(tmp_path, rows, **settings):
-    return select(DataConfig(train=str(write_jsonl(tmp_path / "a.jsonl", rows)), **settings), evaluating=True)
+    return load_run_data(DataConfig(train=str(write_jsonl(tmp_path / "a.jsonl", rows)), **settings), evaluating=True)
 
 
 def test_the_holdout_is_seeded_disjoint_and_independent_of_order(tmp_path):

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 from hintrl.evaluation import statistics
-from hintrl.evaluation.statistics import average, paired, pass_at, proportion
+from hintrl.evaluation.statistics import average, paired_gain, pass_at_k, proportion
 
 
 def test_pass_at_k_is_the_share_of_all_subsets_that_hold_a_right_sample():
     for right, k in product(range(7), range(1, 7)):
-        assert pass_at(k, 6, right) == pytest.approx(fmean(map(any, combinations([1] * right + [0] * (6 - right), k))))
+        assert pass_at_k(k, 6, right) == pytest.approx(
+            fmean(map(any, combinations([1] * right + [0] * (6 - right), k)))
+        )
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def test_the_intervals_cover_the_truth_about_19_times_in_20(problems, samples):
         chances = random.beta(0.3, 0.9, (2, problems))  # a mean of 0.25, and most problems are hopeless
         right = random.binomial(samples, chances)
         sets = [proportion((each / samples).tolist(), samples) for each in right]
-        gain = paired((random.binomial(samples, 0.1 + 0.9 * chances[0]) - right[0]).tolist(), samples)
+        gain = paired_gain((random.binomial(samples, 0.1 + 0.9 * chances[0]) - right[0]).tolist(), samples)
         covered.append(
             [e.low <= truth <= e.high for e, truth in ((sets[0], 0.25), (average(sets), 0.25), (gain, 0.075))]
         )
@@ -42,16 +44,16 @@ def test_the_intervals_cover_the_truth_about_19_times_in_20(problems, samples):
 
 
 def test_the_paired_test_is_exact():
-    assert paired([1] * 8 + [-1] + [0] * 91, 1).p_value == pytest.approx(2 * 10 / 2**9)
+    assert paired_gain([1] * 8 + [-1] + [0] * 91, 1).p_value == pytest.approx(2 * 10 / 2**9)
     gains = [3, -1, 2, 0, 4, 1, -2, 3]
     flipped = [abs(sum(np.multiply(gains, signs))) >= sum(gains) for signs in product((1, -1), repeat=8)]
-    assert paired(gains, 4).p_value == pytest.approx(fmean(flipped))
-    same = paired([0] * 50, 1)
+    assert paired_gain(gains, 4).p_value == pytest.approx(fmean(flipped))
+    same = paired_gain([0] * 50, 1)
     assert (same.p_value, same.low < 0 < same.high) == (1, True)
 
 
 def test_the_approximation_for_huge_sets_is_close_to_the_exact_test(monkeypatch):
     gains = [1] * 530 + [-1] * 470
-    exact = paired(gains, 1).p_value
+    exact = paired_gain(gains, 1).p_value
     monkeypatch.setattr(statistics, "_EXACT_WORK", 0)
-    assert paired(gains, 1).p_value == pytest.approx(exact, rel=0.01)
+    assert paired_gain(gains, 1).p_value == pytest.approx(exact, rel=0.01)

@@ -154,7 +154,7 @@ def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks)
     worker, weight = make_worker(model, config, ranks), model.network.model.norm.weight
     report = learn(worker, 1, groups)
 
-    assert model.unpackable is None
+    assert model.unpackable_reason is None
     assert report.grad_norms == pytest.approx(exact.grad_norms, rel=0.05)
     assert (weight == 1).all()  # bfloat16 cannot hold 1 + 1e-6
     assert (safe_get_full_fp32_param(weight) - 1).abs().tolist() == pytest.approx([1e-6] * 32, rel=0.1)
@@ -168,4 +168,4 @@ def test_a_gradient_that_is_not_finite_is_never_applied(stage, ranks):
     with pytest.raises(DivergedError, match="not finite") as caught:
         learn(worker, 1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
     assert caught.value.harmless
-    assert all(map(torch.equal, map(worker.learner.zero.whole, model.parameters()), models.network().parameters()))
+    assert all(map(torch.equal, map(worker.learner.zero.full_param, model.parameters()), models.network().parameters()))

@@ -25,7 +25,7 @@ def responses(lengths=(1, 1, 7, 7, 30, 300, 90, 90, 90)):
 @pytest.mark.parametrize("family", models.PACKABLE | models.UNPACKABLE)
 def test_logprobs_and_gradients_equal_those_of_each_sequence_alone(family):
     model, plain, batch = models.model(family), models.network(family, attention="eager"), responses()
-    assert (model.unpackable is None) == (family in models.PACKABLE), model.unpackable
+    assert (model.unpackable_reason is None) == (family in models.PACKABLE), model.unpackable_reason
     checkpoint_layers(model)
     ours = Scorer(model, 0.7, chunk=64)(batch).logprobs
     theirs = torch.cat([models.solo_logprobs(plain, r.prompt, r.tokens, 0.7) for r in batch])

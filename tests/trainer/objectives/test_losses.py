@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hintrl.config.method_settings import ObjectiveConfig
-from hintrl.objectives.losses import clipped
+from hintrl.objectives.losses import clipped_surrogate
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,6 @@ from hintrl.objectives.losses import clipped
 )
 def test_ppo_clips_only_a_ratio_that_has_moved_too_far_in_the_advantages_favour(ratio, advantage, loss, gradient):
     log_ratio = torch.tensor(ratio).log().requires_grad_()
-    value = clipped(log_ratio.exp(), torch.tensor(advantage), ObjectiveConfig(clip_high=0.28, dual_clip=10))
+    value = clipped_surrogate(log_ratio.exp(), torch.tensor(advantage), ObjectiveConfig(clip_high=0.28, dual_clip=10))
     value.backward()
     assert (value.item(), log_ratio.grad.item()) == pytest.approx((loss, gradient))

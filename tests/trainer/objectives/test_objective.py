@@ -11,7 +11,7 @@ from hintrl.config.methods import METHODS
 from hintrl.objectives import rpg
 from hintrl.objectives.aggregation import imitation_weight, loss_scales
 from hintrl.objectives.losses import Scored
-from hintrl.objectives.objective import LOSSES, Objective, TokenExtras
+from hintrl.objectives.objective import LOSSES, AuxLossInputs, Objective
 from hintrl.records.training_sample import LossScales, Role
 from tests.support import formulas
 from tests.support.groups import make_config
@@ -53,7 +53,7 @@ def our_loss(objective, rows, step=1, micro_batch=5):
         sizes = torch.tensor([len(row.lp) for row in part])
         values = lp.new_tensor([[row.advantage, Role[row.role.upper()], row.affinity] for row in part])
         advantages, roles, weights = values.repeat_interleave(sizes, 0).T
-        extras = TokenExtras(roles, weights, reference if objective.config.kl else None, entropy)
+        extras = AuxLossInputs(roles, weights, reference if objective.config.kl else None, entropy)
         total = total + objective.loss(Scored(lp, lo, advantages, sizes), extras, scales)
     return total
 
@@ -111,7 +111,7 @@ def rpg_error(method, mass):
     # Z times the expectation over old / Z: each response is weighed by its mass.
     objective = objective_of(method, objective__clip=False, objective__beta=0.3)
     scored = Scored(policy.log(), old.log(), rewards, torch.ones(7, dtype=torch.long))
-    (ours,) = torch.autograd.grad(objective.loss(scored, TokenExtras(torch.zeros(7), old), LossScales(1, 0)), logits)
+    (ours,) = torch.autograd.grad(objective.loss(scored, AuxLossInputs(torch.zeros(7), old), LossScales(1, 0)), logits)
     return float((ours + exact).abs().max())
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from hintrl.config.methods import GUIDANCES
-from hintrl.data.solutions import worth_imitating
+from hintrl.data.solutions import verify_solutions
 from hintrl.metrics.report import UpdateReport
 from hintrl.metrics.step import step_metrics
 from hintrl.records.problem import Problem
@@ -172,7 +172,7 @@ def test_a_remembered_rung_skips_the_plain_try_but_not_for_ever(run):
     metrics = step_metrics(run.groups, UpdateReport())
     assert ("reward" in metrics, metrics["reward_coverage"], metrics["rescue_rate"]) == (False, 0, 1)
     # A checkpoint of step 5 must not hold what a batch that was sampled ahead has noted.
-    assert [run.collector.memory.after(step)[PROBLEM.id]["skipped"] for step in (5, 6)] == [0, 1]
+    assert [run.collector.memory.state_after(step)[PROBLEM.id]["skipped"] for step in (5, 6)] == [0, 1]
     works.add("")
     assert [run.again(step=step)[0] for step in range(7, 10)] == [skip, [""], [""]]
 
@@ -189,7 +189,7 @@ def test_a_solution_is_text_and_ends_as_a_reply_does(collector):
 def test_an_unboxed_solution_gets_its_box_and_a_wrong_one_is_left_out(reward_url, caplog):
     def usable(*solutions):
         problems = [Problem("Q", "1", solution=text, row=row) for row, text in enumerate(solutions)]
-        return [p.solution for p in asyncio.run(worth_imitating(problems, get_grader(AsyncRewardClient(reward_url))))]
+        return [p.solution for p in asyncio.run(verify_solutions(problems, get_grader(AsyncRewardClient(reward_url))))]
 
     assert usable(RIGHT, "One.", WRONG) == [RIGHT, "One.\nThe answer is \\boxed{1}."]
     assert "row 2" in caplog.text

@@ -91,7 +91,7 @@ def test_lengths_are_exact_above_the_threshold_and_never_too_low_below_it(chat, 
     texts = ["Q", "a" * 90, "12" * 40, "What is <|end|>?", "\ufdfa" * 9, "求 x", "\ufdd0"]
     hints = [None, Hint("See </s>."), Hint("a" * 30, is_prefix=True)]
     cases = [(Problem(text, "A", kind), hint) for text in texts for kind in ("math", "choice") for hint in hints]
-    true = [len(made.of(*case)) for case in cases]
+    true = [len(made.build(*case)) for case in cases]
     assert made.lengths(cases) == true
     for threshold in range(50, 300, 25):
         for found, length in zip(made.lengths(cases, exact_above=threshold), true, strict=True):

@@ -46,12 +46,12 @@ def see(monkeypatch):
 def test_replicas_start_where_they_are_named_and_sharing_is_seen(visible, ranks, replicas, started, shared, see):
     see(visible, ranks)
     placement = Placement.of(make_config(vllm__replicas=replicas))
-    assert (placement.replicas, placement.shared, placement.sleeps) == (started, shared, shared)
+    assert (placement.replicas, placement.colocated, placement.sleeps) == (started, shared, shared)
 
 
 def test_staleness_says_that_a_number_is_not_the_trainers_uuid(see):
     see(UUID)
-    assert not Placement.of(make_config(vllm__replicas=["4"], rollout__staleness=1)).shared
+    assert not Placement.of(make_config(vllm__replicas=["4"], rollout__staleness=1)).colocated
 
 
 def test_the_trainers_gpu_is_refused_where_it_means_nothing(see):
@@ -121,4 +121,4 @@ def test_a_shared_card_is_always_capped(command, settings, cap, sleep, see, gues
     assert (flags.get("--gpu-memory-utilization"), "--enable-sleep-mode" in flags) == (cap, sleep)
     assert flags["--max-model-len"] == "1124"
     assert "trainer" not in variables["HINTRL_VLLM_REPLICAS"]
-    assert command != "train" or Placement.of(config).share() == float(cap or 1)
+    assert command != "train" or Placement.of(config).memory_share() == float(cap or 1)

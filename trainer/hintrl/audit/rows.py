@@ -101,7 +101,7 @@ def _group_row(group: Group, report: GroupReport | None, decoder: Decoder) -> Ro
         "hint": storable(group.hint.text) if group.hint else None,
         "hint_version": group.hint.version if group.hint else None,
         "weight_version": min(rollout.sample.weight_version for rollout in group.rollouts),
-        "affinity": report.behaviour.affinity if report else None,
+        "affinity": report.sums.affinity if report else None,
         "hint_gap": report.hint_gap if report else None,
         "rollout_prompt": prompt,
         "policy_prompt": prompt if group.same_prompt else storable(decoder.decode(group.policy_prompt)),

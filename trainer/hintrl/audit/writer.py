@@ -50,7 +50,9 @@ def record_run(database: Database, run: RunInfo, retry_for: float = 0) -> Iterat
     audit = AuditWriter(database, run_id, retry_for, start)
 
     def end(status: str, retry_for: float) -> None:
-        database.persist(lambda c: c.execute(update.values(status=status, ended_at=datetime.now(UTC))), retry_for)
+        database.run_with_retry(
+            lambda c: c.execute(update.values(status=status, ended_at=datetime.now(UTC))), retry_for
+        )
 
     try:
         yield audit
@@ -80,7 +82,7 @@ class AuditWriter:
 
     def write(self, work: Callable[[sa.Connection], object]) -> None:
         """Runs `work` in a transaction, retried through an outage. A retry may find that the lost commit succeeded."""
-        self.database.persist(work, self.retry_for)
+        self.database.run_with_retry(work, self.retry_for)
 
     def add_problems(self, connection: sa.Connection, questions: Mapping[str, str]) -> None:
         # Sorted, so that two runs that share problems lock them in one order.

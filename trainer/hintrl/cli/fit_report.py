@@ -112,7 +112,7 @@ def _what_would_fit(estimate: MemoryEstimate, card: float) -> Iterator[str]:
     """Yields each change of one or two settings that makes the run fit, and then the fewest ranks that do."""
     config, placement = estimate.config, estimate.placement
     changes = list(_CHANGES)
-    if placement.shared:
+    if placement.colocated:
         changes += [{"vllm.args": [*config.vllm.args, f"--gpu-memory-utilization={share}"]} for share in (0.2, 0.6)]
     for change in changes:
         changed = _apply_change(config, change)

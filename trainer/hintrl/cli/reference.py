@@ -6,7 +6,7 @@ from itertools import groupby
 
 from pydantic.fields import FieldInfo
 
-from hintrl.config.loading import settings
+from hintrl.config.loading import iter_settings
 from hintrl.dashboard.settings import DashboardSettings
 from hintrl_services.common.settings import ServiceSettings
 from hintrl_services.hints.settings import HintSettings
@@ -46,7 +46,7 @@ def _section(setting: tuple[str, FieldInfo]) -> str:
 
 def page() -> str:
     lines = [_INTRODUCTION, "## A run", ""]
-    for section, fields in groupby(sorted(settings(), key=_section), key=_section):
+    for section, fields in groupby(sorted(iter_settings(), key=_section), key=_section):
         lines += _table(f"[{section}]" if section else "Top level", fields)
     lines += ["## The services' environment variables\n", "A run passes its own on to the services that it starts.\n"]
     for title, model, inherited in _SERVICES:

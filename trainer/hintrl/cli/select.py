@@ -89,14 +89,16 @@ def select(
 
 
 def _report(choices: Sequence["HintChoice"], leaks: int, fmt: Format) -> None:
-    from hintrl.evaluation.statistics import paired, proportion
+    from hintrl.evaluation.statistics import paired_gain, proportion
 
     counts = {"hard": len(choices), "changed": sum(c.changed for c in choices), "leaks": leaks}
     counts["hopeless"] = sum(choice.hint is None for choice in choices)
     former = [c.former.valid and not c.former.all_right for c in choices]  # whether the group is mixed
     chosen = [c.chosen.valid and not c.chosen.all_right for c in choices]
     gains = [after - before for before, after in zip(former, chosen, strict=True)]
-    fresh = {"former": proportion(former), "chosen": proportion(chosen), "gain": paired(gains, 1)} if choices else {}
+    fresh = (
+        {"former": proportion(former), "chosen": proportion(chosen), "gain": paired_gain(gains, 1)} if choices else {}
+    )
     if fmt == "json":
         print(json.dumps(counts | {"mixed_groups": {name: asdict(value) for name, value in fresh.items()}}, indent=2))
         return

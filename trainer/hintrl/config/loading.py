@@ -24,11 +24,11 @@ _SAMPLING_FILTERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 _UNESCAPED_LATEX = re.compile("[\b\f]|\t(?:ext|imes)")
 
 
-def settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def iter_settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Yields every setting's dotted key and field."""
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from settings(field.annotation, f"{prefix}{name}.")
+            yield from iter_settings(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
 
@@ -114,7 +114,7 @@ def _apply_override(values: dict[str, Any], override: str) -> None:
             raise InputError(f"--set {key}: {section} is a value, and has no settings of its own")
     if key in ("steps", "epochs"):  # each replaces the other
         values.pop("steps" if key == "epochs" else "epochs", None)
-    if not text and (field := dict(settings()).get(key)) is not None and field.default is None:
+    if not text and (field := dict(iter_settings()).get(key)) is not None and field.default is None:
         values.pop(name, None)
     else:
         values[name] = _parse_value(key, text)
@@ -126,7 +126,7 @@ def _parse_value(key: str, text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return {"True": True, "False": False}.get(text, text)
-    if isinstance(value, str | list | dict) or (field := dict(settings()).get(key)) is None:
+    if isinstance(value, str | list | dict) or (field := dict(iter_settings()).get(key)) is None:
         return value
     try:
         return TypeAdapter(field.annotation or str).validate_python(text, strict=True)
@@ -165,7 +165,7 @@ def _explain_unknown_key(key: str, value: Any, kind: type[Section]) -> str:
     leaf = key.rpartition(".")[2]
     if leaf in _SAMPLING_FILTERS:
         return f"{key} is refused: it would sample from another distribution than the loss assumes"
-    known = [name for name, _ in settings(kind)]
+    known = [name for name, _ in iter_settings(kind)]
     nearest = (
         difflib.get_close_matches(key, known, 1, 0.85)
         or difflib.get_close_matches(key, [name for name in known if name.rpartition(".")[2] == leaf], 1, 0)

@@ -95,7 +95,9 @@ def create_app(settings: DashboardSettings, audits: Sequence[str]) -> FastAPI:
     async def check() -> None:
         await asyncio.to_thread(catalogue.runs)
 
-    app = create_base_app("dashboard", settings, CollectorRegistry(), resources=resources(), check=check, browsers=True)
+    app = create_base_app(
+        "dashboard", settings, CollectorRegistry(), resources=resources(), check=check, basic_auth=True
+    )
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
     @app.get("/", response_class=HTMLResponse)

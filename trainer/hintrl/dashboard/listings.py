@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from hintrl.audit.rows import Row
 from hintrl.reports.catalogue import StoredRun
-from hintrl_client.wire import Text
+from hintrl_client.wire import StorableText
 
 PAGE_ROWS = 50
 
@@ -40,10 +40,10 @@ Listing = Literal["groups", "problems", "hints", "held-out"]
 
 
 class Filters(BaseModel):
-    q: Annotated[Text, Field(max_length=500)] = ""
-    show: Text = ""
+    q: Annotated[StorableText, Field(max_length=500)] = ""
+    show: StorableText = ""
     step: Index | Literal[""] = ""
-    dataset: Text = ""
+    dataset: StorableText = ""
     page: Annotated[int, Field(ge=1, le=10**7)] = 1
 
 

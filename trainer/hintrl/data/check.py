@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
-from hintrl.data.overlap import distinct, overlaps, with_several_answers
+from hintrl.data.overlap import deduplicate, overlaps, with_several_answers
 from hintrl.records.problem import Problem
 from hintrl_client import HintItem, InputError, problem_id
 from hintrl_client.grading import Grader
@@ -40,7 +40,7 @@ async def find_ungradable(problems: Sequence[Problem], grader: Grader) -> list[P
     return [problem for problem, usable in zip(problems, await grader.can_grade(problems), strict=True) if not usable]
 
 
-async def gradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
+async def drop_ungradable(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
     """Drops the problems whose answers cannot be graded, with a warning."""
     if not (bad := await find_ungradable(problems, grader)):
         return list(problems)
@@ -56,7 +56,7 @@ def hint_item(problem: Problem, hint: str) -> HintItem:
     return HintItem(question=problem.question, answer=problem.answer, hint=hint)
 
 
-async def leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Finding]:
+async def find_leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Finding]:
     """Returns one finding for each problem that has a hint which fails the screen."""
     pairs = [(problem, hint) for problem in dict.fromkeys(problems) for hint in problem.hints]
     reasons = await screen([hint_item(problem, hint) for problem, hint in pairs])
@@ -98,7 +98,7 @@ def unreadable_rows(file: str, faults: Mapping[str, Sequence[int]]) -> list[Find
 async def find_faults(
     rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grader: Grader, screen: HintScreen
 ) -> Findings:
-    problems = distinct(rows)
+    problems = deduplicate(rows)
     findings = {}
     if "duplicates" in wanted:
         findings["duplicates"] = _duplicates(rows)
@@ -109,7 +109,7 @@ async def find_faults(
             Finding([problem], problem.answer) for problem in await find_ungradable(problems, grader)
         ]
     if "leaks" in wanted:
-        findings["leaks"] = await leaks(rows, screen)
+        findings["leaks"] = await find_leaks(rows, screen)
     if "overlap" in wanted:
         findings["overlap"] = _overlap(problems, tests)
     return findings
@@ -125,7 +125,7 @@ def drop_findings(rows: Sequence[Problem], findings: Findings) -> tuple[list[Pro
     for fault in [fault for fault in findings if fault != "leaks"]:
         before = len(kept)
         if fault == "duplicates":
-            kept = distinct(kept)
+            kept = deduplicate(kept)
         else:
             dropped = {(problem.id, problem.answer) for finding in findings[fault] for problem in finding.problems}
             kept = [row for row in kept if (cached_id(row.question), row.answer) not in dropped]

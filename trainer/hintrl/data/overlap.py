@@ -16,7 +16,7 @@ _WORD = re.compile(r"[a-z]+|\d+|[^\W_]")
 _MARKUP = re.compile(r"\\(?:left|right|displaystyle|math[a-z]+|text[a-z]*|[dt](?=frac))|(?s:\[asy\].*?\[/asy\])")
 
 
-def distinct(problems: Iterable[Problem]) -> list[Problem]:
+def deduplicate(problems: Iterable[Problem]) -> list[Problem]:
     """Returns the first row of each question and answer, with a hint and a solution if any of its repeats has one."""
     identify = cache(problem_id)
     kept: dict[tuple[str, str], Problem] = {}

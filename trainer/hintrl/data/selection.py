@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hintrl.config.settings import DataConfig
 from hintrl.data.holdout import hold_out
-from hintrl.data.overlap import distinct, overlaps, with_several_answers
+from hintrl.data.overlap import deduplicate, overlaps, with_several_answers
 from hintrl.data.reader import read_problems
 from hintrl.data.suites import Benchmark, Suite, load_benchmarks
 from hintrl.records.problem import Problem
@@ -13,9 +13,9 @@ from hintrl.records.problem import Problem
 log = logging.getLogger(__name__)
 
 
-def select(config: DataConfig, *, evaluating: bool) -> tuple[list[Problem], list[Benchmark]]:
+def load_run_data(config: DataConfig, *, evaluating: bool) -> tuple[list[Problem], list[Benchmark]]:
     rows = read_problems(config.train, config)
-    unique = distinct(rows)
+    unique = deduplicate(rows)
     problems = rows if config.keep_repeats else unique
     if len(problems) < len(rows):
         log.info("%d repeated rows are left out; data.keep_repeats keeps them", len(rows) - len(problems))
@@ -25,12 +25,12 @@ def select(config: DataConfig, *, evaluating: bool) -> tuple[list[Problem], list
     benchmarks = load_benchmarks(config.eval, config) if evaluating else []
     if config.holdout:
         problems, held = hold_out(problems, config.holdout, config.holdout_seed)
-        held = distinct(held)
+        held = deduplicate(held)
         log.info("%d problems are held out", len(held))
         if evaluating:
             benchmarks.append(Benchmark(Suite("holdout", config.train), held))
     if benchmarks:
-        _warn_of_overlap(distinct(problems), benchmarks)
+        _warn_of_overlap(deduplicate(problems), benchmarks)
     return problems, benchmarks
 
 

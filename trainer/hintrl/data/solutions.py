@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl_client import InputError
 from hintrl_client.grading import Grader, as_response
 
@@ -23,7 +23,7 @@ def require_solutions(problems: Sequence[Problem], user: str) -> None:
         )
 
 
-async def worth_imitating(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
+async def verify_solutions(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
     """Keeps the problems whose solution is right. One with no box gets one, or imitating it would earn no reward."""
     verified: dict[Problem, Problem] = {}
 
@@ -35,7 +35,7 @@ async def worth_imitating(problems: Sequence[Problem], grader: Grader) -> list[P
         if verdict.status == "correct":
             verified[problem] = replace(problem, solution=solution)
 
-    await in_parallel(check, dict.fromkeys(problems), _CONCURRENCY)
+    await for_each_concurrently(check, dict.fromkeys(problems), _CONCURRENCY)
     if wrong := [problem for problem in problems if problem not in verified]:
         if not verified:
             raise InputError(f"no solution arrives at its problem's answer; the first is that of {wrong[0].source}")

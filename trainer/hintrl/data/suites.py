@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from hintrl.config.settings import ReaderConfig
-from hintrl.data.overlap import distinct
+from hintrl.data.overlap import deduplicate
 from hintrl.data.reader import read_problems
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
@@ -81,7 +81,7 @@ def load_benchmarks(names: Sequence[str], config: ReaderConfig) -> list[Benchmar
     benchmarks = []
     for suite in find_suites(names):
         rows = read_problems(suite.location, config, test_set=True)
-        problems = distinct(rows)
+        problems = deduplicate(rows)
         if repeats := len(rows) - len(problems):
             log.info("%s: %d repeated rows count once, which leaves %d", suite.title, repeats, len(problems))
         benchmarks.append(Benchmark(suite, problems))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hintrl.config.settings import SamplingConfig
-from hintrl.data.check import gradable
+from hintrl.data.check import drop_ungradable
 from hintrl.data.suites import Benchmark, Suite
 from hintrl.records.problem import Problem
 from hintrl.rollout.prompt_limits import PromptLimit
@@ -37,7 +37,7 @@ async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingCon
     settings, eval_sets = config.eval, []
     max_tokens = settings.max_tokens or config.rollout.max_tokens
     for benchmark in benchmarks:
-        usable = await gradable(benchmark.problems, grader)
+        usable = await drop_ungradable(benchmark.problems, grader)
         problems = {_item_id(p): replace(p, hint=None, solution=None, further_hints=()) for p in usable}
         if settings.limit:  # in the order of their hashes, so that the subset is unbiased and the same in every run
             problems = dict(sorted(problems.items())[: settings.limit])

@@ -11,7 +11,7 @@ from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.scores import EvalResult, SampleOutcome, score
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.prompts import PromptBuilder
-from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import InputError
 from hintrl_client.grading import Grader
@@ -60,7 +60,7 @@ class Evaluator:
             problem = eval_set.problems[item]
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
             seeds = sample_seeds(eval_set.samples, self.seed, "eval", item)
-            rollouts = await generator.generate(problem, self.prompts.of(problem), seeds)
+            rollouts = await generator.generate(problem, self.prompts.build(problem), seeds)
             outcomes[item] = [
                 SampleOutcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts
             ]
@@ -73,7 +73,7 @@ class Evaluator:
 
         self.progress.begin(f"evaluating {title}", len(missing))
         try:
-            await in_parallel(evaluate_problem, missing, max(2, self.samples_at_once // eval_set.samples))
+            await for_each_concurrently(evaluate_problem, missing, max(2, self.samples_at_once // eval_set.samples))
         finally:
             record.save_samples(title, unsaved)
         graded = {

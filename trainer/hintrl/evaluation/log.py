@@ -15,7 +15,7 @@ from hintrl.records.group import Rollout
 from hintrl.records.problem import Problem
 
 
-def score_rows(metrics: Mapping[str, Estimate]) -> dict[str, float]:
+def flatten_estimates(metrics: Mapping[str, Estimate]) -> dict[str, float]:
     """Flattens each estimate into `metric`, `metric_low` and `metric_high`, as the audit stores them."""
     return {
         metric + suffix: value
@@ -46,7 +46,7 @@ class EvaluationLog:
     def outcomes(self, dataset: str) -> dict[str, list[SampleOutcome]]:
         columns = tables.evaluation_samples.c
         query = sa.select(columns.item, columns.status, columns.finish_reason, columns.tokens).order_by(columns.sample)
-        rows = self.audit.database.persist(
+        rows = self.audit.database.run_with_retry(
             lambda connection: connection.execute(query.filter_by(dataset=dataset, **self._key)).all(),
             self.audit.retry_for,
         )
@@ -77,7 +77,7 @@ class EvaluationLog:
         rows = [
             self._key | {"dataset": dataset, "metric": metric, "value": value}
             for dataset, metrics in scores.items()
-            for metric, value in score_rows(metrics).items()
+            for metric, value in flatten_estimates(metrics).items()
         ]
 
         def write(connection: sa.Connection) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hintrl.data.suites import Suite
-from hintrl.evaluation.statistics import Estimate, average, paired, paired_average, pass_at, proportion
+from hintrl.evaluation.statistics import Estimate, average, paired_average, paired_gain, pass_at_k, proportion
 
 EvalScores = dict[str, dict[str, Estimate]]
 """By test set, then by metric."""
@@ -35,7 +35,7 @@ class EvalResult:
     def metrics(self) -> dict[str, Estimate]:
         n, right = self.samples, self.right.values()
         ks = sorted({2**power for power in range(n.bit_length())} | {n})
-        metrics = {f"pass@{k}": proportion([pass_at(k, n, count) for count in right], n // k) for k in ks}
+        metrics = {f"pass@{k}": proportion([pass_at_k(k, n, count) for count in right], n // k) for k in ks}
         if n > 1:
             metrics[f"avg@{n}"] = metrics[ACCURACY]
         samples = [outcome for outcomes in self.outcomes.values() for outcome in outcomes]
@@ -71,7 +71,7 @@ def compare(results: Sequence[EvalResult], baseline: Sequence[EvalResult]) -> Ev
         before = other.right
         gains = [count - before[item] for item, count in result.right.items() if item in before]
         sets.append((gains, result.samples))
-    return {result.suite.title: {ACCURACY: paired(*each)} for result, each in zip(results, sets, strict=True)} | {
+    return {result.suite.title: {ACCURACY: paired_gain(*each)} for result, each in zip(results, sets, strict=True)} | {
         name: {ACCURACY: paired_average([sets[index] for index in members])}
         for name, members in _average_members(results).items()
     }

@@ -25,7 +25,7 @@ class Estimate:
         return f"{100 * self.value:+.0f} ({100 * (self.low or 0):+.0f} to {100 * (self.high or 0):+.0f})"
 
 
-def pass_at(k: int, samples: int, right: int) -> float:
+def pass_at_k(k: int, samples: int, right: int) -> float:
     """Returns the unbiased estimate of the chance that k samples include a right one."""
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)
 
@@ -51,7 +51,7 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     return Estimate(mean, mean - below / len(estimates), mean + above / len(estimates))
 
 
-def paired(gains: Sequence[int], samples: int) -> Estimate:
+def paired_gain(gains: Sequence[int], samples: int) -> Estimate:
     """Compares two models. `gains` says, for each problem, how many more samples one got right than the other.
 
     The test flips signs at random, which for one sample is McNemar's exact test. The interval adds one problem
@@ -64,7 +64,7 @@ def paired(gains: Sequence[int], samples: int) -> Estimate:
 
 
 def paired_average(sets: Sequence[tuple[Sequence[int], int]]) -> Estimate:
-    mean = average([paired(*each) for each in sets])
+    mean = average([paired_gain(*each) for each in sets])
     weighted = [gain / samples / len(gains) for gains, samples in sets for gain in gains]
     return Estimate(mean.value, mean.low, mean.high, _normal_test(weighted))
 

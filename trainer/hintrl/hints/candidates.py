@@ -13,9 +13,9 @@ from hintrl.data.reader import read_problems
 from hintrl.records.problem import Problem
 from hintrl.runtime.concurrently import concurrently
 from hintrl_client import AsyncHintClient, HintQuery, InputError
-from hintrl_services.hints.screen import shape_objection
+from hintrl_services.hints.screen import format_error
 from hintrl_services.hints.teacher import Teacher
-from hintrl_services.hints.template import Template, read_hint
+from hintrl_services.hints.template import TeacherPrompt, parse_hint
 
 ListedHints = dict[tuple[str, str], list[str]]
 """Maps a problem id and an answer to the hints that files list for them."""
@@ -43,7 +43,7 @@ class HintWriter:
 
     async def write(self, problem: Problem, seed: int) -> list[str]:
         query = HintQuery(question=problem.question, answer=problem.answer, solution=problem.solution)
-        messages = Template.for_query(query, self.template).messages(query)
+        messages = TeacherPrompt.for_query(query, self.template).messages(query)
 
         first_seed = int(problem.id[:7], 16) + (seed % 1000 + 1) * 1000  # apart from the hint service's seeds
         ask = partial(self.teacher.reply, messages, max_tokens=self.max_tokens, temperature=self.temperature)
@@ -51,8 +51,8 @@ class HintWriter:
         async def write_one(number: int) -> str | None:
             async with self.semaphore:
                 reply = await ask(seed=first_seed + number)
-            hint, fault = read_hint(reply, self.max_tokens)
-            return None if fault or shape_objection(hint) else hint
+            hint, fault = parse_hint(reply, self.max_tokens)
+            return None if fault or format_error(hint) else hint
 
         return list(filter(None, await concurrently(map(write_one, range(self.count)))))
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from hintrl.config.settings import PromptConfig
 from hintrl.data.check import find_ungradable
-from hintrl.data.overlap import distinct
+from hintrl.data.overlap import deduplicate
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import HintrlError, ServiceError
 from hintrl_client.grading import Grader
@@ -65,7 +65,7 @@ class Curation:
     refusals: list[str] = field(default_factory=list)
 
     async def run(self, rows: Sequence[Problem], concurrency: int, progress: Progress) -> list[Problem]:
-        problems = distinct(rows)
+        problems = deduplicate(rows)
         bad = set(await find_ungradable(problems, self.grader))
         self.counts += {"a repeated row": len(rows) - len(problems), "its answer cannot be graded": len(bad)}
         # A question with two golds is asked once, and the teacher decides between them.
@@ -85,7 +85,7 @@ class Curation:
             progress.advance()
 
         progress.begin("solving", len(by_question))
-        await in_parallel(curate, by_question.values(), concurrency)
+        await for_each_concurrently(curate, by_question.values(), concurrency)
         return [replace(problem, solution=solutions[problem]) for problem in problems if problem in solutions]
 
     async def _replies(self, problem: Problem) -> list[Reply]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from hintrl.data.overlap import distinct
+from hintrl.data.overlap import deduplicate
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import AsyncHintClient, HintQuery, HintResult, HintrlError, InputError
 from hintrl_services.hints.service import HintService
@@ -18,7 +18,7 @@ async def generate_hints(
     problems: Sequence[Problem], store: HintStore, concurrency: int, progress: Progress
 ) -> dict[tuple[str, str], HintResult]:
     """Returns the result for each problem that has no hint of its own, by problem id and answer."""
-    unhinted = [problem for problem in distinct(problems) if not problem.hint]
+    unhinted = [problem for problem in deduplicate(problems) if not problem.hint]
     queries = {(p.id, p.answer): HintQuery(question=p.question, answer=p.answer, solution=p.solution) for p in unhinted}
     results = dict(zip(queries, await store.lookup(list(queries.values()), generate=False), strict=True))
     missing = [key for key, result in results.items() if result.hint is None]
@@ -37,5 +37,5 @@ async def generate_hints(
         progress.advance()
 
     progress.begin("writing hints", len(missing))
-    await in_parallel(generate, missing, concurrency)
+    await for_each_concurrently(generate, missing, concurrency)
     return results

@@ -12,7 +12,7 @@ from hintrl.metrics.step import step_metrics
 from hintrl.records.group import Group, Hint
 from hintrl.rollout.advantages import with_advantages
 from hintrl.rollout.guidance import retry_with_hint
-from hintrl.rollout.prefixes import answer_level
+from hintrl.rollout.prefixes import questa_prefix
 from hintrl.rollout.slot import Slot
 
 HINT, RETRY, OTHER, PREFIX = "hint", "retry", "other hint", "prefix"
@@ -42,7 +42,7 @@ async def _sample_controls(slot: Slot, hints: Sequence[str]) -> None:
         other = Hint(random.Random(f"{slot.config.seed}:{slot.problem.id}").choice(others))
         if slot.fits(other):
             await slot.sample(OTHER, other)
-    if slot.problem.solution and slot.fits(prefix := answer_level(slot.solution, slot.config.guidance)):
+    if slot.problem.solution and slot.fits(prefix := questa_prefix(slot.solution, slot.config.guidance)):
         await slot.sample(PREFIX, prefix)
 
 

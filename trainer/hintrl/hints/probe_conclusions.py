@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hintrl.config.settings import Config
-from hintrl.evaluation.statistics import Estimate, paired, proportion
+from hintrl.evaluation.statistics import Estimate, paired_gain, proportion
 from hintrl.hints.probe import HINT, OTHER, PREFIX, RETRY, Measurements, ProbedProblem
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.records.group import Group
@@ -51,9 +51,11 @@ def _arm(name: str, trials: Sequence[ProbedProblem]) -> Arm:
     groups, reports = zip(*(trial.retries[name] for trial in trials), strict=True)
     gains = [t.retries[HINT][0].valid - t.retries[name][0].valid for t in trials if HINT in t.retries and name != HINT]
     gaps = [report.hint_gap for report in reports if report and report.hint_gap is not None]
-    sums = sum((report.behaviour for report in reports if report), AffinitySums())
+    sums = sum((report.sums for report in reports if report), AffinitySums())
     rate = proportion([group.valid for group in groups])
-    return Arm(len(groups), rate, paired(gains, 1) if gains else None, sums.affinity, fmean(gaps) if gaps else None)
+    return Arm(
+        len(groups), rate, paired_gain(gains, 1) if gains else None, sums.affinity, fmean(gaps) if gaps else None
+    )
 
 
 def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) -> str:

@@ -12,7 +12,7 @@ from hintrl.audit.query import locate_or_create
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
-from hintrl.data.overlap import distinct
+from hintrl.data.overlap import deduplicate
 from hintrl.metrics.report import GroupReport
 from hintrl.objectives.advantages import standardised
 from hintrl.records.group import Group
@@ -54,7 +54,7 @@ class ProbeSession:
 
     def batches(self, count: int | None, size: int) -> Iterator[list[Slot]]:
         """Yields the slots of `count` random training problems. Each batch is a step in the audit."""
-        problems, new_slot = distinct(self.run.data.order.problems), self.run.slot_factory(self.generator)
+        problems, new_slot = deduplicate(self.run.data.order.problems), self.run.slot_factory(self.generator)
         chosen = random.Random(self.run.config.seed).sample(problems, min(count or len(problems), len(problems)))
         self.progress.begin("sampling", len(chosen))
         for step, start in enumerate(range(0, len(chosen), size), 1):
@@ -94,9 +94,9 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         progress.begin("loading the model")
 
         from hintrl.learner.scorer import Scorer
-        from hintrl.sampling.standalone import load, open_sampler
+        from hintrl.sampling.standalone import load_policy, open_sampler
 
-        rollout, model = config.rollout, load(config.model.name, config.model)
+        rollout, model = config.rollout, load_policy(config.model.name, config.model)
         sampler, _ = open_sampler(stack, run.connections.background, config.model.name, config, run.data.prompts, model)
         generator = RolloutGenerator.for_training(sampler, run.connections.grader, run.data.prompts, rollout)
         name = f"{config.run_name}-{purpose}"

@@ -35,4 +35,4 @@ def micro_batch_tokens(footprint: Footprint, ranks: Ranks, updates: int) -> int:
         free *= _HOST_SHARE / ranks.size
     if not updates and (device.type == "cpu" or not footprint.zero.offload):
         free -= footprint.moments  # the first update will allocate them
-    return min(ranks.gather(fitting_tokens(footprint, free, device.type)))
+    return min(ranks.all_gather(fitting_tokens(footprint, free, device.type)))

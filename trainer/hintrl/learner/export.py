@@ -12,7 +12,7 @@ from transformers.modeling_utils import load_state_dict
 
 from hintrl.learner.shards import write_shards
 from hintrl_engine import model_files
-from hintrl_engine.model.layout import as_stored, by_layer, text_parameters
+from hintrl_engine.model.layout import split_by_layer, text_parameters, to_checkpoint_layout
 
 
 class Exporter:
@@ -45,9 +45,9 @@ class Exporter:
     def _stored_names(self, stored: set[str]) -> list[list[set[str]]]:
         """Returns, for each parameter, its layer's stored names under each of its aliases. A tied one has several."""
         names: dict[int, list[set[str]]] = {}
-        for part in by_layer(self._parameters):
+        for part in split_by_layer(self._parameters):
             shapes = {name: torch.empty_like(parameter, device="meta") for name, parameter in part.items()}
-            converted = set(as_stored(self._network, shapes, stored))
+            converted = set(to_checkpoint_layout(self._network, shapes, stored))
             for parameter in part.values():
                 names.setdefault(id(parameter), []).append(converted)
         return list(names.values())
@@ -66,10 +66,12 @@ class Exporter:
 
         A rank whose tensors are not `wanted` only takes part in gathering them.
         """
-        for part in by_layer(self._parameters):
+        for part in split_by_layer(self._parameters):
             gathered = {name: gather(tensor) for name, tensor in part.items()}
             if wanted:
-                converted = as_stored(self._network, {name: t.cpu() for name, t in gathered.items()}, self._stored)
+                converted = to_checkpoint_layout(
+                    self._network, {name: t.cpu() for name, t in gathered.items()}, self._stored
+                )
                 yield {name: t for name, t in converted.items() if name in self._stored or not self.in_base_layout}
 
     def save(self, folder: Path | None, gather: Callable[[Tensor], Tensor] = Tensor.detach) -> None:

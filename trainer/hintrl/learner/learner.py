@@ -13,7 +13,7 @@ from hintrl.config.settings import LearnerConfig, OptimizerConfig
 from hintrl.learner.budget import micro_batch_tokens
 from hintrl.learner.cpu_allocator import keep_freed_memory
 from hintrl.learner.footprint import Footprint, Workload
-from hintrl.learner.micro_batches import FILLER, ResponseT, assign_to_ranks
+from hintrl.learner.micro_batches import DUMMY_SAMPLE, ResponseT, assign_to_ranks
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.scorer import Scorer, TokenScores, by_key, checkpoint_layers
@@ -21,7 +21,7 @@ from hintrl.learner.zero import DivergedError, ZeroEngine
 from hintrl.metrics.step_result import StepResult
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.objectives.losses import Scored, kl_estimate, tis_weights
-from hintrl.objectives.objective import Objective, TokenExtras
+from hintrl.objectives.objective import AuxLossInputs, Objective
 from hintrl.records.training_sample import Logprobs, LossScales, MiniBatch, Response, Role, TrainingSample
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.memory import explain_oom
@@ -51,7 +51,7 @@ class Learner:
     ) -> None:
         self._model, self._ranks = model, ranks
         self._optimizer, self._objective = optimizer, objective
-        shape = ModelShape.of(model.network, packed=model.unpackable is None)
+        shape = ModelShape.of(model.network, packed=model.unpackable_reason is None)
         self._footprint = Footprint.of(shape, config, workload, ranks.size)
         self._budget = 0
         self._in_lockstep = config.zero_stage == 3
@@ -73,17 +73,17 @@ class Learner:
         except DivergedError as error:
             error.harmless &= not result.losses
             raise
-        return reduce(StepResult.merge, self._ranks.gather(result))
+        return reduce(StepResult.merge, self._ranks.all_gather(result))
 
     def score(self, responses: Sequence[Response]) -> Logprobs:
         """Returns the log-probs of all the responses under the present weights."""
         with self._token_budget():
             local = self._score(self._local_micro_batches(responses))
-        return {key: logprobs for part in self._ranks.gather(local) for key, logprobs in part.items()}
+        return {key: logprobs for part in self._ranks.all_gather(local) for key, logprobs in part.items()}
 
     def noop_update(self) -> None:
         """Takes an update that changes no weight."""
-        self.zero.backward(self._forward([FILLER]).zero_loss(), last=True)
+        self.zero.backward(self._forward([DUMMY_SAMPLE]).zero_loss(), last=True)
         self.zero.step(0.0)
 
     @contextmanager
@@ -99,7 +99,7 @@ class Learner:
 
     def _forward(self, batch: Sequence[Response]) -> TokenScores:
         tokens = sum(len(response.tokens) for response in batch)
-        scores: TokenScores = self.zero.forward(batch, max(self._ranks.gather(tokens)) if self._in_lockstep else 0)
+        scores: TokenScores = self.zero.forward(batch, max(self._ranks.all_gather(tokens)) if self._in_lockstep else 0)
         return scores
 
     def _local_mini_batches(self, mini_batches: Sequence[MiniBatch]) -> list[_LocalMiniBatch]:
@@ -133,7 +133,7 @@ class Learner:
             result.kl.append(float(kl.mean()))
 
     def _local_micro_batches(self, responses: Sequence[ResponseT]) -> list[Sequence[ResponseT | TrainingSample]]:
-        budget, shared = self._budget, self._model.unpackable is None
+        budget, shared = self._budget, self._model.unpackable_reason is None
         if self._in_lockstep and not shared:
             budget = 0  # such a model runs once for each response
         return assign_to_ranks(responses, self._ranks.size, budget, shared=shared)[self._ranks.rank]
@@ -143,7 +143,7 @@ class Learner:
         scores: Logprobs = {}
         for batch in batches:
             scores |= by_key(batch, (scorer or self._forward)(batch).logprobs)
-        scores.pop(FILLER.key, None)
+        scores.pop(DUMMY_SAMPLE.key, None)
         return scores
 
     def _loss(
@@ -151,7 +151,7 @@ class Learner:
     ) -> Tensor:
         """Returns a micro-batch's share of its update's loss, and adds its measurements to `result`."""
         logprobs, entropy = scores = self._forward(batch)
-        if batch[0] is FILLER:
+        if batch[0] is DUMMY_SAMPLE:
             return scores.zero_loss()
         old_logprobs, denominators = [], []  # the latter are those of the importance ratio
         for sample, current in zip(batch, by_key(batch, logprobs).values(), strict=True):
@@ -175,5 +175,5 @@ class Learner:
         scored = Scored(logprobs, concat(denominators), advantages, torch.tensor(lengths, device=logprobs.device))
         reference = concat([ref_logprobs[sample.key] for sample in batch]) if self._reference else None
         roles = [sample.role for sample in batch]
-        extras = TokenExtras(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, reference, entropy)
+        extras = AuxLossInputs(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, reference, entropy)
         return self._objective.loss(scored, extras, scales)

@@ -11,7 +11,7 @@ from hintrl_engine.model.prefix_tree import common_prefix_length
 
 ResponseT = TypeVar("ResponseT", bound=Response)
 
-FILLER = TrainingSample(-1, 0, (0,), np.zeros(1, np.int32), np.zeros(1, np.float32), advantage=0.0)
+DUMMY_SAMPLE = TrainingSample(-1, 0, (0,), np.zeros(1, np.int32), np.zeros(1, np.float32), advantage=0.0)
 """A dummy sample for a rank with no work. A rank that skipped a backward pass would leave the others waiting."""
 
 
@@ -28,7 +28,7 @@ def assign_to_ranks(
         loads[rank] += _token_count(group)
     packed = [_pack(of_rank, budget, shared) for of_rank in assigned]
     count = max(map(len, packed))
-    return [[*batches, *[[FILLER]] * (count - len(batches))] for batches in packed]
+    return [[*batches, *[[DUMMY_SAMPLE]] * (count - len(batches))] for batches in packed]
 
 
 def _token_count(group: Sequence[Response]) -> int:
@@ -41,7 +41,7 @@ def _pack(responses: Sequence[ResponseT], budget: int, shared: bool) -> list[lis
     Sorting puts common prefixes side by side, so a response shares the most with the one before it.
     """
     batches: list[list[ResponseT]] = []
-    used, previous = 0, FILLER.inputs
+    used, previous = 0, DUMMY_SAMPLE.inputs
     for response in sorted(responses, key=lambda response: response.inputs.astype(">u4").tobytes()):
         inputs = response.inputs
         new = len(inputs) - (common_prefix_length(previous, inputs) if shared else 0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hintrl_engine.model.memory import cache_bytes, head_widths, mlp_width
+from hintrl_engine.model.memory import head_widths, kv_bytes_per_token, mlp_width
 
 _DELTA_RULE_CHUNK = 64
 
@@ -53,7 +53,7 @@ class ModelShape:
             layers=tuple(map(layer.saved_bytes, kinds)),
             mlp_width=mlp_width(config),
             routed_width=_routed_width(config),
-            kv_bytes_per_token=cache_bytes(network),
+            kv_bytes_per_token=kv_bytes_per_token(network),
             context=getattr(config, "max_position_embeddings", None),
             packed=packed,
         )

@@ -33,7 +33,7 @@ class Ranks:
                 dist.broadcast_object_list(box, src=0, group=self.control_group)
         return box[0]
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Returns every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:

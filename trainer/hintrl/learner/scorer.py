@@ -17,7 +17,7 @@ from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.prefix_tree import TokenIds
 
 
-def _recomputed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _checkpointed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Calls `function` with activation checkpointing, so that the backward pass computes it again."""
     if not torch.is_grad_enabled():
         return function(*arguments, **options)
@@ -28,7 +28,7 @@ def checkpoint_layers(model: CausalModel) -> None:
     """Turns activation checkpointing on. transformers' own switch needs training mode, which turns dropout on."""
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(_recomputed, layer.forward)
+            layer.forward = partial(_checkpointed, layer.forward)
 
 
 class TokenScores(NamedTuple):
@@ -62,7 +62,7 @@ class Scorer(torch.nn.Module):
         Logits come in as many chunks as `most_tokens` would need. Under ZeRO-3 each use of the head is a
         collective, so all ranks must agree on that number.
         """
-        states, paths = self.model.states([response.inputs for response in responses])
+        states, paths = self.model.hidden_states([response.inputs for response in responses])
         # The state before a token predicts it, so a response's first token comes from its prompt's last.
         nodes = np.concatenate([path[-len(r.tokens) :] for r, path in zip(responses, paths, strict=True)])
         targets = np.concatenate([response.tokens for response in responses])
@@ -83,7 +83,7 @@ class Scorer(torch.nn.Module):
             on_device(targets[order]).split(sizes.tolist()),
             strict=True,
         )
-        logprobs, entropies = zip(*(_recomputed(self._score, *chunk) for chunk in chunks), strict=True)
+        logprobs, entropies = zip(*(_checkpointed(self._score, *chunk) for chunk in chunks), strict=True)
         unsort = on_device(order.argsort(kind="stable"))
         entropy = torch.cat(entropies).index_select(0, unsort) if self._entropy else None
         return TokenScores(torch.cat(logprobs).index_select(0, unsort), entropy)
@@ -91,7 +91,7 @@ class Scorer(torch.nn.Module):
     @torch.no_grad()
     def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:
         """Scores any number of responses in this one process, in micro-batches of `budget` tokens."""
-        (batches,) = assign_to_ranks(responses, 1, budget, shared=self.model.unpackable is None)
+        (batches,) = assign_to_ranks(responses, 1, budget, shared=self.model.unpackable_reason is None)
         return {key: logprobs for batch in batches for key, logprobs in by_key(batch, self(batch).logprobs).items()}
 
     def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> TokenScores:

@@ -78,7 +78,7 @@ class Worker:
         if not self._needs_copy:
             return
         for name, parameter in self._trained.items():
-            gathered = self.learner.zero.whole(parameter)
+            gathered = self.learner.zero.full_param(parameter)
             if self._is_main:
                 self.sampling_model.network.get_parameter(name).copy_(gathered)
 
@@ -89,13 +89,13 @@ class Worker:
     def export(self, folder: Path) -> None:
         """Saves the model in its base's layout, or the adapter as peft does. Nothing is copied on the device."""
         if self.adapter:
-            save_adapter(self.adapter, folder if self._is_main else None, self.learner.zero.whole)
+            save_adapter(self.adapter, folder if self._is_main else None, self.learner.zero.full_param)
         else:
-            self.exporter.save(folder if self._is_main else None, self.learner.zero.whole)
+            self.exporter.save(folder if self._is_main else None, self.learner.zero.full_param)
 
     def stream_weights(self) -> None:
         """Hands the model to rank 0's `on_weights`, a layer at a time. It must consume them all."""
-        layers = self.exporter.trained(self.learner.zero.whole, wanted=self._is_main)
+        layers = self.exporter.trained(self.learner.zero.full_param, wanted=self._is_main)
         self.on_weights(layers)
         for _ in layers:  # the other ranks only take part in gathering
             pass

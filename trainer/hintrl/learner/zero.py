@@ -133,7 +133,7 @@ class ZeroEngine:
             norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         else:
             norm = self._gradient_sum
-        if not all(self._ranks.gather(bool(norm.isfinite()))):
+        if not all(self._ranks.all_gather(bool(norm.isfinite()))):
             raise DivergedError(harmless=True)
         self.engine.step()
         self.updates += 1
@@ -143,7 +143,7 @@ class ZeroEngine:
             raise DivergedError(harmless=False)
         return grad_norm
 
-    def whole(self, parameter: Tensor) -> Tensor:
+    def full_param(self, parameter: Tensor) -> Tensor:
         """Returns the full parameter. Under ZeRO-3 that is a gathered copy on the CPU, and a collective."""
         if self._stage < 3:
             return parameter.detach()

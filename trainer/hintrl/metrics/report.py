@@ -14,7 +14,7 @@ from hintrl_engine.sampler import LogprobArray
 class GroupReport:
     """Compares the old policy under the plain prompt with the sampler under the prompt that it saw."""
 
-    behaviour: AffinitySums
+    sums: AffinitySums
     hint_gap: float | None
     """The mean log-ratio of the two, over the tokens of the right responses."""
     logprobs: dict[int, LogprobArray]

@@ -54,7 +54,7 @@ def _entropy_and_affinity(groups: Sequence[Group], report: UpdateReport) -> Iter
     if tokens := sum(len(rollout.sample.tokens) for rollout in sampled):
         yield "entropy", sum(rollout.surprisal for rollout in sampled) / tokens
     slots = [group.slot for group in groups if group.slot in report.groups]
-    to_sampler = sum((report.groups[slot].behaviour for slot in slots), AffinitySums())
+    to_sampler = sum((report.groups[slot].sums for slot in slots), AffinitySums())
     in_loss = sum((report.update_sums[slot] for slot in slots), AffinitySums())
     for prefix, sums in (("", to_sampler), ("update_", in_loss)):
         yield from ((prefix + "eur", sums.eur), (prefix + "uc", sums.uc), (prefix + "affinity", sums.affinity))

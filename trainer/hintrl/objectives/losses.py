@@ -49,14 +49,14 @@ def clip_bounds(config: ObjectiveConfig) -> tuple[float, float, float]:
     return 1 - config.clip_low, 1 + config.clip_high, config.dual_clip or math.inf
 
 
-def clipped(ratios: Tensor, advantages: Tensor, config: ObjectiveConfig) -> Tensor:
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, config: ObjectiveConfig) -> Tensor:
     """Returns PPO's max(-w A, -clip(w, 1 - low, 1 + high) A), and at most -dual_clip A where A < 0."""
     low, high, dual = clip_bounds(config)
     return -advantages * torch.where(advantages >= 0, ratios.clamp(max=high), ratios.clamp(low, dual))
 
 
 def ppo(scored: Scored, config: ObjectiveConfig) -> Tensor:
-    return clipped(scored.log_ratios.exp(), scored.advantages, config)
+    return clipped_surrogate(scored.log_ratios.exp(), scored.advantages, config)
 
 
 def gspo(scored: Scored, config: ObjectiveConfig) -> Tensor:
@@ -64,7 +64,7 @@ def gspo(scored: Scored, config: ObjectiveConfig) -> Tensor:
     response_of = scored.spread(torch.arange(len(scored.lengths), device=scored.lengths.device))
     sums = scored.logprobs.new_zeros(len(scored.lengths)).index_add(0, response_of, scored.logprobs - scored.old)
     ratios = (sums / scored.lengths).clamp(max=_MAX_LOG_RATIO).exp()
-    return clipped(ratios[response_of], scored.advantages, config)
+    return clipped_surrogate(ratios[response_of], scored.advantages, config)
 
 
 def cispo(scored: Scored, config: ObjectiveConfig) -> Tensor:

@@ -21,7 +21,7 @@ LOSSES: dict[str, Loss] = {
 
 
 @dataclass(frozen=True)
-class TokenExtras:
+class AuxLossInputs:
     """What the terms besides the policy loss need, each as [tokens]."""
 
     roles: Tensor | None
@@ -45,7 +45,7 @@ class Objective:
         rpg_penalty = config.loss.startswith("rpg") and config.beta
         return bool(self.custom_loss or config.kl or config.entropy_bonus or rpg_penalty)
 
-    def loss(self, scored: Scored, extras: TokenExtras, scales: LossScales) -> Tensor:
+    def loss(self, scored: Scored, extras: AuxLossInputs, scales: LossScales) -> Tensor:
         """Returns a micro-batch's share of the update's loss. Shares add up over micro-batches and ranks."""
         config = self.config
         per_token = (self.custom_loss or LOSSES[config.loss])(scored, config)

@@ -93,7 +93,7 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
     for group, each in zip(groups, rows.groups, strict=True) if has_tokens else ():
         if own := _report(group, each.tokens):
             report.groups[group.slot] = own
-        yield from differs(_name(group), "affinity", each.group["affinity"], own.behaviour.affinity if own else None)
+        yield from differs(_name(group), "affinity", each.group["affinity"], own.sums.affinity if own else None)
         yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
     metrics = step_metrics(groups, report)
     for name in _FROM_ROWS + _FROM_TOKENS if has_tokens else _FROM_ROWS:

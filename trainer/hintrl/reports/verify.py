@@ -11,7 +11,7 @@ from hintrl.config.loading import parse_config
 from hintrl.config.methods import METHODS
 from hintrl.config.settings import Config
 from hintrl.data.suites import Suite
-from hintrl.evaluation.log import score_rows
+from hintrl.evaluation.log import flatten_estimates
 from hintrl.evaluation.scores import EvalResult, SampleOutcome
 from hintrl.records.problem import Problem
 from hintrl.reports.catalogue import StoredRun
@@ -170,7 +170,7 @@ class Verification:
         if found > expected:
             self.limits.add(f"{dataset} had other problems in an earlier evaluation, so its scores were not checked")
             return faults
-        recomputed = score_rows(EvalResult(Suite(dataset, dataset), int(stored["samples"]), outcomes).metrics())
+        recomputed = flatten_estimates(EvalResult(Suite(dataset, dataset), int(stored["samples"]), outcomes).metrics())
         for metric in stored | recomputed:
             faults += differs(f"evaluations: {dataset}, {metric}", "value", stored.get(metric), recomputed.get(metric))
         return faults

@@ -20,6 +20,6 @@ class GuidanceMemory:
     def commit(self, step: int, notes: Mapping[str, dict[str, int]]) -> None:
         self._earlier, self._latest, self._step = self._earlier | self._latest, dict(notes), step
 
-    def after(self, step: int) -> Notes:
+    def state_after(self, step: int) -> Notes:
         """Returns the notes for a checkpoint of `step`, without those of a next step that was sampled ahead."""
         return self._earlier | self._latest if self._step <= step else self._earlier

@@ -13,7 +13,7 @@ def _prefix(share: float, solution: str) -> Hint:
     return Hint(solution[: max(1, int(share * len(solution)))], is_prefix=True)
 
 
-def answer_level(solution: str, config: GuidanceConfig, *, late: bool = False) -> Hint:
+def questa_prefix(solution: str, config: GuidanceConfig, *, late: bool = False) -> Hint:
     """Returns QuestA's prefix: a share of what follows the solution's thinking."""
     after_thinking = solution.rpartition("</think>")[2].strip() or solution
     return _prefix(config.late_prefix if late else config.prefix, after_thinking)
@@ -31,7 +31,7 @@ def longest_prefix(solution: str, config: GuidanceConfig) -> Hint:
     if config.name == "ghpo":
         return _prefix(config.prefixes[-1], solution)
     if config.name == "questa":
-        return answer_level(solution, config, late=bool(config.late_step) and config.late_prefix > config.prefix)
+        return questa_prefix(solution, config, late=bool(config.late_step) and config.late_prefix > config.prefix)
     return Hint(solution, is_prefix=True)
 
 
@@ -48,7 +48,7 @@ async def always_with_prefix(slot: Slot) -> Group:
     """QuestA: samples with a prefix from the start, and never with the plain prompt."""
     config = slot.config.guidance
     late = config.late_step is not None and slot.step >= config.late_step
-    return await slot.sample("prefix", answer_level(slot.solution, config, late=late))
+    return await slot.sample("prefix", questa_prefix(slot.solution, config, late=late))
 
 
 async def search_for_prefix(slot: Slot) -> Group:

@@ -58,7 +58,7 @@ def _batches(items: Sequence[T], progress: Progress) -> Iterator[Sequence[T]]:
 def check_solutions(problems: Sequence[Problem], prompts: PromptBuilder, context: int, progress: Progress) -> None:
     """Raises if a prompt and its reference solution do not fit the model's context together."""
     for problem in chain.from_iterable(_batches(problems, progress)):
-        prompt = prompts.of(problem)
+        prompt = prompts.build(problem)
         length = len(prompt) + len(prompts.response(problem.solution or "", prompt))
         if length > context:
             raise InputError(

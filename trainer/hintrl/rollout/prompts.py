@@ -51,13 +51,13 @@ class PromptBuilder:
         self._detokenize = Detokenizer(tokenizer)
         self._pieces: dict[int, str] = {}
 
-    def of(self, problem: Problem, hint: Hint | None = None) -> Tokens:
+    def build(self, problem: Problem, hint: Hint | None = None) -> Tokens:
         """Returns the problem's prompt: the plain one, or the one with `hint` in it."""
         (text,) = self._render([self._problem_turn(problem, hint)])
         return (*self._bos(), *self._tokenize(text))
 
     def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
-        return self.of(Problem(question, answer=""), None if hint is None else Hint(hint, is_prefix=is_prefix))
+        return self.build(Problem(question, answer=""), None if hint is None else Hint(hint, is_prefix=is_prefix))
 
     def lengths(self, cases: Sequence[tuple[Problem, Hint | None]], *, exact_above: int = 0) -> list[int]:
         """Returns the length of each case's prompt, many times faster than building the prompts.

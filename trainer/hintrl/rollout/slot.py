@@ -46,7 +46,7 @@ class Slot:
 
     async def sample(self, guidance: str = "none", hint: Hint | None = None, *, with_teacher: bool = False) -> Group:
         """Samples and grades the next stage, with any hint in the prompt. `guidance` is its label in the audit."""
-        rollout_prompt = self.generator.prompts.of(self.problem, hint)
+        rollout_prompt = self.generator.prompts.build(self.problem, hint)
         if hint and len(rollout_prompt) > self.prompt_limit:
             raise InputError(
                 f"the guided prompt of {self.problem.source} is over the limit of {self.prompt_limit} tokens"
@@ -63,7 +63,7 @@ class Slot:
         """Returns the reference solution as a group of one, to be imitated."""
         if not (self.config.imitation.weight or self.config.imitation.final_weight):
             raise InputError("a demonstration would have no loss: use the objective sft or chord")
-        plain = self.generator.prompts.of(self.problem)
+        plain = self.generator.prompts.build(self.problem)
         return self._add_group(DEMONSTRATION, None, plain, [await self._solution_rollout(plain)])
 
     async def hint(self) -> Hint | None:
@@ -78,7 +78,7 @@ class Slot:
 
     def fits(self, hint: Hint) -> bool:
         """Whether the hinted prompt is within the limit. The preflight measured only the hints known at the start."""
-        if not (fits := len(self.generator.prompts.of(self.problem, hint)) <= self.prompt_limit):
+        if not (fits := len(self.generator.prompts.build(self.problem, hint)) <= self.prompt_limit):
             log.warning("%s gets no hint: its prompt would pass %d tokens", self.problem.source, self.prompt_limit)
         return fits
 
@@ -86,7 +86,7 @@ class Slot:
         return await self.generator.from_solution(self.problem, prompt, self.solution, self.step - 1)
 
     def _add_group(self, label: str, hint: Hint | None, rollout_prompt: Tokens, rollouts: Sequence[Rollout]) -> Group:
-        plain = self.generator.prompts.of(self.problem) if hint else rollout_prompt
+        plain = self.generator.prompts.build(self.problem) if hint else rollout_prompt
         group = Group(
             slot=self.index,
             stage=len(self.groups) + 1,

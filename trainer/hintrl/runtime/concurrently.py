@@ -17,7 +17,7 @@ async def concurrently(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return [task.result() for task in tasks]
 
 
-async def in_parallel(work: Callable[[T], Awaitable[None]], items: Iterable[T], limit: int) -> None:
+async def for_each_concurrently(work: Callable[[T], Awaitable[None]], items: Iterable[T], limit: int) -> None:
     """Awaits `work` on each item in order, with at most `limit` running at a time."""
     waiting = iter(items)
 

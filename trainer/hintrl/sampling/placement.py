@@ -47,7 +47,7 @@ class Placement:
         return [gpu for replica in self.replicas if replica != "cpu" for gpu in replica.split(",")]
 
     @property
-    def shared(self) -> bool:
+    def colocated(self) -> bool:
         """Whether a replica is on a GPU of the trainer's."""
         return any(self._may_be_same(ours, theirs) for ours in self.trainer for theirs in self._gpus)
 
@@ -58,10 +58,10 @@ class Placement:
 
     @property
     def sleeps(self) -> bool:
-        return self.shared if self.config.sleep is None else self.config.sleep
+        return self.colocated if self.config.sleep is None else self.config.sleep
 
     @property
-    def most_on_one_gpu(self) -> int:
+    def max_replicas_per_gpu(self) -> int:
         return max(Counter(self._gpus).values(), default=0)
 
     def memory_cap(self, *, beside_model: bool) -> float | None:
@@ -69,12 +69,12 @@ class Placement:
 
         `beside_model` is whether this process keeps a model of its own on the trainer's GPU.
         """
-        per_gpu = self.most_on_one_gpu
-        if per_gpu and beside_model and (self.shared or self.sleeps):
+        per_gpu = self.max_replicas_per_gpu
+        if per_gpu and beside_model and (self.colocated or self.sleeps):
             return round(_COLOCATED_MEMORY_SHARE / per_gpu, 3)
         return round(_DEDICATED_MEMORY_SHARE / per_gpu, 3) if per_gpu > 1 else None
 
-    def share(self) -> float:
+    def memory_share(self) -> float:
         """Returns the share of a GPU that a replica takes: from `vllm.args`, else the cap, else `vllm.command`."""
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         names = ("--gpu-memory-utilization", "--gpu_memory_utilization", "--device-memory-utilization")

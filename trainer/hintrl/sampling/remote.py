@@ -91,7 +91,7 @@ class RemoteSampler:
                     raise
                 refusal = error
                 continue
-            if offer.only_if in (None, self._state.checksum):
+            if offer.expected_checksum in (None, self._state.checksum):
                 return
 
     async def _put(self, offer: WeightTransfer) -> WeightState:

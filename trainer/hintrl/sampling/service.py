@@ -65,7 +65,7 @@ def start_service(
     return connect(stack, background, AsyncInferenceClient, None, config.services.retry_for, variables)()
 
 
-async def served_context(client: AsyncInferenceClient, model: str, prompts: PromptBuilder) -> int | None:
+async def check_served_model(client: AsyncInferenceClient, model: str, prompts: PromptBuilder) -> int | None:
     """Returns the service's context length, and raises unless it has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):

@@ -10,7 +10,7 @@ import platformdirs
 from hintrl.config.settings import ModelConfig, RolloutConfig, SamplingConfig
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.background import BackgroundLoop
-from hintrl.sampling.service import leased_sampler, served_context, start_service
+from hintrl.sampling.service import check_served_model, leased_sampler, start_service
 from hintrl.sampling.weight_sources import SavedWeights
 from hintrl.stack.services import connect
 from hintrl_client import AsyncInferenceClient
@@ -21,7 +21,7 @@ from hintrl_engine.model.loading import load_model, local_device
 from hintrl_engine.sampler import Sampler
 
 
-def load(name: str, config: ModelConfig) -> CausalModel:
+def load_policy(name: str, config: ModelConfig) -> CausalModel:
     return load_model(name, local_device(), config.precision, share_prefixes=config.share_prefixes)
 
 
@@ -39,7 +39,7 @@ def open_sampler(
 ) -> tuple[Sampler, int | None]:
     """Returns a sampler and, if it is remote, the service's context length, which may be below the model's."""
     if not config.samples_remotely:
-        return builtin_engine(loaded or load(name, config.model), config.rollout), None
+        return builtin_engine(loaded or load_policy(name, config.model), config.rollout), None
     if url := config.services.inference_url:
         client = connect(stack, background, AsyncInferenceClient, url, config.services.retry_for)()
     else:
@@ -49,7 +49,7 @@ def open_sampler(
         client = start_service(
             stack, background, config, name, folder, logs, lora_rank=rank, sleep=False, beside_model=loaded is not None
         )
-    context = background.run(served_context(client, name, prompts))
+    context = background.run(check_served_model(client, name, prompts))
     run = f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})"
     sampler = leased_sampler(stack, background, client, run, SavedWeights(name), None)
     background.run(sampler.sync(0))

@@ -19,7 +19,7 @@ class WeightTransfer:
     """The files to send. Without any, the weights are the service's own base model."""
     adapter: Adapter | None = None
     patch_of: str | None = None
-    only_if: str | None = None
+    expected_checksum: str | None = None
     """The checksum that the service must report afterwards, in case it has another base model."""
 
     @cached_property
@@ -31,7 +31,7 @@ class WeightTransfer:
         """The checksum that the service gives a whole model that it was sent in this way."""
         if self.patch_of:
             return patched_checksum(self.patch_of, *self.digests.values())
-        return self.only_if or checksum(self.digests)
+        return self.expected_checksum or checksum(self.digests)
 
     @cached_property
     def nbytes(self) -> int:

@@ -6,7 +6,7 @@ import secrets
 from contextlib import ExitStack
 from typing import Self
 
-from hintrl.stack.services import service
+from hintrl.stack.services import open_service
 from hintrl_client import HintClient, RewardClient
 
 _START_SECONDS = 300
@@ -46,7 +46,7 @@ class Services:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.reward_url, self.hints_url = (
-                stack.enter_context(service(name, None, self._variables, self.api_key)).url
+                stack.enter_context(open_service(name, None, self._variables, self.api_key)).url
                 for name in ("reward", "hints")
             )
             self.rewards = stack.enter_context(RewardClient(self.reward_url, api_key=self.api_key))

@@ -52,7 +52,7 @@ def connect(
 ) -> Callable[[], ClientT]:
     """Starts the service if it has no URL. Returns a function that waits until it is ready and gives its client."""
     name, timeout = _SERVICES[client_class]
-    address = stack.enter_context(service(name, url, variables or {}))
+    address = stack.enter_context(open_service(name, url, variables or {}))
     external = bool(url) and url not in _children  # one that this process has started may still be starting
     # Nothing restarts an embedded service, but the inference service restarts its replicas.
     retry_seconds = retry_for if external or name == "inference" else min(retry_for, 10)
@@ -72,7 +72,7 @@ def local_rewards() -> aclosing[RewardService]:
 
 
 @contextmanager
-def service(name: str, url: str | None, variables: Mapping[str, str], key: str | None = None) -> Iterator[Address]:
+def open_service(name: str, url: str | None, variables: Mapping[str, str], key: str | None = None) -> Iterator[Address]:
     """Yields the address of the service at `url`, or else of a child process on loopback that ends with the block.
 
     The child inherits a listening socket, so its address is known at once and requests wait while it starts.

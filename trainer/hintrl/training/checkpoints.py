@@ -23,7 +23,7 @@ from hintrl.runtime.progress import Progress
 from hintrl.training.prepared_run import RunData
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl_client import InputError
-from hintrl_engine.model.loading import load_adapted
+from hintrl_engine.model.loading import load_peft_model
 from hintrl_engine.model_files import ADAPTER_CONFIG, adapter_settings
 from hintrl_services.common.database import Database
 
@@ -83,7 +83,7 @@ class Checkpoints:
         state = {
             "updates": updates,
             "hints": self.hints.state() if self.hints else [],
-            "memory": self.memory.after(step),
+            "memory": self.memory.state_after(step),
             "rows": unrecorded and unrecorded.to_json(),
         }
         with atomic.new_folder(self.folder.checkpoints / f"step-{step:06}") as folder:
@@ -160,7 +160,7 @@ class Checkpoints:
         with atomic.new_folder(output.adapter if self.workers.local.adapter else output.model) as folder:
             self._write_model(folder)
         if self.workers.local.adapter:
-            merged = load_adapted(str(output.adapter), torch.float32).merge_and_unload()
+            merged = load_peft_model(str(output.adapter), torch.float32).merge_and_unload()
             merged.generation_config = network.generation_config
             with atomic.new_folder(output.model) as folder:
                 Exporter(merged).save(folder)

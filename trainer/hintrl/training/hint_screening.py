@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
-from hintrl.data.check import leaks
+from hintrl.data.check import find_leaks
 from hintrl.records.problem import Problem
 from hintrl.runtime.background import BackgroundLoop
-from hintrl.runtime.concurrently import in_parallel
+from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl.training.resuming import digest
 from hintrl_client import AsyncHintClient
@@ -88,12 +88,12 @@ class HintScreening:
 
         async def screen_batch(start: int) -> None:
             batch = self._hinted[start : start + _BATCH]
-            for finding in await leaks(batch, client.screen):
+            for finding in await find_leaks(batch, client.screen):
                 self._reasons[_screen_input(finding.problems[0])] = finding.detail
             self._done = (self._done or 0) + len(batch)
 
         self._done = 0 if self._hinted else None
-        await in_parallel(screen_batch, range(0, len(self._hinted), _BATCH), _BATCHES_AT_ONCE)
+        await for_each_concurrently(screen_batch, range(0, len(self._hinted), _BATCH), _BATCHES_AT_ONCE)
         return None if GRADER_FAILED in self._reasons.values() else key
 
     def _cached_result(self, key: str | None) -> ScreenResult | None:

@@ -26,9 +26,9 @@ def launch(
     """Trains, and then holds the run's services for the block. All ranks but 0 yield None."""
     if int(os.environ.get("RANK", 0)) > 0:
         if not dry_run:
-            from hintrl.training.run import follow
+            from hintrl.training.run import run_worker_rank
 
-            follow(config, functions or UserFunctions())
+            run_worker_rank(config, functions or UserFunctions())
         yield None
         return
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dry_run:
@@ -41,9 +41,9 @@ def launch(
         result = None
         if not dry_run:
             with show_progress() as progress:
-                from hintrl.training.run import lead
+                from hintrl.training.run import run_main_rank
 
-                result = lead(run, progress)
+                result = run_main_rank(run, progress)
         yield run, result
 
 

@@ -94,11 +94,11 @@ class MemoryEstimate:
 
     def _colocated_vllm(self, card: float, *, asleep: bool) -> list[Allocation]:
         placement = self.placement
-        if not (placement.shared or placement.sleeps):
+        if not (placement.colocated or placement.sleeps):
             return []
         if asleep:
-            return [_VLLM_ASLEEP] * placement.most_on_one_gpu
-        share = placement.share() * placement.most_on_one_gpu
+            return [_VLLM_ASLEEP] * placement.max_replicas_per_gpu
+        share = placement.memory_share() * placement.max_replicas_per_gpu
         return [Allocation(f"vLLM's {share:.0%} of the card", share * card, measured=False)]
 
     def _update(self, card: float) -> MemoryNeed:
@@ -144,7 +144,7 @@ class MemoryEstimate:
 
     def _replica(self, gpus: int) -> MemoryNeed:
         """vLLM refuses to start unless its cache holds one sequence of the full context."""
-        shape, share = self.shape, self.placement.share()
+        shape, share = self.shape, self.placement.memory_share()
         kv_cache = self._context * shape.kv_bytes_per_token
         terms = [
             Allocation("weights", shape.weight_bytes / gpus, measured=False),

@@ -9,10 +9,10 @@ from itertools import chain
 from typing import Any
 
 from hintrl.config.settings import Config
-from hintrl.data.check import gradable
+from hintrl.data.check import drop_ungradable
 from hintrl.data.order import DataOrder
-from hintrl.data.selection import select
-from hintrl.data.solutions import require_solutions, worth_imitating
+from hintrl.data.selection import load_run_data
+from hintrl.data.solutions import require_solutions, verify_solutions
 from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
@@ -62,7 +62,9 @@ def prepare(
     check_installed(config.tracking)
 
     progress.begin("reading the problems")
-    problems, benchmarks = select(config.data, evaluating=config.eval.every != 0 and start is not StartMode.NEVER)
+    problems, benchmarks = load_run_data(
+        config.data, evaluating=config.eval.every != 0 and start is not StartMode.NEVER
+    )
     guidance = functions.guidance or get_guidance(config.guidance.name)
     imitates = guidance.needs == "solutions" or config.imitation.share > 0
     if imitates or guidance.needs == "prefixes":
@@ -95,9 +97,9 @@ def prepare(
         progress.begin("checking the answers")
         rewards = reward_source()
         grader, eval_grader = get_grader(rewards), get_grader(rewards, config.eval.extraction)
-        problems = background.run(gradable(problems, grader))
+        problems = background.run(drop_ungradable(problems, grader))
         if imitates:
-            problems = background.run(worth_imitating(problems, grader))
+            problems = background.run(verify_solutions(problems, grader))
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, eval_grader))
         hashes = resuming.data_inputs(problems, eval_sets) | {FUNCTIONS_KEY: repr(functions.names())}
         resuming.check_inputs(previous.inputs if previous else {}, hashes)
@@ -145,7 +147,7 @@ def _check_sampler(
     config: Config, inference: AsyncInferenceClient | None, prompts: PromptBuilder, background: BackgroundLoop
 ) -> int | None:
     """Returns the inference service's context, which may be shorter than the model's."""
-    from hintrl.sampling.service import served_context, vllm_sleeps
+    from hintrl.sampling.service import check_served_model, vllm_sleeps
     from hintrl.training.model_check import check_model
     from hintrl_engine.model_files import adapter_base
     from hintrl_services.inference.vllm.launcher import find_command
@@ -157,7 +159,7 @@ def _check_sampler(
         find_command(config.vllm.command)
     if config.rollout.staleness and vllm_sleeps(config):
         raise InputError("rollout.staleness needs vllm.replicas on other GPUs than the trainer's")
-    return background.run(served_context(inference, config.model.name, prompts)) if inference else None
+    return background.run(check_served_model(inference, config.model.name, prompts)) if inference else None
 
 
 def _check_lengths(

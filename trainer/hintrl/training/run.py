@@ -52,7 +52,7 @@ class RunResult:
     """The step of the model in best/."""
 
 
-def lead(run: PreparedRun, progress: Progress) -> RunResult:
+def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
     """Trains as rank 0. It joined the other ranks before the preflight, so that they notice if that fails."""
     config, folder, data, database = run.config, run.folder, run.data, run.connections.database
     progress.begin("loading the model")
@@ -64,7 +64,7 @@ def lead(run: PreparedRun, progress: Progress) -> RunResult:
         ranks.broadcast("go")  # the other ranks load no weights until the preflight has passed
         workers = stack.enter_context(open_worker_group(_load_worker(config, run.functions, ranks), ranks))
         workers.local.on_progress = progress.advance
-        if reason := workers.local.model.unpackable:
+        if reason := workers.local.model.unpackable_reason:
             log.info("sequences go through this model one by one, which is slower: %s", reason)
         stack.enter_context(folder.locked())
         if run.previous is None:
@@ -90,7 +90,7 @@ def lead(run: PreparedRun, progress: Progress) -> RunResult:
     return RunResult(audit.run_id, checkpoints.best().get("step"))
 
 
-def follow(config: Config, functions: UserFunctions) -> None:
+def run_worker_rank(config: Config, functions: UserFunctions) -> None:
     """Trains as any other rank. It ignores signals: rank 0 decides when to stop, and this returns when it does."""
     ranks = init_distributed()
     ranks.broadcast("go")

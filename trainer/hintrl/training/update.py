@@ -69,7 +69,7 @@ def make_samples(
         Response(g.slot, i, g.plain_prompt, g.rollouts[i].sample.tokens) for g in scored for i in _nonzero_advantages(g)
     ]
     reports = _group_reports(scored, score(plain)) if scored else {}
-    weights = {slot: (report.behaviour.affinity or 0.0) ** power for slot, report in reports.items() if power}
+    weights = {slot: (report.sums.affinity or 0.0) ** power for slot, report in reports.items() if power}
     gaps = _spot_check(groups, score) if spot_check else []
     return StepSamples(builder.mini_batches(step, used, weights), used, reports, gaps)
 

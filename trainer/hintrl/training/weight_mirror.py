@@ -59,7 +59,7 @@ class WeightMirror:
         self._write_patch()
         if self._offer:
             yield self._offer
-        if not self._offer or self._offer.patch_of or self._offer.only_if:
+        if not self._offer or self._offer.patch_of or self._offer.expected_checksum:
             with atomic.new_folder(self._folder, durable=False) as folder:
                 shards = write_shards(({name: tensor} for name, tensor in self._tensors.items()), folder, "model")
             self._offer = WeightTransfer([self._folder / path.name for path in shards])
@@ -79,7 +79,7 @@ class WeightMirror:
         if self._exporter.in_base_layout and all(
             base[name].dtype == tensor.dtype and torch.equal(base[name], tensor) for name, tensor in copies.items()
         ):
-            self._offer = WeightTransfer([], only_if=self._base_checksum)
+            self._offer = WeightTransfer([], expected_checksum=self._base_checksum)
 
     def _copy_and_diff(self, layers: Layers, *, comparable: bool) -> dict[str, list[SegmentChanges]] | None:
         """Copies `layers` into the mirror. Returns what that changed, unless it is too much for a patch."""
@@ -94,7 +94,7 @@ class WeightMirror:
                         old[:] = new
                     else:
                         pieces = patches.segments(len(old))
-                        compared[name] = [pool.submit(patches.take_changes, old[each], new[each]) for each in pieces]
+                        compared[name] = [pool.submit(patches.diff_and_update, old[each], new[each]) for each in pieces]
                 for name, futures in compared.items():
                     changes[name] = [future.result() for future in futures]
                     room -= sum(segment.gaps.nbytes + segment.values.nbytes for segment in changes[name])

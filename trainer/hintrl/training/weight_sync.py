@@ -15,7 +15,7 @@ from hintrl.runtime.background import BackgroundLoop, BackgroundTask
 from hintrl.runtime.stopping import StopRequest
 from hintrl.runtime.timers import StepTimer
 from hintrl.sampling.remote import RemoteSampler
-from hintrl.sampling.service import leased_sampler, served_context, start_service, vllm_sleeps
+from hintrl.sampling.service import check_served_model, leased_sampler, start_service, vllm_sleeps
 from hintrl.sampling.standalone import builtin_engine
 from hintrl.sampling.weight_sources import SavedWeights, WeightSource
 from hintrl.training.prepared_run import PreparedRun
@@ -93,7 +93,7 @@ def open_policy_sampler(
         client = start_service(
             stack, background, config, model, scratch, run.folder.path, lora_rank=config.lora.rank, sleep=sleeps
         )
-        background.run(served_context(client, model, run.data.prompts))
+        background.run(check_served_model(client, model, run.data.prompts))
     folder = (shared or scratch) / key
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
     source: WeightSource

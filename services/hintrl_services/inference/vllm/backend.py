@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from hintrl_client import HintrlError, InputError
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
 from hintrl_engine.sampler import ONE_TOKEN_REQUEST, Sample, SampleRequest
-from hintrl_services.common.errors import NamedRefusal, invalid
+from hintrl_services.common.errors import ErrorWithCode, invalid
 from hintrl_services.inference.vllm.loader import WeightLoader
 from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError
 from hintrl_services.inference.vllm.setup_checks import check_logprobs, check_tokenizer, check_weight_api
@@ -89,7 +89,7 @@ class VllmBackend:
         if refusal is None:
             raise HintrlError(f"the weights were not taken: {next(filter(None, failures))}")
         if refusal.path == COMPLETIONS:
-            raise NamedRefusal(BROKEN_WEIGHTS, f"{refusal}. The earlier weights still serve.")
+            raise ErrorWithCode(BROKEN_WEIGHTS, f"{refusal}. The earlier weights still serve.")
         needs = "--enable-lora, a large enough --max-lora-rank and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
         advice = f"An adapter needs {needs}." if weights.adapter else f"Can it read {weights.folder}?"
         raise invalid(f"{refusal}. The earlier weights still serve. {advice}")

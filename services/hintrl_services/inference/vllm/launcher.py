@@ -66,7 +66,7 @@ def same_gpu(one: str, other: str) -> bool:
     return one == other if one.isdecimal() else one.startswith(other) or other.startswith(one)
 
 
-class Launched:
+class VllmProcess:
     """A vLLM server that this process has started, under guard.py."""
 
     def __init__(self, settings: InferenceSettings, gpus: str, log_file: Path) -> None:

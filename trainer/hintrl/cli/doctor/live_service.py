@@ -8,7 +8,7 @@ from functools import partial
 from hintrl.cli.doctor.diagnosis import SKIPPED, Check, model_is_local, run_check
 from hintrl.config.settings import Config
 from hintrl.rollout.model_prompts import load_prompts
-from hintrl.sampling.service import served_context
+from hintrl.sampling.service import check_served_model
 from hintrl_client import AsyncInferenceClient, GenerateRequest, HintrlError
 
 _TIMEOUT = 120
@@ -39,7 +39,7 @@ def check_live_service(config: Config, url: str) -> Iterator[Check]:
 async def _serves_the_model(client: AsyncInferenceClient, config: Config) -> str:
     prompts, _ = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
     async with client:
-        await served_context(client, config.model.name, prompts)
+        await check_served_model(client, config.model.name, prompts)
         served = await client.model()
     return f"{served.id} on {served.backend} has the tokenizer and architecture of {config.model.name}"
 

@@ -24,7 +24,7 @@ from hintrl.config.settings import Config
 from hintrl.learner.ranks import init_distributed
 from hintrl.learner.zero import zero_stage
 from hintrl.runtime.stopping import StoppedError
-from hintrl.stack.services import service
+from hintrl.stack.services import open_service
 from hintrl.training.launch import launch
 from hintrl.training.preflight import StartMode
 from hintrl.training.run_folder import RunFolder
@@ -107,7 +107,9 @@ def _prepare(user: Config | None, folder: Path, services: ExitStack) -> tuple[Co
     problems = tiny_task.write_problems(folder / "problems.jsonl")
     model = load_model(str(folder / "model"), init_distributed().device, user.model.precision if user else "auto")
     precision = str(next(model.parameters()).dtype).removeprefix("torch.")
-    packing = Check("packing", FAILED if model.unpackable else OK, model.unpackable or "packed rows agree with plain")
+    packing = Check(
+        "packing", FAILED if model.unpackable_reason else OK, model.unpackable_reason or "packed rows agree with plain"
+    )
     values: dict[str, Any] = {
         "output": str(folder / "run"),
         "steps": run_checks.STEPS,
@@ -132,7 +134,7 @@ def _start_services(user: Config | None, folder: Path, precision: str, stack: Ex
 
     def start(name: str, url: str | None, **variables: object) -> str:
         named = {f"HINTRL_{key.upper()}": str(value) for key, value in variables.items()}
-        return stack.enter_context(service(name, url, named)).url
+        return stack.enter_context(open_service(name, url, named)).url
 
     reward_url, hints_url = (user.services.reward_url, user.services.hints_url) if user else (None, None)
     settings: dict[str, Any] = {

@@ -18,7 +18,7 @@ from hintrl.data.layouts.questions import strip_instructions, user_turn
 from hintrl.data.rows import RowError
 from hintrl.records.problem import Problem
 from hintrl_client.wire import Kind
-from hintrl_services.reward.choice import option
+from hintrl_services.reward.choice import parse_choice
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class ProblemParser:
         elif declared != "math" and (options := choices.parse_options(row, layout, self._cleaner)):
             if not answer:
                 answer, solution = gold_and_solution("", solution, has_answer_column="answer" in layout.fields)
-                answer = option(answer) or answer
+                answer = parse_choice(answer) or answer
             question = options.append_to(question)
             if (index := options.index(answer)) is not None:
                 answer = ascii_uppercase[index]
