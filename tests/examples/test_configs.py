@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hintrl.config.loading import load_config
-from hintrl.sampling.service import vllm_sleeps
+from hintrl.sampling.placement import Placement
 from tests.support.forks import start_hintrl
 from tests.support.processes import free_port, succeeded
 from tests.support.runs import Project, select, write_jsonl
@@ -48,13 +48,13 @@ def test_the_papers_configs_have_the_papers_settings(model):
 def test_vllm_sleeps_only_where_it_shares_a_gpu(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     one, eight = (load_config(EXAMPLES / name) for name in ("lora-one-gpu.toml", "eight-gpus.toml"))
-    assert vllm_sleeps(one)
+    assert Placement.of(one).sleeps
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    assert vllm_sleeps(one)
+    assert Placement.of(one).sleeps
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     for ranks, shared in (("4", False), ("5", True)):
         monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
-        assert vllm_sleeps(eight) == shared
+        assert Placement.of(eight).sleeps == shared
 
 
 @pytest.mark.slow

@@ -5,33 +5,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hintrl.config.loading import load_config
-    from hintrl.config.method_settings import ObjectiveConfig
-    from hintrl.config.settings import Config
-    from hintrl.objectives.losses import Scored
-    from hintrl.records.group import Group, Hint
-    from hintrl.records.problem import Problem
-    from hintrl.rollout.guidance import Guidance
-    from hintrl.rollout.slot import Slot
-    from hintrl.stack.local_services import Services
-    from hintrl.training.launch import train
-    from hintrl_client import HintrlError, InputError
-
-__all__ = [
-    "Config",
-    "Group",
-    "Guidance",
-    "Hint",
-    "HintrlError",
-    "InputError",
-    "ObjectiveConfig",
-    "Problem",
-    "Scored",
-    "Services",
-    "Slot",
-    "load_config",
-    "train",
-]
+    from hintrl.config.loading import load_config as load_config
+    from hintrl.config.method_settings import ObjectiveConfig as ObjectiveConfig
+    from hintrl.config.settings import Config as Config
+    from hintrl.objectives.losses import Scored as Scored
+    from hintrl.records.group import Group as Group
+    from hintrl.records.group import Hint as Hint
+    from hintrl.records.problem import Problem as Problem
+    from hintrl.rollout.guidance import Guidance as Guidance
+    from hintrl.rollout.slot import Slot as Slot
+    from hintrl.stack.local_services import Services as Services
+    from hintrl.training.launch import train as train
+    from hintrl_client import HintrlError as HintrlError
+    from hintrl_client import InputError as InputError
 
 # torch reads this at its first allocation. malloc maps every tensor over 32 MiB afresh, and without huge pages the
 # page faults take a third of a large pass on a CPU.
@@ -53,6 +39,7 @@ _MODULE_OF = {
     "load_config": "hintrl.config.loading",
     "train": "hintrl.training.launch",
 }
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:

@@ -108,7 +108,7 @@ def test_a_shared_card_is_always_capped(command, settings, cap, sleep, see, gues
 
     def start(stack):
         if command == "train":
-            options = {"lora_rank": 0, "sleep": service.sleeps(config)}
+            options = {"lora_rank": 0, "sleep": Placement.of(config).sleeps}
             service.start_service(stack, None, config, str(guesser), tmp_path, tmp_path, **options)
         scoring_model = SimpleNamespace() if command == "probe" else None
         standalone.open_sampler(stack, None, str(guesser), config, None, scoring_model)

@@ -34,33 +34,33 @@ class _LocalMiniBatch:
     scales: LossScales
 
 
+@dataclass(frozen=True)
+class LearnerSetup:
+    """The parts of a run's settings that the learner reads."""
+
+    config: LearnerConfig
+    optimizer: OptimizerConfig
+    objective: Objective
+    workload: Workload
+    temperature: float
+
+
 class Learner:
     """Every rank calls `step` and `score` with the same samples, and works on its share of them."""
 
-    def __init__(
-        self,
-        model: CausalModel,
-        ranks: Ranks,
-        *,
-        config: LearnerConfig,
-        optimizer: OptimizerConfig,
-        objective: Objective,
-        workload: Workload,
-        temperature: float,
-        reference: CausalModel | None = None,
-    ) -> None:
-        self._model, self._ranks = model, ranks
-        self._optimizer, self._objective = optimizer, objective
+    def __init__(self, model: CausalModel, ranks: Ranks, setup: LearnerSetup, reference: CausalModel | None) -> None:
+        self._model, self._ranks, config = model, ranks, setup.config
+        self._optimizer, self._objective = setup.optimizer, setup.objective
         shape = ModelShape.of(model.network, packed=model.unpackable_reason is None)
-        self._footprint = Footprint.of(shape, config, workload, ranks.size)
+        self._footprint = Footprint.of(shape, config, setup.workload, ranks.size)
         self._budget = 0
         self._in_lockstep = config.zero_stage == 3
         """Whether all ranks must make the same calls. Under ZeRO-3 every forward pass of a layer is a collective."""
         if config.activation_checkpointing:
             checkpoint_layers(model)
-        self._reference = Scorer(reference, temperature, config.logit_chunk) if reference else None
-        scorer = Scorer(model, temperature, config.logit_chunk, entropy=workload.entropy)
-        self.zero = ZeroEngine(scorer, optimizer, config, ranks)
+        self._reference = Scorer(reference, setup.temperature, config.logit_chunk) if reference else None
+        scorer = Scorer(model, setup.temperature, config.logit_chunk, entropy=setup.workload.entropy)
+        self.zero = ZeroEngine(scorer, setup.optimizer, config, ranks)
 
     def step(
         self, step: int, mini_batches: Sequence[MiniBatch], on_progress: Callable[[float], None] = lambda _: None

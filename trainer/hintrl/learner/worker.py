@@ -9,57 +9,34 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from hintrl.config.settings import LearnerConfig, OptimizerConfig
 from hintrl.learner.export import Exporter
-from hintrl.learner.footprint import Workload
-from hintrl.learner.learner import Learner
+from hintrl.learner.learner import Learner, LearnerSetup
 from hintrl.learner.lora import save_adapter
 from hintrl.learner.optimizer_state import read_optimizer, write_optimizer
 from hintrl.learner.ranks import Ranks
 from hintrl.metrics.step_result import StepResult
-from hintrl.objectives.objective import Objective
 from hintrl.records.training_sample import Logprobs, MiniBatch, Response
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.layout import freeze_all_but_text
 
 
 class Worker:
-    def __init__(
-        self,
-        model: CausalModel,
-        ranks: Ranks,
-        *,
-        config: LearnerConfig,
-        optimizer: OptimizerConfig,
-        objective: Objective,
-        workload: Workload,
-        temperature: float,
-        add_adapter: Callable[[Any], Any] | None = None,
-    ) -> None:
-        self.model, self._is_main = model, ranks.rank == 0
+    def __init__(self, model: CausalModel, ranks: Ranks, setup: LearnerSetup, add_adapter: Callable[..., Any]) -> None:
+        self.model, self._is_main, workload = model, ranks.rank == 0, setup.workload
         freeze_all_but_text(model.network)
         self.exporter = Exporter(model.network)
-        partitioned, reference = config.zero_stage == 3, None
+        partitioned, reference = setup.config.zero_stage == 3, None
         if workload.kl_reference:
             # Under LoRA the base's tensors never change, so the copy shares them, unless ZeRO-3 will cut them up.
             shared = {id(p): p for p in model.parameters()} if workload.lora and not partitioned else {}
             reference = copy.deepcopy(model, shared).requires_grad_(False)
-        self.adapter = add_adapter(model.network) if add_adapter else None
+        self.adapter = add_adapter(model.network) if workload.lora else None
         self._trained: dict[str, Tensor] = {n: p for n, p in model.network.named_parameters() if p.requires_grad}
         self._needs_copy = partitioned and workload.builtin_sampler
         holds_copy = self._needs_copy and self._is_main
         self.sampling_model = copy.deepcopy(model).requires_grad_(False) if holds_copy else model
         """The model that the built-in engine runs. Under ZeRO-3 one rank cannot run the learner's own."""
-        self.learner = Learner(
-            model,
-            ranks,
-            config=config,
-            optimizer=optimizer,
-            objective=objective,
-            workload=workload,
-            temperature=temperature,
-            reference=reference,
-        )
+        self.learner = Learner(model, ranks, setup, reference)
         self.on_progress: Callable[[float], None] = lambda _: None
         self.on_weights: Callable[[Iterator[dict[str, Tensor]]], None] = lambda layers: None
         try:

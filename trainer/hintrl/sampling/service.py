@@ -18,11 +18,6 @@ from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
 
-def vllm_sleeps(config: SamplingConfig) -> bool:
-    """Whether vLLM sleeps during updates."""
-    return Placement.of(config).sleeps
-
-
 def start_service(
     stack: ExitStack,
     background: BackgroundLoop,

@@ -86,7 +86,7 @@ class Checkpoints:
             "memory": self.memory.state_after(step),
             "rows": unrecorded and unrecorded.to_json(),
         }
-        with atomic.new_folder(self.folder.checkpoints / f"step-{step:06}") as folder:
+        with atomic.new_folder(self.folder.checkpoint(step)) as folder:
             self._write_model(folder)
             (folder / _STATE_FOLDER).mkdir()
             if updates:

@@ -12,7 +12,8 @@ from hintrl.runtime.display import show_progress
 from hintrl.runtime.terminal import log_to_stderr
 from hintrl.training.preflight import StartMode, prepare
 from hintrl.training.prepared_run import PreparedRun
-from hintrl.training.user_functions import Reward, UserFunctions
+from hintrl.training.user_functions import UserFunctions
+from hintrl_client.grading import RewardFunction
 
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
@@ -52,7 +53,7 @@ def train(
     *,
     guidance: Guidance | Strategy | None = None,
     loss: "Loss | None" = None,
-    reward: Reward | None = None,
+    reward: RewardFunction | None = None,
     resume: bool = False,
 ) -> Path:
     """Trains as `hintrl train` does, with any of the method's parts replaced. Returns the run's folder.

@@ -56,7 +56,7 @@ def prepare(
 
     The quick checks come before torch is imported. Services start early and are awaited late, to overlap with it.
     """
-    folder, functions, progress = RunFolder.of(config.output), functions or UserFunctions(), progress or Progress()
+    folder, functions, progress = RunFolder(config.output), functions or UserFunctions(), progress or Progress()
     previous = None if start is StartMode.NEVER else _previous_manifest(folder, config, start)
     passed = previous.checks if previous else {}
     check_installed(config.tracking)
@@ -147,7 +147,8 @@ def _check_sampler(
     config: Config, inference: AsyncInferenceClient | None, prompts: PromptBuilder, background: BackgroundLoop
 ) -> int | None:
     """Returns the inference service's context, which may be shorter than the model's."""
-    from hintrl.sampling.service import check_served_model, vllm_sleeps
+    from hintrl.sampling.placement import Placement
+    from hintrl.sampling.service import check_served_model
     from hintrl.training.model_check import check_model
     from hintrl_engine.model_files import adapter_base
     from hintrl_services.inference.vllm.launcher import find_command
@@ -157,7 +158,7 @@ def _check_sampler(
     check_model(config)
     if config.vllm.replicas:
         find_command(config.vllm.command)
-    if config.rollout.staleness and vllm_sleeps(config):
+    if config.rollout.staleness and Placement.of(config).sleeps:
         raise InputError("rollout.staleness needs vllm.replicas on other GPUs than the trainer's")
     return background.run(check_served_model(inference, config.model.name, prompts)) if inference else None
 

@@ -56,7 +56,7 @@ class PreparedRun:
 
     @property
     def folder(self) -> RunFolder:
-        return RunFolder.of(self.config.output)
+        return RunFolder(self.config.output)
 
     def slot_factory(self, generator: RolloutGenerator) -> partial[Slot]:
         """Returns a function from a step, an index and a problem to their Slot."""

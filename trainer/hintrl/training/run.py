@@ -100,7 +100,7 @@ def run_worker_rank(config: Config, functions: UserFunctions) -> None:
 
 
 def _load_worker(config: Config, functions: UserFunctions, ranks: Ranks) -> Worker:
-    settings, experts = config.model, adapts_experts(RunFolder.of(config.output))
+    settings, experts = config.model, adapts_experts(RunFolder(config.output))
     with explain_oom("while loading the model. Set lora.rank or learner.offload, or use more ranks."):
         model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
         return build_worker(model, config, ranks, functions.loss, adapt_experts=experts)

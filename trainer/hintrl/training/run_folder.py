@@ -32,7 +32,7 @@ class RunManifest:
 
 def find_model(name: str) -> tuple[str, Path | None]:
     """Returns the model that `name` stands for, and the manifest of the run that made it, if there is one."""
-    run = RunFolder.of(name)
+    run = RunFolder(name)
     folder = run.path
     if run.manifest.is_file():
         if not run.model.is_dir():
@@ -45,8 +45,8 @@ def find_model(name: str) -> tuple[str, Path | None]:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, output: str) -> None:
+        self.path = path = Path(output).expanduser()
         self.manifest = path / _MANIFEST_FILE
         self.audit = path / AUDIT_FILE
         self.model = path / "model"
@@ -54,9 +54,8 @@ class RunFolder:
         self.best = path / "best"
         self.checkpoints = path / "checkpoints"
 
-    @classmethod
-    def of(cls, output: str) -> "RunFolder":
-        return cls(Path(output).expanduser())
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:06}"
 
     def read_manifest(self) -> RunManifest | None:
         try:

@@ -1,17 +1,13 @@
 """The parts of a method that a user's own Python may replace."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hintrl.records.problem import Problem
 from hintrl.rollout.guidance import Guidance
+from hintrl_client.grading import RewardFunction
 
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
-
-Reward = Callable[[str, Problem], float | Awaitable[float]]
-"""Returns the reward of a completion to a problem. 1 or more counts as a right answer."""
 
 FUNCTIONS_KEY = "the Python functions"
 """The key of `names` among a run's inputs."""
@@ -21,7 +17,7 @@ FUNCTIONS_KEY = "the Python functions"
 class UserFunctions:
     guidance: Guidance | None = None
     loss: "Loss | None" = None
-    reward: Reward | None = None
+    reward: RewardFunction | None = None
 
     def names(self) -> dict[str, str]:
         """Returns the functions' names, so that a resume or a reader of the audit knows what was replaced."""

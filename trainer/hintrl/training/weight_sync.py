@@ -14,8 +14,9 @@ from hintrl.runtime import atomic
 from hintrl.runtime.background import BackgroundLoop, BackgroundTask
 from hintrl.runtime.stopping import StopRequest
 from hintrl.runtime.timers import StepTimer
+from hintrl.sampling.placement import Placement
 from hintrl.sampling.remote import RemoteSampler
-from hintrl.sampling.service import check_served_model, leased_sampler, start_service, vllm_sleeps
+from hintrl.sampling.service import check_served_model, leased_sampler, start_service
 from hintrl.sampling.standalone import builtin_engine
 from hintrl.sampling.weight_sources import SavedWeights, WeightSource
 from hintrl.training.prepared_run import PreparedRun
@@ -84,7 +85,7 @@ def open_policy_sampler(
     if not config.samples_remotely:
         engine = builtin_engine(workers.local.sampling_model, config.rollout)
         return PolicySampler(engine, partial(workers.call_all, Worker.refresh_sampling_model))
-    scratch, sleeps = run.folder.path.absolute() / ".hintrl-sampler", vllm_sleeps(config)
+    scratch, sleeps = run.folder.path.absolute() / ".hintrl-sampler", Placement.of(config).sleeps
     shared = Path(config.services.weights_dir).expanduser() if config.services.weights_dir else None
     shutil.rmtree(scratch, ignore_errors=True)
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)

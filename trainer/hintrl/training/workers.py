@@ -4,6 +4,7 @@ from functools import partial
 
 from hintrl.config.settings import Config
 from hintrl.learner.footprint import Workload
+from hintrl.learner.learner import LearnerSetup
 from hintrl.learner.lora import add_adapter
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.worker import Worker
@@ -27,13 +28,6 @@ def build_worker(
     model: CausalModel, config: Config, ranks: Ranks, loss: Loss | None = None, *, adapt_experts: bool = False
 ) -> Worker:
     lora = partial(add_adapter, lora=config.lora, base=config.model.name, seed=config.seed, with_experts=adapt_experts)
-    return Worker(
-        model,
-        ranks,
-        config=config.learner,
-        optimizer=config.optimizer,
-        objective=Objective(config.objective, config.imitation, loss),
-        workload=workload_of(config),
-        temperature=config.rollout.temperature,
-        add_adapter=lora if config.lora.rank else None,
-    )
+    objective = Objective(config.objective, config.imitation, loss)
+    setup = LearnerSetup(config.learner, config.optimizer, objective, workload_of(config), config.rollout.temperature)
+    return Worker(model, ranks, setup, lora)

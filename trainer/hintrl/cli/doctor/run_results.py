@@ -40,7 +40,7 @@ class AuditedResponse:
 
 def checkpoint(config: Config, step: int) -> Path:
     """Returns the folder with the weights after `step`. Step 0 stands for the model that the run began with."""
-    return RunFolder(Path(config.output)).checkpoints / f"step-{step:06}" if step else Path(config.model.name)
+    return RunFolder(config.output).checkpoint(step) if step else Path(config.model.name)
 
 
 def read_responses(config: Config, step: int | None = None) -> list[AuditedResponse]:

@@ -177,7 +177,7 @@ def _train(config: Config, start: StartMode) -> None:
 
 def _forget_last_step(config: Config) -> None:
     """Leaves the folder as that of a run which was killed before it saved its last step."""
-    output = RunFolder(Path(config.output))
+    output = RunFolder(config.output)
     for folder in filter(Path.is_dir, (checkpoint(config, run_checks.STEPS), output.model, output.adapter)):
         shutil.rmtree(folder)
     if manifest := output.read_manifest():
