@@ -98,27 +98,26 @@ class Started(Exception):
         ("eval", {"replicas": ["trainer"]}, None, False),
     ],
 )
-def test_a_shared_card_is_always_capped(command, settings, cap, sleep, see, guesser, tmp_path, monkeypatch):
-    def connect(*arguments):
-        raise Started(arguments[-1])
+def test_a_shared_card_is_always_capped(command, settings, cap, sleep, see, guesser, tmp_path):
+    def connect(client_class, url, **variables):
+        raise Started(variables)
 
     see("3,4")
-    monkeypatch.setattr(service, "connect", connect)
     config = make_config(**{f"vllm__{name}": value for name, value in settings.items()}, prompt__max_tokens=100)
 
     def start(stack):
+        connector = SimpleNamespace(stack=stack, connect=connect)
         if command == "train":
-            options = {"lora_rank": 0, "sleep": Placement.of(config).sleeps}
-            service.start_service(stack, None, config, str(guesser), tmp_path, tmp_path, **options)
+            service.start_service(connector, config, str(guesser), tmp_path, tmp_path, lora_rank=0, use="training")
         scoring_model = SimpleNamespace() if command == "probe" else None
-        standalone.open_sampler(stack, None, str(guesser), config, None, scoring_model)
+        standalone.open_sampler(connector, str(guesser), config, None, scoring_model)
 
     with ExitStack() as stack, pytest.raises(Started) as started:
         start(stack)
     (variables,) = started.value.args
-    words = shlex.split(variables["HINTRL_VLLM_ARGS"])
+    words = shlex.split(variables["vllm_args"])
     flags = dict(zip(words, [*words[1:], None], strict=True))
     assert (flags.get("--gpu-memory-utilization"), "--enable-sleep-mode" in flags) == (cap, sleep)
     assert flags["--max-model-len"] == "1124"
-    assert "trainer" not in variables["HINTRL_VLLM_REPLICAS"]
+    assert "trainer" not in variables["vllm_replicas"]
     assert command != "train" or Placement.of(config).memory_share() == float(cap or 1)

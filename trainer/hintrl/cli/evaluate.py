@@ -43,7 +43,7 @@ def evaluate(
     from hintrl.evaluation.scores import compare, score
     from hintrl.runtime.background import BackgroundLoop
     from hintrl.runtime.display import show_progress
-    from hintrl.stack.services import connect
+    from hintrl.stack.services import Connector
     from hintrl.training.run_folder import find_model
     from hintrl_client import AsyncRewardClient
     from hintrl_client.grading import get_grader
@@ -58,8 +58,8 @@ def evaluate(
     benchmarks = load_benchmarks([*data, *(more_data or ())], reader_config)
 
     with ExitStack() as stack:
-        background = stack.enter_context(BackgroundLoop())
-        rewards = connect(stack, background, AsyncRewardClient, config.services.reward_url, config.services.retry_for)()
+        background, services = stack.enter_context(BackgroundLoop()), config.services
+        rewards = Connector(stack, background, services.retry_for).connect(AsyncRewardClient, services.reward_url)()
         grader = get_grader(rewards, config.eval.extraction)
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, grader))
 

@@ -15,6 +15,7 @@ from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.progress import Progress
 from hintrl.sampling.standalone import open_sampler
+from hintrl.stack.services import Connector
 from hintrl_client.grading import Grader
 from hintrl_engine import model_files
 from hintrl_services.common.database import Database
@@ -49,7 +50,7 @@ def evaluate_model(
     stored = config.public() | {"model": config.model.model_dump() | {"name": name}}
     run = RunInfo(_fingerprint(config, name, prompts), name, METHOD, name, stored)
     with ExitStack() as stack:
-        sampler, context = open_sampler(stack, background, name, config, prompts)
+        sampler, context = open_sampler(Connector(stack, background, config.services.retry_for), name, config, prompts)
         if context:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         evaluator = Evaluator(sampler, grader, prompts, progress, config.seed, samples_at_once(config))

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from more_itertools import chunked
+
 from hintrl.audit.query import locate_or_create
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
@@ -23,6 +25,7 @@ from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.slot import Slot
 from hintrl.runtime.concurrently import concurrently
 from hintrl.runtime.progress import Progress
+from hintrl.stack.services import Connector
 from hintrl.training.preflight import StartMode, prepare
 from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.user_functions import UserFunctions
@@ -57,9 +60,9 @@ class ProbeSession:
         problems, new_slot = deduplicate(self.run.data.order.problems), self.run.slot_factory(self.generator)
         chosen = random.Random(self.run.config.seed).sample(problems, min(count or len(problems), len(problems)))
         self.progress.begin("sampling", len(chosen))
-        for step, start in enumerate(range(0, len(chosen), size), 1):
-            yield [new_slot(step, index, problem) for index, problem in enumerate(chosen[start : start + size])]
-            self.progress.advance(len(chosen[start : start + size]))
+        for step, batch in enumerate(chunked(chosen, size), 1):
+            yield [new_slot(step, index, problem) for index, problem in enumerate(batch)]
+            self.progress.advance(len(batch))
 
     def map_slots(self, slots: Sequence[Slot], work: Callable[[Slot], Coroutine[Any, Any, T]]) -> list[T]:
         return self.run.connections.background.run(concurrently(map(work, slots)))
@@ -97,7 +100,8 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         from hintrl.sampling.standalone import load_policy, open_sampler
 
         rollout, model = config.rollout, load_policy(config.model.name, config.model)
-        sampler, _ = open_sampler(stack, run.connections.background, config.model.name, config, run.data.prompts, model)
+        connector = Connector(stack, run.connections.background, config.services.retry_for)
+        sampler, _ = open_sampler(connector, config.model.name, config, run.data.prompts, model)
         generator = RolloutGenerator.for_training(sampler, run.connections.grader, run.data.prompts, rollout)
         name = f"{config.run_name}-{purpose}"
         info = RunInfo(uuid.uuid4().hex, name, purpose, config.model.name, config.public(), inputs=run.data.hashes)

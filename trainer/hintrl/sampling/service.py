@@ -1,39 +1,30 @@
 """Reaches the inference service, or starts one with its vLLM replicas, and checks that it suits the run."""
 
 import shlex
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from hintrl.config.settings import SamplingConfig
 from hintrl.rollout.prompts import PromptBuilder
-from hintrl.runtime.background import BackgroundLoop
 from hintrl.sampling.placement import Placement
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.weight_sources import WeightSource
-from hintrl.stack.services import connect
+from hintrl.stack.services import Connector
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
 from hintrl_engine.model_files import adapter_base, architecture, load_config, vocabulary_hash
 from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
+Use = Literal["training", "scoring", "sampling"]
+"""What this process does. Unless it only samples, it has a model on its GPU, and a replica there must leave room."""
+
 
 def start_service(
-    stack: ExitStack,
-    background: BackgroundLoop,
-    config: SamplingConfig,
-    model: str,
-    folder: Path,
-    logs: Path,
-    *,
-    lora_rank: int,
-    sleep: bool,
-    beside_model: bool = True,
+    connector: Connector, config: SamplingConfig, model: str, folder: Path, logs: Path, *, lora_rank: int, use: Use
 ) -> AsyncInferenceClient:
-    """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there.
-
-    `beside_model` is whether this process has a model on its GPU, for which a replica there must leave room.
-    """
+    """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there."""
     warn_of_hidden_gpus(config.vllm.replicas)  # the service's own log is not shown
     placement = Placement.of(config)
     longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
@@ -43,21 +34,22 @@ def start_service(
         flags += ["--dtype", config.model.precision]
     if lora_rank:
         flags += ["--enable-lora", "--max-lora-rank", str(next((r for r in _LORA_RANKS if r >= lora_rank), lora_rank))]
-    if sleep and "cpu" not in config.vllm.replicas:
+    if use == "training" and placement.sleeps and "cpu" not in config.vllm.replicas:
         flags += ["--enable-sleep-mode"]
-    if cap := placement.memory_cap(beside_model=beside_model):
+    if cap := placement.memory_cap(beside_model=use != "sampling"):
         flags += ["--gpu-memory-utilization", str(cap)]
-    variables = {
-        "HINTRL_MODEL": adapter_base(model) or model,
-        "HINTRL_VLLM_URLS": "",
-        "HINTRL_VLLM_REPLICAS": " ".join(placement.replicas),
-        "HINTRL_VLLM_COMMAND": config.vllm.command,
-        "HINTRL_VLLM_ARGS": shlex.join([*flags, *config.vllm.args]),
-        "HINTRL_VLLM_LOGS": str(logs.absolute()),
-        "HINTRL_WEIGHTS_DIR": str(folder / "served"),
-        "HINTRL_SHARED_DIR": str(folder),
-    }
-    return connect(stack, background, AsyncInferenceClient, None, config.services.retry_for, variables)()
+    return connector.connect(
+        AsyncInferenceClient,
+        None,
+        model=adapter_base(model) or model,
+        vllm_urls="",
+        vllm_replicas=" ".join(placement.replicas),
+        vllm_command=config.vllm.command,
+        vllm_args=shlex.join([*flags, *config.vllm.args]),
+        vllm_logs=logs.absolute(),
+        weights_dir=folder / "served",
+        shared_dir=folder,
+    )()
 
 
 async def check_served_model(client: AsyncInferenceClient, model: str, prompts: PromptBuilder) -> int | None:
@@ -75,15 +67,10 @@ async def check_served_model(client: AsyncInferenceClient, model: str, prompts: 
 
 
 def leased_sampler(
-    stack: ExitStack,
-    background: BackgroundLoop,
-    client: AsyncInferenceClient,
-    run: str,
-    source: WeightSource,
-    shared_as: str | None,
+    connector: Connector, client: AsyncInferenceClient, run: str, source: WeightSource, shared_as: str | None
 ) -> RemoteSampler:
-    """Returns a sampler that holds the service's lease until `stack` closes."""
-    sampler = RemoteSampler(client, run, source, shared_as)
+    """Returns a sampler that holds the service's lease until the connector's stack closes."""
+    sampler, stack, background = RemoteSampler(client, run, source, shared_as), connector.stack, connector.background
     lease = background.run(client.lease(run))
 
     def release() -> None:

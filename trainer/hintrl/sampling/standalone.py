@@ -2,17 +2,15 @@
 
 import tempfile
 import uuid
-from contextlib import ExitStack
 from pathlib import Path
 
 import platformdirs
 
 from hintrl.config.settings import ModelConfig, RolloutConfig, SamplingConfig
 from hintrl.rollout.prompts import PromptBuilder
-from hintrl.runtime.background import BackgroundLoop
-from hintrl.sampling.service import check_served_model, leased_sampler, start_service
+from hintrl.sampling.service import Use, check_served_model, leased_sampler, start_service
 from hintrl.sampling.weight_sources import SavedWeights
-from hintrl.stack.services import connect
+from hintrl.stack.services import Connector
 from hintrl_client import AsyncInferenceClient
 from hintrl_engine import model_files
 from hintrl_engine.decoding.engine import Engine
@@ -30,27 +28,21 @@ def builtin_engine(model: CausalModel, rollout: RolloutConfig) -> Engine:
 
 
 def open_sampler(
-    stack: ExitStack,
-    background: BackgroundLoop,
-    name: str,
-    config: SamplingConfig,
-    prompts: PromptBuilder,
-    loaded: CausalModel | None = None,
+    connector: Connector, name: str, config: SamplingConfig, prompts: PromptBuilder, loaded: CausalModel | None = None
 ) -> tuple[Sampler, int | None]:
     """Returns a sampler and, if it is remote, the service's context length, which may be below the model's."""
     if not config.samples_remotely:
         return builtin_engine(loaded or load_policy(name, config.model), config.rollout), None
     if url := config.services.inference_url:
-        client = connect(stack, background, AsyncInferenceClient, url, config.services.retry_for)()
+        client = connector.connect(AsyncInferenceClient, url)()
     else:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
+        folder = Path(connector.stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
         logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
         rank = model_files.adapter_settings(name).get("r", 0)
-        client = start_service(
-            stack, background, config, name, folder, logs, lora_rank=rank, sleep=False, beside_model=loaded is not None
-        )
-    context = background.run(check_served_model(client, name, prompts))
+        use: Use = "sampling" if loaded is None else "scoring"
+        client = start_service(connector, config, name, folder, logs, lora_rank=rank, use=use)
+    context = connector.background.run(check_served_model(client, name, prompts))
     run = f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})"
-    sampler = leased_sampler(stack, background, client, run, SavedWeights(name), None)
-    background.run(sampler.sync(0))
+    sampler = leased_sampler(connector, client, run, SavedWeights(name), None)
+    connector.background.run(sampler.sync(0))
     return sampler, context

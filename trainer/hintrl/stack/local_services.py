@@ -30,12 +30,8 @@ class Services:
             raise TypeError(
                 f"the services have no setting {unknown[0]}; they have {', '.join(HintSettings.model_fields)}"
             )
-        self._variables = {
-            f"HINTRL_{name.upper()}": str(value) for name, value in variables.items() if value is not None
-        }
-        self.api_key = (
-            self._variables.get("HINTRL_API_KEY") or os.environ.get("HINTRL_API_KEY") or secrets.token_urlsafe()
-        )
+        self._variables = variables
+        self.api_key = str(variables.get("api_key") or os.environ.get("HINTRL_API_KEY") or secrets.token_urlsafe())
         self._stack = ExitStack()
 
     @property

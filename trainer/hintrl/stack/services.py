@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry
 
@@ -42,28 +42,29 @@ _children: dict[str, Address] = {}
 """The services that this process has started. A config may name one by its URL, without knowing its key."""
 
 
-def connect(
-    stack: ExitStack,
-    background: BackgroundLoop,
-    client_class: type[ClientT],
-    url: str | None,
-    retry_for: float,
-    variables: Mapping[str, str] | None = None,
-) -> Callable[[], ClientT]:
-    """Starts the service if it has no URL. Returns a function that waits until it is ready and gives its client."""
-    name, timeout = _SERVICES[client_class]
-    address = stack.enter_context(open_service(name, url, variables or {}))
-    external = bool(url) and url not in _children  # one that this process has started may still be starting
-    # Nothing restarts an embedded service, but the inference service restarts its replicas.
-    retry_seconds = retry_for if external or name == "inference" else min(retry_for, 10)
-    client = client_class(address.url, api_key=address.api_key, timeout=timeout, retry_for=retry_seconds)
-    stack.callback(lambda: background.run(client.aclose()))
+@dataclass(frozen=True)
+class Connector:
+    """Makes the services' clients. They run on `background`, and they and any embedded service end with `stack`."""
 
-    def ready() -> ClientT:
-        background.run(client.check() if external else client.check(timeout))
-        return client
+    stack: ExitStack
+    background: BackgroundLoop
+    retry_for: float
 
-    return ready
+    def connect(self, client_class: type[ClientT], url: str | None, **variables: object) -> Callable[[], ClientT]:
+        """Starts the service if it has no URL. Returns a function that waits until it is ready and gives its client."""
+        name, timeout = _SERVICES[client_class]
+        address = self.stack.enter_context(open_service(name, url, variables))
+        external = bool(url) and url not in _children  # one that this process has started may still be starting
+        # Nothing restarts an embedded service, but the inference service restarts its replicas.
+        retry_seconds = self.retry_for if external or name == "inference" else min(self.retry_for, 10)
+        client = client_class(address.url, api_key=address.api_key, timeout=timeout, retry_for=retry_seconds)
+        self.stack.callback(lambda: self.background.run(client.aclose()))
+
+        def ready() -> ClientT:
+            self.background.run(client.check() if external else client.check(timeout))
+            return client
+
+        return ready
 
 
 def local_rewards() -> aclosing[RewardService]:
@@ -72,22 +73,23 @@ def local_rewards() -> aclosing[RewardService]:
 
 
 @contextmanager
-def open_service(name: str, url: str | None, variables: Mapping[str, str], key: str | None = None) -> Iterator[Address]:
+def open_service(name: str, url: str | None, variables: Mapping[str, Any], key: str | None = None) -> Iterator[Address]:
     """Yields the address of the service at `url`, or else of a child process on loopback that ends with the block.
 
-    The child inherits a listening socket, so its address is known at once and requests wait while it starts.
-    Its standard input is a pipe from this process, and it exits when that closes, however this process ends.
+    `variables` are the child's HINTRL_* settings, in lower case. It inherits a listening socket, so its address is
+    known at once and requests wait while it starts. It exits when its standard input closes, however this process ends.
     """
     if url is not None:
         yield _children.get(url, Address(url))
         return
     key = key or secrets.token_urlsafe()  # other users of this machine can reach its loopback
+    environment = {f"HINTRL_{setting.upper()}": str(value) for setting, value in variables.items() if value is not None}
     with tempfile.TemporaryFile() as log:
         with listen("127.0.0.1", 0, may_be_public=False) as listener:
             address = Address(f"http://127.0.0.1:{listener.getsockname()[1]}", key)
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hintrl", "serve", name, "--socket", str(listener.fileno())],
-                env=os.environ | {**variables, "HINTRL_API_KEY": key},
+                env=os.environ | environment | {"HINTRL_API_KEY": key},
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=log,

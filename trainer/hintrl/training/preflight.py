@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from enum import Enum, auto
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -23,7 +22,7 @@ from hintrl.rollout.prompt_limits import PromptLimit, check_solutions
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.progress import Progress
-from hintrl.stack.services import connect
+from hintrl.stack.services import Connector
 from hintrl.training import resuming
 from hintrl.training.hint_screening import HintScreening
 from hintrl.training.prepared_run import Connections, PreparedRun, RunData
@@ -77,7 +76,7 @@ def prepare(
         if config.audit.url:
             database.check()
         background = stack.enter_context(BackgroundLoop())
-        start_client = partial(connect, stack, background, retry_for=services.retry_for)
+        start_client = Connector(stack, background, services.retry_for).connect
         reward = functions.reward
         reward_source = (lambda: reward) if reward else start_client(AsyncRewardClient, services.reward_url)
         if services.reward_url:

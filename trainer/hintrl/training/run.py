@@ -83,7 +83,7 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
             if not finished:
                 start = checkpoints.restore(audit) if run.previous else 0
                 with open_trackers(config, key, folder.path, start) as trackers:
-                    loop = _build_loop(run, policy, checkpoints, audit, trackers, progress)
+                    loop = _build_loop(run, policy, checkpoints, audit, trackers)
                     with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
                         loop.run(start)
         folder.write_manifest(replace(manifest, finished_steps=data.order.steps))
@@ -121,15 +121,11 @@ def _manifest(run: PreparedRun) -> RunManifest:
 
 
 def _build_loop(
-    run: PreparedRun,
-    policy: PolicySampler,
-    checkpoints: Checkpoints,
-    audit: AuditWriter,
-    trackers: Trackers,
-    progress: Progress,
+    run: PreparedRun, policy: PolicySampler, checkpoints: Checkpoints, audit: AuditWriter, trackers: Trackers
 ) -> Loop:
     """Makes the loop's parts, each with its own sections of the settings."""
-    config, data, connections, workers = run.config, run.data, run.connections, checkpoints.workers
+    config, data, connections = run.config, run.data, run.connections
+    workers, progress = checkpoints.workers, checkpoints.progress
     background, stop, timer = connections.background, StopRequest(config.checkpoint.time_limit), StepTimer()
     recovery = Recovery(checkpoints, workers, stop, progress)
     sync = WeightSync(policy, workers, background, stop, timer)

@@ -19,6 +19,7 @@ from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.service import check_served_model, leased_sampler, start_service
 from hintrl.sampling.standalone import builtin_engine
 from hintrl.sampling.weight_sources import SavedWeights, WeightSource
+from hintrl.stack.services import Connector
 from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.weight_mirror import WeightMirror
 from hintrl_engine.decoding.engine import Engine
@@ -85,15 +86,14 @@ def open_policy_sampler(
     if not config.samples_remotely:
         engine = builtin_engine(workers.local.sampling_model, config.rollout)
         return PolicySampler(engine, partial(workers.call_all, Worker.refresh_sampling_model))
-    scratch, sleeps = run.folder.path.absolute() / ".hintrl-sampler", Placement.of(config).sleeps
+    scratch = run.folder.path.absolute() / ".hintrl-sampler"
+    connector = Connector(stack, background, config.services.retry_for)
     shared = Path(config.services.weights_dir).expanduser() if config.services.weights_dir else None
     shutil.rmtree(scratch, ignore_errors=True)
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
     if client is None:
-        model, shared = config.model.name, scratch
-        client = start_service(
-            stack, background, config, model, scratch, run.folder.path, lora_rank=config.lora.rank, sleep=sleeps
-        )
+        model, shared, logs = config.model.name, scratch, run.folder.path
+        client = start_service(connector, config, model, scratch, logs, lora_rank=config.lora.rank, use="training")
         background.run(check_served_model(client, model, run.data.prompts))
     folder = (shared or scratch) / key
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -104,8 +104,8 @@ def open_policy_sampler(
         source = WeightMirror(workers.local.exporter, folder, base_checksum)
         workers.local.on_weights, export = source.update, partial(workers.call_all, Worker.stream_weights)
     name = f"{config.run_name[:100]} ({key[:8]})"
-    sampler = leased_sampler(stack, background, client, name, source, key if shared else None)
-    return PolicySampler(sampler, export, sleeps)
+    sampler = leased_sampler(connector, client, name, source, key if shared else None)
+    return PolicySampler(sampler, export, Placement.of(config).sleeps)
 
 
 def _export_adapter(workers: WorkerGroup, folder: Path) -> None:

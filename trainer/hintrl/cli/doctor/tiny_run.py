@@ -107,9 +107,8 @@ def _prepare(user: Config | None, folder: Path, services: ExitStack) -> tuple[Co
     problems = tiny_task.write_problems(folder / "problems.jsonl")
     model = load_model(str(folder / "model"), init_distributed().device, user.model.precision if user else "auto")
     precision = str(next(model.parameters()).dtype).removeprefix("torch.")
-    packing = Check(
-        "packing", FAILED if model.unpackable_reason else OK, model.unpackable_reason or "packed rows agree with plain"
-    )
+    fault = model.unpackable_reason
+    packing = Check("packing", FAILED if fault else OK, fault or "packed rows agree with plain")
     values: dict[str, Any] = {
         "output": str(folder / "run"),
         "steps": run_checks.STEPS,
@@ -133,8 +132,7 @@ def _start_services(user: Config | None, folder: Path, precision: str, stack: Ex
     """Returns the settings of [services]. A named hint service only screens, as each problem has its own hint."""
 
     def start(name: str, url: str | None, **variables: object) -> str:
-        named = {f"HINTRL_{key.upper()}": str(value) for key, value in variables.items()}
-        return stack.enter_context(open_service(name, url, named)).url
+        return stack.enter_context(open_service(name, url, variables)).url
 
     reward_url, hints_url = (user.services.reward_url, user.services.hints_url) if user else (None, None)
     settings: dict[str, Any] = {
