@@ -9,6 +9,7 @@ import typer
 import hintrl
 from hintrl.cli import app, reference
 from hintrl.config.loading import iter_settings
+from hintrl.config.methods import METHODS
 from tests.support import history, processes
 from tests.support.processes import succeeded
 
@@ -19,6 +20,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_configuration_page_is_what_the_settings_say():
     assert (ROOT / "docs/configuration.md").read_text() == reference.page(), "run `make docs`"
     assert "| None |" not in reference.page()
+
+
+def test_the_readme_counts_the_methods():
+    assert f"{len(METHODS) - 1} other methods" in (ROOT / "README.md").read_text()
 
 
 def test_every_test_that_the_docs_name_exists():

@@ -69,6 +69,7 @@ def loss(method, rows, *, max_tokens, step=1, kl=0.0, beta=1e-4):
         return torch.stack([ppo(row.w.log().mean().exp(), row.advantage, 3e-4, 4e-4) for row in rows]).mean()
     if method == "cispo":
         return token_mean([-row.w.detach().clamp(max=1.2) * row.advantage * row.lp for row in rows])
+    assert method in ("hint", "hint-aapo", "grpo", "retry", "ghpo", "questa", "bread", "dr-grpo"), "it needs a formula"
     parts = [ppo(row.w, row.advantage, 0.2, 0.2) for row in rows]
     if kl:
         parts = [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from hintrl.config.methods import METHODS
+from hintrl.config.methods import GUIDANCES, METHODS
 from hintrl.records.group import DEMONSTRATION
 from hintrl.rollout.advantages import with_advantages
 from tests.support import formulas, models
@@ -33,7 +33,7 @@ def _taught(rollout):
 def _groups(config, step):
     guidance, groups = config.guidance.name, []
     for index, rewards in enumerate([] if guidance == "sft" else MIXED):
-        hinted = index % 2 == 1 and guidance in ("hint", "ghpo", "questa")
+        hinted = index % 2 == 1 and GUIDANCES[guidance].needs in ("hints", "prefixes")
         group = make_group(10 * step + index, rewards, hinted=hinted, ratio=config.ratio, used=False)
         if guidance == "luffy":
             group = replace(group, rollouts=(*group.rollouts[:-1], _taught(group.rollouts[-1])))

@@ -37,7 +37,7 @@ def advantages(kind: str, groups: Sequence[Sequence[float]], lengths: Sequence[S
     """Returns a step's advantages, from each group's rewards and its responses' lengths."""
     if kind == "whitened":
         return whitened(groups, lengths)
-    return [centred(rewards) if kind == "centred" else standardised(rewards) for rewards in groups]
+    return list(map({"centred": centred, "standardised": standardised}[kind], groups))
 
 
 def overlong_penalty(length: int, max_tokens: int, share: float) -> float:

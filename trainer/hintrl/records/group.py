@@ -97,6 +97,7 @@ class Group:
 
     @property
     def guided(self) -> bool:
+        """Whether the policy had any help: a hint or prefix in its prompt, or a solution among its rollouts."""
         return self.steered or any(rollout.by_teacher for rollout in self.rollouts)
 
     @property

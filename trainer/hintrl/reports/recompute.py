@@ -40,6 +40,8 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
     """Checks one slot's groups against its guidance's rule for retries."""
     first, guidance = stages[0], GUIDANCES[config.guidance.name]
     retries = guidance.retries if step > config.guidance.cold_start and not first.demonstration else "never"
+    if first.retry and not config.guidance.remember:
+        yield _name(first), f"its label {first.guidance} counts it as a retry, and no try came before it"
     for earlier, later in pairwise(stages):
         if retries == "never" or (retries == "once" and later.stage > 2):
             yield _name(later), f"the guidance {config.guidance.name} has no such retry"

@@ -35,7 +35,7 @@ class Slot:
 
     @property
     def attempts(self) -> RolloutGenerator:
-        """An alias of `generator`."""
+        """The name that `generator` has in the released API."""
         return self.generator
 
     @property
@@ -45,7 +45,10 @@ class Slot:
         return self.problem.solution
 
     async def sample(self, guidance: str = "none", hint: Hint | None = None, *, with_teacher: bool = False) -> Group:
-        """Samples and grades the next stage, with any hint in the prompt. `guidance` is its label in the audit."""
+        """Samples and grades the next stage, with any hint in the prompt.
+
+        `guidance` is the group's label in the audit. The label `hint` counts it as a retry, even as a first stage.
+        """
         rollout_prompt = self.generator.prompts.build(self.problem, hint)
         if hint and len(rollout_prompt) > self.prompt_limit:
             raise InputError(
@@ -95,7 +98,7 @@ class Slot:
             hint=hint,
             plain_prompt=plain,
             rollout_prompt=rollout_prompt,
-            # The heart of HINT: the model learns as if the hint had not been there.
+            # The heart of HINT: the model learns as if the hint had not been there, unless `ratio` conditions on it.
             policy_prompt=rollout_prompt if self.config.ratio == "conditioned" else plain,
             rollouts=tuple(rollouts),
         )

@@ -31,7 +31,7 @@ class Loop:
             self.recorder.begin(step, problems)
             # The last update's weights travel only now, so that a failed sync cannot lose that step.
             self.weight_sync.sync(version=step - 1)
-            groups = self.rollouts.collect(step, problems)
+            groups = self.rollouts.collect(step, problems)  # samples, grades, retries and assigns advantages
             self.weight_sync.sleep_sampler()
             samples = self.updater.make_samples(step, groups)
             report = self.updater.update(step, samples)

@@ -31,7 +31,7 @@ class PolicySampler:
 
     sampler: Engine | RemoteSampler
     export: Callable[[], None]
-    """Puts the learner's weights where the sampler takes them from."""
+    """Puts the learner's weights where the sampler reads them. Without ZeRO-3, the built-in engine already has them."""
     sleeps: bool = False
     """Whether it is a vLLM that gives up its GPU during updates."""
 
