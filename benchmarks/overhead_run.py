@@ -24,12 +24,16 @@ if find_spec("hintrl.training"):
     from hintrl.training.loop import Loop
     from hintrl.training.trackers import Trackers
     from hintrl_engine.model.causal_model import CausalModel
+
+    CHECKPOINTED, ALL_GATHER = "_checkpointed", "all_gather"
 else:  # the layout of 356b4ef
     from hintrl.loop import Loop
     from hintrl.trackers import Trackers
     from hintrl_services.inference.builtin.model import CausalModel
 
     from hintrl.learner.scorer import Scores as TokenScores
+
+    CHECKPOINTED, ALL_GATHER = "_recomputed", "gather"
 
 
 def stub_states(model: CausalModel, tokens: Any, positions: Any, attend: Any) -> Any:
@@ -72,9 +76,9 @@ def main(folder: str, vllm_url: str, name: str) -> None:
                 patch.object(CausalModel, "packed_states", stub_states),
                 patch.object(Scorer, "_score", stub_logprobs),
                 # The backward pass would compute each chunk of logits again, which is the model's work too.
-                patch("hintrl.learner.scorer._checkpointed", operator.call),
+                patch(f"hintrl.learner.scorer.{CHECKPOINTED}", operator.call),
                 patch.object(Ranks, "broadcast", lambda ranks, value: through_pickle(value)),
-                patch.object(Ranks, "all_gather", lambda ranks, value: [through_pickle(value)]),
+                patch.object(Ranks, ALL_GATHER, lambda ranks, value: [through_pickle(value)]),
                 patch.object(Trackers, "log", end_step),
             ):
                 read_clocks()

@@ -50,6 +50,7 @@ class Engine:
         self._arrived: list[_Job] = []
         self._awaited_callers: set[asyncio.Task[Any] | None] = set()
         self._callers_returned = asyncio.Event()
+        self._callers_ended = False
         self._loop_task: asyncio.Task[None] | None = None
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="engine")
 
@@ -86,7 +87,8 @@ class Engine:
             free, token_bytes = free_bytes(self._model.device), kv_bytes_per_token(self._model.network)
             budget = self._cache_tokens or cache_budget(free, token_bytes, static=self._graphs)
             while jobs or self._arrived or self._awaited_callers:
-                await self._wait_for_callers()
+                if await self._wait_for_callers() and not jobs:
+                    batch = self._new_batch()  # or the caches would serve whoever came before this loop could end
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []
                 jobs += arrived
                 queue.extend(row for job in arrived for row in job.rows)
@@ -140,12 +142,15 @@ class Engine:
 
     def _stop_awaiting(self, caller: asyncio.Task[Any] | None) -> None:
         self._awaited_callers.discard(caller)
-        if not self._awaited_callers:
+        if not self._awaited_callers and not self._callers_returned.is_set():
+            self._callers_ended = not self._arrived
             self._callers_returned.set()
 
-    async def _wait_for_callers(self) -> None:
+    async def _wait_for_callers(self) -> bool:
+        """Waits for the tasks that were just answered, and returns whether they all ended without asking again."""
+        self._callers_returned, self._callers_ended = asyncio.Event(), False
         if self._awaited_callers:
-            self._callers_returned = asyncio.Event()
             with suppress(TimeoutError):  # a slow caller costs determinism, not progress
                 await asyncio.wait_for(self._callers_returned.wait(), _CALLER_TIMEOUT_SECONDS)
             self._awaited_callers.clear()
+        return self._callers_ended

@@ -130,6 +130,20 @@ def test_the_last_bit_does_not_depend_on_how_long_callers_take():
     assert run(1) == run(2)
 
 
+@pytest.mark.parametrize("pause", [0, 0.2])
+def test_a_batch_inherits_nothing_from_the_one_before_however_soon_it_follows(pause):
+    model = models.model()
+    engine, counts = Engine(model), tokens_through(model)
+
+    async def run():
+        for _ in range(2):  # as a step follows an evaluation, with no sync between them
+            await asyncio.create_task(engine.sample(request((*PREFIX, 7), max_tokens=1)))
+            await asyncio.sleep(pause)
+
+    asyncio.run(run())
+    assert counts == [len(PREFIX), 1] * 2
+
+
 def test_a_cancelled_request_leaves_the_batch_and_harms_no_other():
     model = models.model()
     engine, counts = Engine(model), tokens_through(model)
