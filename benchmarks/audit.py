@@ -122,8 +122,7 @@ def large_steps(database: Database) -> list[float]:
 
 def requests(url: str, dashboard: str) -> Iterator[tuple[str, Callable[[], object]]]:
     def rows(statement: str) -> list[Sequence[object]]:
-        with query(locate(url), statement) as result:
-            return list(result.rows)
+        return query(locate(url), statement).rows
 
     for title, statement in re.findall(r"(?s)## ([^\n]*).*?```sql\n(.*?)```", COOKBOOK):
         yield f"query: {title}", partial(rows, statement)

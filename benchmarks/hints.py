@@ -74,8 +74,7 @@ def climb(config: Path, seed: int, name: str, misleading: float, services: list[
     output = config.parent / f"{name} {misleading}"
     place = [f"data.train={task.write(config.parent / 'rungs.jsonl', rows)}", f"output={output}"]
     hintrl.train(hintrl.load_config(config, [*services, *place, *LADDERS[name], "steps=60", "eval.every=60"]))
-    with query(locate(str(output)), _YIELD) as result:
-        return tuple(next(result.rows))
+    return query(locate(str(output)), _YIELD).rows[0]
 
 
 def main() -> None:

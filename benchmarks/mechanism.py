@@ -60,10 +60,9 @@ def train(folder: Path, variants: list[str], seeds: list[int]) -> None:
 
 def read(folder: Path) -> Curves:
     curves: Curves = defaultdict(lambda: defaultdict(list))
-    with query(locate(str(folder)), _POINTS) as points:
-        for run, panel, step, value in points.rows:
-            place = step if panel in ("easy", "hard") else -(-step // WINDOW) * WINDOW
-            curves[run.split()[0], panel][place].append(value)
+    for run, panel, step, value in query(locate(str(folder)), _POINTS).rows:
+        place = step if panel in ("easy", "hard") else -(-step // WINDOW) * WINDOW
+        curves[run.split()[0], panel][place].append(value)
     return curves
 
 

@@ -58,8 +58,8 @@ def demo_run(output: str | None) -> None:
         with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as demo:
             (first,) = [time.perf_counter() - started for line in demo.stderr or () if line.startswith("step 1/")]
         whole = time.perf_counter() - started
-        with query(locate(output), "SELECT name, step, value FROM metrics WHERE name LIKE 'time%'") as result:
-            times = {(name, step): value for name, step, value in result.rows}
+        rows = query(locate(output), "SELECT name, step, value FROM metrics WHERE name LIKE 'time%'").rows
+        times = {(name, step): value for name, step, value in rows}
     began = first - times["time_step", 1] - times["time_audit", 1]
     shares = [value / times["time_step", step] for (name, step), value in times.items() if name == "time_audit"]
     print(f"the demo: its first step begins at {began:.0f} s and ends at {first:.0f} s; all takes {whole:.0f} s")

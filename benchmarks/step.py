@@ -42,9 +42,8 @@ def time_hintrl(config: Config, work: Work) -> list[Step]:
             prepared.data.prompts.stop = frozenset()
         run.run_main_rank(prepared, LineProgress())
     steps: list[Step] = [{} for _ in range(prepared.data.order.steps)]
-    with query(locate(config.output), "SELECT step, name, value FROM metrics") as result:
-        for step, name, value in result.rows:
-            steps[step - 1][name.removeprefix("time_")] = value
+    for step, name, value in query(locate(config.output), "SELECT step, name, value FROM metrics").rows:
+        steps[step - 1][name.removeprefix("time_")] = value
     return [each | {"sample": each["sample"] - each["grade"]} for each in steps]
 
 
@@ -54,7 +53,7 @@ def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    from hintrl.rollout.model_prompts import load_prompts
+    from hintrl.rollout.prompts import load_prompts
     from hintrl_services.reward.extract import final_answer
 
     rollout, (prompts, _) = config.rollout, load_prompts(config.model.name, config.prompt)

@@ -20,8 +20,7 @@ _TOKENS = "SELECT sum(value) FROM metrics WHERE name = 'tokens'"
 
 
 def _rows(db: Path, statement: str) -> list[Sequence]:
-    with query(locate(str(db)), statement) as result:
-        return list(result.rows)
+    return query(locate(str(db)), statement).rows
 
 
 def _interval(scores: NDArray[np.float64], stories: Sequence[str], form: str) -> str:

@@ -49,8 +49,7 @@ def write_jsonl(path, rows):
 
 
 def select(db, statement):
-    with query(locate(str(db)), statement) as result:
-        return list(result.rows)
+    return query(locate(str(db)), statement).rows
 
 
 @dataclass

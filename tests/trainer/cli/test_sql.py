@@ -26,8 +26,7 @@ def audit(database_url):
 
 
 def fetch(audit, statement):
-    with query(locate(audit), statement) as result:
-        return list(result.rows)
+    return query(locate(audit), statement).rows
 
 
 def test_json_is_one_array_of_objects_with_numbers_as_numbers(audit):
@@ -55,10 +54,10 @@ def test_no_statement_can_write(audit, tmp_path):
 
 def test_a_reader_that_is_slow_to_take_its_rows_does_not_hold_up_a_run(tmp_path):
     history.write(url := f"sqlite:///{tmp_path}/audit.db")
-    with query(locate(url), "SELECT * FROM rollouts") as result:
-        next(result.rows)
-        with closing(sqlite3.connect(tmp_path / "audit.db", timeout=0)) as writer:
-            assert writer.execute("BEGIN EXCLUSIVE").connection.in_transaction
+    rows = iter(query(locate(url), "SELECT * FROM rollouts").rows)
+    next(rows)
+    with closing(sqlite3.connect(tmp_path / "audit.db", timeout=0)) as writer:
+        assert writer.execute("BEGIN EXCLUSIVE").connection.in_transaction
 
 
 def test_a_faulty_query_is_one_message(audit):

@@ -4,9 +4,8 @@ from tokenizers import normalizers
 from hintrl.config.settings import Example, PromptConfig
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
-from hintrl.rollout.model_prompts import load_prompts
 from hintrl.rollout.prompt_limits import PromptLimit
-from hintrl.rollout.prompts import PromptBuilder
+from hintrl.rollout.prompts import PromptBuilder, load_prompts
 from hintrl_client import InputError
 from tests.support import models
 

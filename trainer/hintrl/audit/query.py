@@ -1,11 +1,10 @@
 """Runs a user's SQL on an audit, with no way to write."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,10 +20,9 @@ _READ_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index
 _READ_ONLY = "hintrl sql only reads, one statement at a time"
 
 
-@dataclass(frozen=True)
-class QueryResult:
+class QueryResult(NamedTuple):
     columns: list[str]
-    rows: Iterator[Sequence[Any]]
+    rows: list[tuple[Any, ...]]
 
 
 def locate(target: str) -> sa.URL:
@@ -50,23 +48,20 @@ def locate_or_create(target: str) -> sa.URL:
     return sqlite_url(path)
 
 
-@contextmanager
-def query(url: sa.URL, statement: str) -> Iterator[QueryResult]:
+def query(url: sa.URL, statement: str) -> QueryResult:
     """Runs the statement and fetches all rows at once: while a pager held an SQLite cursor, a run could not write."""
     with (_sqlite if url.get_backend_name() == "sqlite" else _postgres)(url, statement) as cursor:
         if cursor.description is None:
             raise InputError(f"the statement returns no rows, and {_READ_ONLY}")
-        columns, rows = [column[0] for column in cursor.description], cursor.fetchall()
-    yield QueryResult(columns, iter(rows))
+        return QueryResult([column[0] for column in cursor.description], cursor.fetchall())
 
 
 def refuse_newer(url: sa.URL) -> None:
     try:
-        with query(url, f"SELECT version_num FROM {tables.VERSION_TABLE}") as result:
-            versions = [version for (version,) in result.rows]
+        versions = query(url, f"SELECT version_num FROM {tables.VERSION_TABLE}").rows
     except InputError:  # it is no audit, but perhaps a hint store, which may be queried too
         return
-    for version in versions:
+    for (version,) in versions:
         check_revision(version, tables.MIGRATIONS, str(url.database))
 
 

@@ -64,7 +64,7 @@ def evaluate(
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, grader))
 
         from hintrl.evaluation.standalone import evaluate_model
-        from hintrl.rollout.model_prompts import load_prompts
+        from hintrl.rollout.prompts import load_prompts
 
         names = [find_model(baseline)[0], name] if baseline else [name]
         prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]

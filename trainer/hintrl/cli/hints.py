@@ -120,7 +120,7 @@ def generate(
 
     with show_progress() as progress:
         results = asyncio.run(run())
-    found = [(problem, results.get((problem.id, problem.answer))) for problem in problems]
+    found = [(problem, results.get(problem.key)) for problem in problems]
     if output:
         hinted = (replace(p, hint=p.hint or (result.hint if result else None)) for p, result in found)
         write_rows((problem.as_row() for problem in hinted), output)

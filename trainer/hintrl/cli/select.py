@@ -60,7 +60,7 @@ def select(
 
         wait_for, store = session.run.connections.background.run, session.hints.client
         temperature = settings.teacher_temperature
-        if listed and not any((p.id, p.answer) in listed for p in session.run.data.order.problems):
+        if listed and not any(p.key in listed for p in session.run.data.order.problems):
             raise InputError("no candidate has the question and the answer of a training problem")
         if teacher and (server := settings.http_teacher()):
             wait_for(server.check())
@@ -79,9 +79,9 @@ def select(
                 if not result.hint:
                     raise HintrlError(f"a chosen hint could not be stored: {result.reason}")
     if output:
-        won = {(choice.problem.id, choice.problem.answer): choice.hint for choice in choices}
+        won = {choice.problem.key: choice.hint for choice in choices}
         rows = read_problems(config.data.train, config.data)
-        write_rows((replace(p, hint=won.get((p.id, p.answer)) or p.hint).as_row() for p in rows), output)
+        write_rows((replace(p, hint=won.get(p.key) or p.hint).as_row() for p in rows), output)
     elif own := sum(choice.changed and bool(choice.problem.hint) for choice in choices):
         log.warning("%d problems have hints of their own, which a run prefers to the store's. Use --output FILE.", own)
     _report(choices, sources.leaks, fmt)

@@ -16,5 +16,4 @@ def sql(
     from hintrl.audit.query import locate, query, refuse_newer
 
     refuse_newer(url := locate(db))
-    with query(url, statement) as result:
-        print_rows(result.columns, result.rows, fmt)
+    print_rows(*query(url, statement), fmt)

@@ -28,7 +28,7 @@ def read_candidates(files: Sequence[str], config: ReaderConfig) -> ListedHints:
         if not (hinted := [p for p in read_problems(file, config, test_set=True) if p.hint]):
             raise InputError(f"{file} has no hints. They go in a column `hint`.")
         for problem in hinted:
-            listed[problem.id, problem.answer] += problem.hints
+            listed[problem.key] += problem.hints
     return dict(listed)
 
 
@@ -70,7 +70,7 @@ class Candidates:
         query = HintQuery(question=problem.question, answer=problem.answer)
         (stored,) = await self.store.lookup([query], generate=False)
         written = await concurrently(writer.write(problem, self.seed) for writer in self.writers)
-        found = chain([current, stored.hint], self.listed.get((problem.id, problem.answer), ()), *written)
+        found = chain([current, stored.hint], self.listed.get(problem.key, ()), *written)
         texts = list(dict.fromkeys(filter(None, found)))
         reasons = await self.store.screen([hint_item(problem, text) for text in texts])
         self.leaks += sum(map(bool, reasons))

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from hintrl.config.settings import Example, PromptConfig
-from hintrl.rollout.model_prompts import load_prompts
-from hintrl.rollout.prompts import PromptBuilder
+from hintrl.rollout.prompts import PromptBuilder, load_prompts
 from hintrl_client import HintrlError
 from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.loading import load_model, local_device

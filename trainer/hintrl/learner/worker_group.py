@@ -1,7 +1,7 @@
 """Runs a Worker's methods on every rank. Rank 0 decides what is called, and the others follow."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from hintrl.learner.ranks import Ranks
@@ -31,16 +31,10 @@ class WorkerGroup:
         self.ranks_in_sync = True
         return result
 
-
-@contextmanager
-def open_worker_group(local: Worker, ranks: Ranks) -> Iterator[WorkerGroup]:
-    """Yields the group on rank 0, and releases the other ranks when the block ends."""
-    workers = WorkerGroup(local, ranks)
-    try:
-        yield workers
-    finally:
-        if workers.ranks_in_sync:
-            ranks.broadcast(None)
+    def close(self) -> None:
+        """Releases the other ranks from `serve_calls`."""
+        if self.ranks_in_sync:
+            self._ranks.broadcast(None)
 
 
 def serve_calls(worker: Worker, ranks: Ranks) -> None:

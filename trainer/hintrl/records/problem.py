@@ -24,6 +24,11 @@ class Problem:
         return problem_id(self.question)
 
     @property
+    def key(self) -> tuple[str, str]:
+        """The id and the answer, under which its hints are kept: one question may come with two answers."""
+        return self.id, self.answer
+
+    @property
     def source(self) -> str:
         return f"{self.file}, row {self.row}"
 

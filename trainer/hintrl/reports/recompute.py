@@ -52,7 +52,7 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
         if (later.hint is None) != (guidance.needs is None):
             yield _name(later), "it is a retry with a hint" if later.hint else "it is a retry without its hint"
     # Of repeated rows, one may have a hint and another none.
-    has_hint = (first.problem.id, first.problem.answer) in had_hint and not config.data.keep_repeats
+    has_hint = first.problem.key in had_hint and not config.data.keep_repeats
     could_retry = guidance.needs != "hints" or has_hint
     if retries != "never" and len(stages) == 1 and first.all_wrong and not first.hint and could_retry:
         yield _name(first), "it is all wrong, and was not retried"
@@ -108,7 +108,7 @@ def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | N
     if had_hint is not None:
         for _, stages in groupby(groups, key=lambda group: group.slot):
             yield from _stages(rows.step, list(stages), config, had_hint)
-        had_hint.update((group.problem.id, group.problem.answer) for group in groups if group.hint)
+        had_hint.update(group.problem.key for group in groups if group.hint)
     yield from _prompts(rows.groups, config)
     yield from _advantages(groups, config)
     yield from _metrics(rows, groups)

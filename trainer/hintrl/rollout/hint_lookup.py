@@ -26,7 +26,7 @@ class HintLookup:
         self._received |= {(problem, answer): Hint(text, version) for problem, answer, text, version in received}
 
     def known(self, problem: Problem) -> Hint | None:
-        return Hint(problem.hint) if problem.hint else self._received.get((problem.id, problem.answer))
+        return Hint(problem.hint) if problem.hint else self._received.get(problem.key)
 
     async def prefetch(self, problems: Sequence[Problem]) -> None:
         """Fetches the hints that the store already has, without having the teacher generate any."""
@@ -41,6 +41,6 @@ class HintLookup:
         queries = [HintQuery(question=problem.question, answer=problem.answer) for problem in problems]
         for problem, result in zip(problems, await self.client.lookup(queries, generate=generate), strict=True):
             if result.hint is not None:
-                self._received.setdefault((problem.id, problem.answer), Hint(result.hint, result.version))
+                self._received.setdefault(problem.key, Hint(result.hint, result.version))
             elif result.status == "error":
                 log.warning("%s gets no hint this time: %s", problem.source, result.reason)

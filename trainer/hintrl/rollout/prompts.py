@@ -211,3 +211,14 @@ class PromptBuilder:
         for name in self._config.template_args:
             if not re.search(rf"\b{re.escape(name)}\b", template):
                 raise InputError(f"prompt.template_args.{name} would do nothing: no chat template here reads it")
+
+
+def load_prompts(model: str, config: PromptConfig, stop_tokens: Sequence[str] = ()) -> tuple[PromptBuilder, int | None]:
+    """Returns the model's prompt builder, and the length of its context if it has one. It imports transformers."""
+    from hintrl_engine.model.loading import load_causal_config
+    from hintrl_engine.model_files import declared_eos, load_tokenizer
+
+    architecture = load_causal_config(model)
+    eos_ids = declared_eos(model, architecture)
+    prompts = PromptBuilder(config, load_tokenizer(model), eos_ids=eos_ids, stop_tokens=stop_tokens)
+    return prompts, getattr(architecture.get_text_config(), "max_position_embeddings", None)

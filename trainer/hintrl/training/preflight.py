@@ -19,7 +19,7 @@ from hintrl.rollout import prefixes
 from hintrl.rollout.guidance import Guidance, get_guidance
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.prompt_limits import PromptLimit, check_solutions
-from hintrl.rollout.prompts import PromptBuilder
+from hintrl.rollout.prompts import PromptBuilder, load_prompts
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.progress import Progress
 from hintrl.stack.services import Connector
@@ -88,8 +88,6 @@ def prepare(
         )
 
         progress.begin("loading the tokenizer")
-        from hintrl.rollout.model_prompts import load_prompts
-
         prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
         context = _check_sampler(config, inference, prompts, background) or context
 

@@ -11,7 +11,7 @@ from hintrl.config.settings import Config
 from hintrl.evaluation.evaluator import Evaluator, samples_at_once
 from hintrl.learner.ranks import Ranks, init_distributed
 from hintrl.learner.worker import Worker
-from hintrl.learner.worker_group import open_worker_group, serve_calls
+from hintrl.learner.worker_group import WorkerGroup, serve_calls
 from hintrl.rollout.collector import Collector
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.guidance import get_guidance
@@ -62,7 +62,7 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
     with ExitStack() as stack:
         ranks = init_distributed()
         ranks.broadcast("go")  # the other ranks load no weights until the preflight has passed
-        workers = stack.enter_context(open_worker_group(_load_worker(config, run.functions, ranks), ranks))
+        workers = stack.enter_context(closing(WorkerGroup(_load_worker(config, run.functions, ranks), ranks)))
         workers.local.on_progress = progress.advance
         if reason := workers.local.model.unpackable_reason:
             log.info("sequences go through this model one by one, which is slower: %s", reason)

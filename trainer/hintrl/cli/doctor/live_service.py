@@ -7,7 +7,7 @@ from functools import partial
 
 from hintrl.cli.doctor.diagnosis import SKIPPED, Check, model_is_local, run_check
 from hintrl.config.settings import Config
-from hintrl.rollout.model_prompts import load_prompts
+from hintrl.rollout.prompts import load_prompts
 from hintrl.sampling.service import check_served_model
 from hintrl_client import AsyncInferenceClient, GenerateRequest, HintrlError
 

@@ -45,18 +45,17 @@ def checkpoint(config: Config, step: int) -> Path:
 
 def read_responses(config: Config, step: int | None = None) -> list[AuditedResponse]:
     """Returns the responses of one step, or of all steps."""
-    with query(locate(config.output), _RESPONSES) as result:
-        responses = [
-            AuditedResponse(number, bool(hint), *texts, unpack_ids(ids, count), unpack_logprobs(logprobs))  # type: ignore[call-arg]
-            for number, hint, *texts, count, ids, logprobs in result.rows
-        ]
-    return [response for response in responses if step in (None, response.step)]
+    return [
+        AuditedResponse(number, bool(hint), *texts, unpack_ids(ids, count), unpack_logprobs(logprobs))  # type: ignore[call-arg]
+        for number, hint, *texts, count, ids, logprobs in query(locate(config.output), _RESPONSES).rows
+        if step in (None, number)
+    ]
 
 
 def read_metric(config: Config, name: str) -> list[float]:
     """Returns the metric's value in each step that has one."""
-    with query(locate(config.output), "SELECT name, value FROM metrics ORDER BY step") as result:
-        return [value for metric, value in result.rows if metric == name]
+    metrics = query(locate(config.output), "SELECT name, value FROM metrics ORDER BY step").rows
+    return [value for metric, value in metrics if metric == name]
 
 
 def read_weights(config: Config, step: int) -> torch.Tensor:
