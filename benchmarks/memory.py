@@ -26,7 +26,7 @@ import torch
 import transformers
 
 from hintrl.cli.fit_report import estimate_run
-from hintrl.config.loading import parse_config
+from hintrl.config.loading import parse_section
 from hintrl.config.settings import Config
 from hintrl.learner.footprint import Footprint, total_bytes
 from hintrl.learner.ranks import Ranks, init_distributed
@@ -157,7 +157,7 @@ def _configured(shape: str, precision: str, **settings: object) -> Iterator[Conf
         named = dict(zip(_SIZES, sizes, strict=True))
         transformers.AutoConfig.for_model(family, **named, **options).save_pretrained(folder)
         model = {"name": folder, "precision": precision}
-        yield parse_config(settings | {"output": "-", "model": model, "data": {"train": "-"}}, "the case")
+        yield parse_section(Config, settings | {"output": "-", "model": model, "data": {"train": "-"}}, "the case")
 
 
 def _network(config: Config) -> torch.nn.Module:

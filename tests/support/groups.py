@@ -4,7 +4,8 @@ import random
 
 import torch
 
-from hintrl.config.loading import parse_config
+from hintrl.config.loading import parse_section
+from hintrl.config.settings import Config
 from hintrl.records.group import Group, Hint, Rollout
 from hintrl.records.problem import Problem
 from hintrl.rollout.samples import SampleBuilder
@@ -21,7 +22,7 @@ def make_config(**settings):
     for key, value in settings.items():
         section, _, name = key.rpartition("__")
         (values.setdefault(section, {}) if section else values)[name] = value
-    return parse_config(values, "test")
+    return parse_section(Config, values, "test")
 
 
 def sample_builder(config):

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from hintrl.config.loading import parse_config
+from hintrl.config.loading import parse_section
 from hintrl.config.methods import GUIDANCES, METHODS, OBJECTIVES
+from hintrl.config.settings import Config
 from hintrl_client import InputError
 from tests.support.groups import make_config
 from tests.support.processes import hintrl, succeeded
@@ -21,7 +22,7 @@ def test_the_command_lists_every_method_and_what_it_needs():
 @pytest.mark.parametrize("method", METHODS)
 def test_the_resolved_settings_read_back_as_they_are(method):
     config = make_config(method=method)
-    assert parse_config(config.public(), "the record") == config
+    assert parse_section(Config, config.public(), "the record") == config
 
 
 def test_either_half_can_be_replaced_and_a_given_setting_wins():

@@ -3,22 +3,17 @@
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from hintrl.audit.arrays import pack_ids, pack_logprobs
 from hintrl.metrics.report import GroupReport
 from hintrl.records.group import Group, Rollout
+from hintrl.rollout.prompts import PromptBuilder
 from hintrl_client.text import storable
 
 Row = dict[str, Any]
-
-
-class Decoder(Protocol):
-    def decode(self, tokens: Sequence[int]) -> str: ...
-
-    def piece(self, token: int) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ class StepRows:
         groups: Sequence[Group],
         reports: Mapping[tuple[int, int], GroupReport],
         metrics: Mapping[str, float],
-        decoder: Decoder,
+        decoder: PromptBuilder,
         *,
         tokens: bool = True,
     ) -> "StepRows":
@@ -93,7 +88,7 @@ def _common_columns(group: Group) -> Row:
     }
 
 
-def _group_row(group: Group, report: GroupReport | None, decoder: Decoder) -> Row:
+def _group_row(group: Group, report: GroupReport | None, decoder: PromptBuilder) -> Row:
     prompt = storable(decoder.decode(group.rollout_prompt))
     return _common_columns(group) | {
         "answer": group.problem.answer,

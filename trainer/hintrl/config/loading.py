@@ -41,7 +41,7 @@ def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
             table[key] = _resolve_path(path, table[key])
     for override in overrides:
         _apply_override(values, override)
-    return parse_config(values, str(path))
+    return parse_section(Config, values, str(path))
 
 
 def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str] = ()) -> SamplingConfig:
@@ -58,10 +58,6 @@ def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str]
     for override in [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"]:
         _apply_override(values, override)
     return parse_section(SamplingConfig, values, str(path or "the options"))
-
-
-def parse_config(values: dict[str, Any], source: str) -> Config:
-    return parse_section(Config, values, source)
 
 
 def parse_section(kind: type[SectionT], values: dict[str, Any], source: str) -> SectionT:

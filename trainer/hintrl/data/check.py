@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import islice
 
 from hintrl.data.overlap import deduplicate, overlaps, with_several_answers
 from hintrl.records.problem import Problem
-from hintrl_client import HintItem, InputError, problem_id
+from hintrl_client import HintItem, InputError
 from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)
@@ -65,9 +64,8 @@ async def find_leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Fi
 
 
 def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
-    cached_id = cache(problem_id)
     first: dict[tuple[str, str], Problem] = {}
-    pairs = ((row, first.setdefault((cached_id(row.question), row.answer), row)) for row in rows)
+    pairs = ((row, first.setdefault(row.key, row)) for row in rows)
     return [Finding((row,), f"repeats row {original.row}") for row, original in pairs if row is not original]
 
 
@@ -117,7 +115,7 @@ async def find_faults(
 
 def drop_findings(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem], dict[str, int]]:
     """Returns the remaining rows, and how many each kind of finding dropped. Every side of a conflict is dropped."""
-    cached_id, kept, counts = cache(problem_id), list(rows), {}
+    kept, counts = list(rows), {}
     if "leaks" in findings:  # first, or merging duplicates could keep a leak in place of a sound hint
         leaking = {finding.problems[0] for finding in findings["leaks"]}
         kept = [replace(row, hint=None, further_hints=()) if row in leaking else row for row in kept]
@@ -127,7 +125,7 @@ def drop_findings(rows: Sequence[Problem], findings: Findings) -> tuple[list[Pro
         if fault == "duplicates":
             kept = deduplicate(kept)
         else:
-            dropped = {(problem.id, problem.answer) for finding in findings[fault] for problem in finding.problems}
-            kept = [row for row in kept if (cached_id(row.question), row.answer) not in dropped]
+            dropped = {problem.key for finding in findings[fault] for problem in finding.problems}
+            kept = [row for row in kept if row.key not in dropped]
         counts[fault] = before - len(kept)
     return kept, counts

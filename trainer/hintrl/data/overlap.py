@@ -5,10 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 
 from hintrl.records.problem import Problem
-from hintrl_client import problem_id
 
 _NGRAM = 8
 _SHARE = 0.8
@@ -18,11 +16,9 @@ _MARKUP = re.compile(r"\\(?:left|right|displaystyle|math[a-z]+|text[a-z]*|[dt](?
 
 def deduplicate(problems: Iterable[Problem]) -> list[Problem]:
     """Returns the first row of each question and answer, with a hint and a solution if any of its repeats has one."""
-    identify = cache(problem_id)
     kept: dict[tuple[str, str], Problem] = {}
     for problem in problems:
-        key = identify(problem.question), problem.answer
-        first = kept.setdefault(key, problem)
+        first = kept.setdefault(key := problem.key, problem)
         if (problem.hint and not first.hint) or (problem.solution and not first.solution):
             hinted = first if first.hint else problem
             solution = first.solution or problem.solution

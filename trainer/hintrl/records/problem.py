@@ -1,10 +1,13 @@
 """A problem, as every part of the trainer sees it."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from hintrl_client import problem_id
 from hintrl_client.wire import Kind
+
+_cached_id = lru_cache(2**16)(problem_id)  # DAPO's file has each question 100 times
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +24,7 @@ class Problem:
 
     @property
     def id(self) -> str:
-        return problem_id(self.question)
+        return _cached_id(self.question)
 
     @property
     def key(self) -> tuple[str, str]:

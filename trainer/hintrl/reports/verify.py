@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hintrl.audit import tables
 from hintrl.audit.rows import Row, StepRows
 from hintrl.audit.seal import breaches, group_name
-from hintrl.config.loading import parse_config
+from hintrl.config.loading import parse_section
 from hintrl.config.methods import METHODS
 from hintrl.config.settings import Config
 from hintrl.data.suites import Suite
@@ -80,7 +80,7 @@ class Verification:
                 self.limits.add("it trained nothing, so only seals and rewards were checked")
             return None
         try:
-            return parse_config(start["config"], "the run's settings")
+            return parse_section(Config, start["config"], "the run's settings")
         except InputError as error:
             self.limits.add(f"advantages, retries and Affinity were not checked: {error}")
             return None

@@ -19,7 +19,7 @@ from hintrl.cli.doctor import run_checks, tiny_task
 from hintrl.cli.doctor.diagnosis import FAILED, OK, SKIPPED, Check, run_check
 from hintrl.cli.doctor.live_service import check_live_service
 from hintrl.cli.doctor.run_results import checkpoint
-from hintrl.config.loading import parse_config
+from hintrl.config.loading import parse_section
 from hintrl.config.settings import Config
 from hintrl.learner.ranks import init_distributed
 from hintrl.learner.zero import zero_stage
@@ -125,7 +125,7 @@ def _prepare(user: Config | None, folder: Path, services: ExitStack) -> tuple[Co
         values["rollout"]["cuda_graphs"] = user.rollout.cuda_graphs
         values["lora"] = {"rank": user.lora.rank, "alpha": _LORA_ALPHA}
         values |= {"learner": user.learner.model_dump(), "vllm": user.vllm.model_dump()}
-    return parse_config(values, "the doctor's config"), packing
+    return parse_section(Config, values, "the doctor's config"), packing
 
 
 def _start_services(user: Config | None, folder: Path, precision: str, stack: ExitStack) -> dict[str, Any]:
