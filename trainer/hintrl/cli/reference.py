@@ -7,7 +7,7 @@ from itertools import groupby
 from pydantic.fields import FieldInfo
 
 from hintrl.config.loading import iter_settings
-from hintrl.dashboard.settings import DashboardSettings
+from hintrl.dashboard.app import DashboardSettings
 from hintrl_services.common.settings import ServiceSettings
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.inference.settings import InferenceSettings

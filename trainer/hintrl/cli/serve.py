@@ -75,9 +75,8 @@ def _app(service: Service, inference: dict[str, Any], audits: list[str]) -> "Fas
         return hints.create_app(HintSettings.from_environment())
     if service == "dashboard":
         from hintrl.dashboard import app as dashboard
-        from hintrl.dashboard.settings import DashboardSettings
 
-        return dashboard.create_app(DashboardSettings.from_environment(), audits)
+        return dashboard.create_app(dashboard.DashboardSettings.from_environment(), audits)
     from hintrl_services.inference.settings import InferenceSettings
 
     settings = InferenceSettings.from_environment(**inference)

@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,9 +10,7 @@ from hintrl.audit import tables
 from hintrl.evaluation.scores import ACCURACY
 from hintrl.runtime.terminal import printable
 from hintrl.training.prepared_run import PreparedRun
-
-if TYPE_CHECKING:
-    from hintrl.training.run import RunResult
+from hintrl.training.run import RunResult
 
 _TOTALS = """
 SELECT sum(retried), sum(rescued),
@@ -38,7 +36,7 @@ def _field(label: str, value: Any) -> str:
     return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
 
-def _held_out(run: PreparedRun, result: "RunResult", connection: sa.Connection) -> list[str]:
+def _held_out(run: PreparedRun, result: RunResult, connection: sa.Connection) -> list[str]:
     rows = tables.evaluations.c
     query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=result.run_id, metric=ACCURACY)
     scores = {(dataset, step): value for dataset, step, value in connection.execute(query)}
@@ -52,7 +50,7 @@ def _held_out(run: PreparedRun, result: "RunResult", connection: sa.Connection) 
     return ["", "Accuracy without hints:", *lines] if lines else []
 
 
-def summary(run: PreparedRun, result: "RunResult") -> str:
+def summary(run: PreparedRun, result: RunResult) -> str:
     run_id = result.run_id
     with run.connections.database.transaction() as connection:
         retried, rescued, rollouts, updates = connection.execute(sa.text(_TOTALS.format(run=run_id))).one()

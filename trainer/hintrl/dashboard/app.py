@@ -16,7 +16,6 @@ from starlette.exceptions import HTTPException
 from hintrl.config.sections import flatten_settings
 from hintrl.dashboard import listings
 from hintrl.dashboard.listings import Filters, Index, Listing
-from hintrl.dashboard.settings import DashboardSettings
 from hintrl.dashboard.text import with_maths
 from hintrl.dashboard.visit import problem_view
 from hintrl.reports.catalogue import Catalogue, StoredRun
@@ -25,6 +24,7 @@ from hintrl.reports.overview import Overview, curves, held_out, seconds_by_phase
 from hintrl_client.text import storable
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.errors import invalid
+from hintrl_services.common.settings import ServiceSettings
 
 CHARTS = {
     "reward": "Reward, without hints",
@@ -82,6 +82,11 @@ def _runs_page(
 def _curves(run: StoredRun) -> dict[str, Any]:
     facts = {"key": run.key, "name": run.name, "status": run.status, "done": run.done}
     return facts | {"metrics": curves(run, CHARTS), "held_out": held_out(run), "seconds": seconds_by_phase(run)}
+
+
+class DashboardSettings(ServiceSettings):
+    database_url: str | None = None
+    """The audit to show, if no `--db` is given. With neither, it is every run in the folder `runs`."""
 
 
 def create_app(settings: DashboardSettings, audits: Sequence[str]) -> FastAPI:
