@@ -12,8 +12,8 @@ from tests.support.runs import select
 
 NO_HINT_FOR_THE_SAMPLER = """
 from hintrl.rollout.prompts import PromptBuilder
-of = PromptBuilder.of
-PromptBuilder.of = lambda self, problem, hint=None: of(self, problem)
+build = PromptBuilder.build
+PromptBuilder.build = lambda self, problem, hint=None: build(self, problem)
 """
 HINT_IN_THE_POLICY_PROMPT = """
 from hintrl.rollout import slot

@@ -32,7 +32,7 @@ class Script:
     def __init__(self, texts):
         self.texts, self.asked, self.seen = texts, [], {}
 
-    def of(self, problem):
+    def build(self, problem):
         return (problem,)
 
     def completion(self, sample):
