@@ -34,7 +34,7 @@ test-vllm: model
 	CI=true $(BIN)/pytest -m vllm --timeout 1500 -rsP --show-capture=stdout
 
 model: install
-	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.txt' --include '*.safetensors'
+	$(BIN)/python -m tests.support.pretrained
 
 docs: install
 	$(BIN)/python -m hintrl.cli.reference > docs/configuration.md

@@ -9,6 +9,7 @@ import pytest
 from hintrl_engine.model_files import weight_files
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.launcher import VllmProcess
+from tests.support import pretrained
 from tests.support.processes import metric
 from tests.support.waiting import wait_for
 
@@ -17,7 +18,7 @@ ARGS = f"--dtype float32 --enable-lora {_SMALL}"
 
 
 def model_folder():
-    return weight_files("HuggingFaceTB/SmolLM2-135M-Instruct")[0].parent
+    return weight_files(pretrained.NAME)[0].parent
 
 
 def command():

@@ -14,21 +14,20 @@ from hintrl_engine.model import attention
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
 from hintrl_engine.model.recorded_pass import relative_error
-from tests.support import families, models
+from tests.support import families, models, pretrained
 from tests.support.sampling import request, sample_all
 
-REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHANGED = "packed sequences change its output"
 
 
 @cache
 def real_network():
-    return load_network(REAL, torch.bfloat16)
+    return load_network(pretrained.name_or_skip(), torch.bfloat16)
 
 
-@pytest.fixture(params=["float32", "bfloat16", pytest.param(REAL, marks=pytest.mark.slow)])
+@pytest.fixture(params=["float32", "bfloat16", pytest.param("pretrained", marks=pytest.mark.slow)])
 def network(request):
-    if request.param != REAL:
+    if request.param != "pretrained":
         return models.network().to(getattr(torch, request.param))
     real_network().set_attn_implementation("sdpa")
     return real_network()

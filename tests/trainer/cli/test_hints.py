@@ -2,8 +2,8 @@ import json
 import re
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
+from tests.support import pretrained
 from tests.support.faults import says, scripted_teacher
 from tests.support.forks import start_hintrl
 from tests.support.processes import dead_url, hintrl, refusal, serve, succeeded
@@ -47,9 +47,7 @@ def test_a_teacher_that_was_cut_off_is_asked_again_only_with_more_room(tmp_path,
 
 @pytest.mark.slow
 def test_a_real_model_writes_hints_from_solutions(tmp_path, store):
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    if not isinstance(try_to_load_from_cache(model, "model.safetensors"), str):
-        pytest.skip(f"{model} has not been downloaded")
+    model = pretrained.name_or_skip()
     rows = [
         {"question": f"Ann has {n} pears and eats 3. How many are left?", "solution": f"{n} - 3 = \\boxed{{{n - 3}}}."}
         for n in (20, 31)

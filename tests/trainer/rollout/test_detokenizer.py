@@ -4,7 +4,7 @@ import transformers
 from tokenizers import ByteLevelBPETokenizer
 
 from hintrl.rollout.detokenizer import Detokenizer
-from tests.support import models
+from tests.support import models, pretrained
 
 TEXT = "So x = \\frac{1}{2} , naïvely.\n\n\t答案是 42 😀 \x00\xad <|end|><think> é"
 
@@ -17,7 +17,7 @@ def byte_level():
 
 
 def real():
-    return transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return transformers.AutoTokenizer.from_pretrained(pretrained.name_or_skip())
 
 
 @pytest.mark.parametrize("make", [byte_level, models.tokenizer, pytest.param(real, marks=pytest.mark.slow)])
