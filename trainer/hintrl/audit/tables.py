@@ -23,9 +23,9 @@ def _group_id() -> sa.Column[int]:
     return sa.Column("group_id", Id, sa.ForeignKey("rollout_groups.id"), primary_key=True, autoincrement=False)
 
 
-def retry_column() -> sa.Column[bool]:
+def retry_column(stored: bool | None = None) -> sa.Column[bool]:
     """Returns a computed column, which is right even for rows that an earlier release has written or still writes."""
-    return sa.Column("retry", sa.Boolean, sa.Computed(is_retry(sa.column("stage"), sa.column("guidance"))))
+    return sa.Column("retry", sa.Boolean, sa.Computed(is_retry(sa.column("stage"), sa.column("guidance")), stored))
 
 
 def _rollout_columns() -> list[sa.Column[Any]]:

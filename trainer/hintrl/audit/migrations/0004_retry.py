@@ -25,9 +25,11 @@ _VIEWS = {
 
 
 def upgrade() -> None:
-    op.add_column("group_totals", retry_column())
+    sqlite = op.get_bind().dialect.name == "sqlite"
+    # SQLite can add only a virtual column, and PostgreSQL before 18 only a stored one.
+    op.add_column("group_totals", retry_column(stored=not sqlite))
     for name, query in _VIEWS.items():
-        if op.get_bind().dialect.name == "sqlite":
+        if sqlite:
             op.execute(f"DROP VIEW {name}")
             op.execute(f"CREATE VIEW {name} AS {query}")
         else:  # PostgreSQL would not drop a view that others read
