@@ -72,13 +72,21 @@ class ScriptedVllm:
         vllm = self
 
         class Handler(BaseHTTPRequestHandler):
+            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+            closing = False
+
             def respond(self):
+                """After a 500, uvicorn closes the connection unannounced. Here the next request always meets that."""
                 body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
-                if reply := vllm.answer(self.path.partition("?")[0], body):
-                    self.send_response(reply[0])
-                    self.send_header("content-type", "application/json")
-                    self.end_headers()
-                    self.wfile.write(json.dumps(reply[1]).encode())
+                if self.closing or not (reply := vllm.answer(self.path.partition("?")[0], body)):
+                    self.close_connection = True
+                    return
+                self.closing, content = reply[0] == 500, json.dumps(reply[1]).encode()
+                self.send_response(reply[0])
+                self.send_header("content-type", "application/json")
+                self.send_header("content-length", str(len(content)))
+                self.end_headers()
+                self.wfile.write(content)
 
             do_GET = do_POST = respond
 

@@ -78,6 +78,8 @@ class Replica:
             cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
             raise ReplicaDownError(f"cannot reach {self.name}: {cause or 'the connection broke'}") from error
         reply.stream = httpx.ByteStream(b"")  # a reference cycle would keep megabytes until a full garbage collection
+        if reply.status_code == 500:  # uvicorn is about to close the connection, and the next request would be lost
+            await reply.extensions["network_stream"].aclose()
         if reply.is_error:
             message = f"{self.name} answered {reply.status_code} to {path}: {' '.join(reply.text.split())[:300]}"
             raise ReplicaRefusedError(message, path, reply.status_code)
