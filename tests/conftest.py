@@ -96,5 +96,5 @@ def vllm_url(tmp_path_factory):
     if url := os.environ.get("VLLM_URL"):
         yield url
     else:
-        with vllm.started(tmp_path_factory.mktemp("vllm") / "log") as url:
+        with vllm.started(tmp_path_factory.mktemp("vllm") / "log", f"{vllm.FLOAT32} --enable-lora") as url:
             yield url

@@ -114,7 +114,8 @@ def test_a_run_starts_its_own_vllm_trains_an_adapter_with_sleep_and_leaves_no_pr
 def test_replicas_hold_a_full_syncs_weights_after_patches_a_reload_and_their_own_restart(tmp_path):
     model, replica = vllm.model_folder(), ["--vllm-replica", vllm.device()]
     flags = ["--port=0", "--model", model, "--vllm-command", vllm.command(), *replica, *replica]
-    process = start_hintrl("serve", "inference", *flags, shared_dir=tmp_path, weights_dir=tmp_path, vllm_args=vllm.ARGS)
+    variables = {"shared_dir": tmp_path, "weights_dir": tmp_path, "vllm_args": vllm.FLOAT32}
+    process = start_hintrl("serve", "inference", *flags, **variables)
     try:
         service = Driven(process.await_url(900), model, tmp_path)
         guards = psutil.Process(process.pid).children()
@@ -146,6 +147,6 @@ def test_replicas_hold_a_full_syncs_weights_after_patches_a_reload_and_their_own
 
 
 def test_a_vllm_whose_log_probs_ignore_the_temperature_is_refused(tmp_path):
-    with vllm.started(tmp_path / "log", f"{vllm.ARGS} --logprobs-mode raw_logprobs") as url:
+    with vllm.started(tmp_path / "log", f"{vllm.FLOAT32} --logprobs-mode raw_logprobs") as url:
         result = start_hintrl("serve", "inference", "--port=0", "--vllm-url", url).result()
     assert "--logprobs-mode processed_logprobs" in refusal(result)

@@ -14,7 +14,7 @@ from tests.support.processes import metric
 from tests.support.waiting import wait_for
 
 _SMALL = "--max-model-len 512 --gpu-memory-utilization 0.3"
-ARGS = f"--dtype float32 --enable-lora {_SMALL}"
+FLOAT32 = f"--dtype float32 {_SMALL}"
 
 
 def model_folder():
@@ -39,20 +39,26 @@ def patches_taken(url):
     return metric(url, "vllm:rl_weight_update_operation_duration_seconds_count", operation="finish")
 
 
+def takes_adapters(url):
+    """A vLLM that does takes no patches."""
+    return "vllm:lora_requests_info" in httpx.get(f"{url}/metrics", timeout=60).text
+
+
 @contextmanager
 def in_bfloat16(log):
-    """VLLM_URL's server is taken as it is."""
-    if url := os.environ.get("VLLM_URL"):
+    """VLLM_URL's server is taken as it is, if it can take patches."""
+    if (url := os.environ.get("VLLM_URL")) and not takes_adapters(url):
         yield url
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DTYPE", "bfloat16")  # for a wrapper script that sets the precision itself
         with started(log, f"--dtype bfloat16 {_SMALL}") as url:
+            patch.undo()  # later tests start theirs in float32 while this one still runs
             yield url
 
 
 @contextmanager
-def started(log, args=ARGS):
+def started(log, args):
     settings = InferenceSettings(model=str(model_folder()), vllm_command=command(), vllm_args=args)
     with closing(VllmProcess(settings, device(), log)) as server:
 

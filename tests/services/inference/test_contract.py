@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,6 +35,7 @@ def running(request, tmp_path_factory):
     with serve("inference", "--model", model, *flags, patience=600, precision="float32", **variables) as served:
         service = Driven(served.url, model, folder / "shared")
         service.store, service.redis = folder / "store", redis
+        service.takes_adapters = request.param == "builtin" or vllm.takes_adapters(flags[1])
         yield service
     redis.kill()
 
@@ -154,6 +156,9 @@ def test_a_bad_patch_leaves_the_old_version_serving(service):
 
 
 def test_an_adapter_is_served_replaced_and_dropped(service):
+    if "VLLM_URL" in os.environ and not service.takes_adapters:
+        pytest.skip("VLLM_URL's server was started without --enable-lora")
+    assert service.takes_adapters
     layer = "model.layers.0.self_attn.v_proj"
     base = service.tensors()[f"{layer}.weight"].float()
     service.update(service.write(service.tensors(2))).raise_for_status()  # the adapter must not land on these
