@@ -25,7 +25,7 @@ if find_spec("hintrl.training"):
     from hintrl.training.trackers import Trackers
     from hintrl_engine.model.causal_model import CausalModel
 
-    CHECKPOINTED, ALL_GATHER = "_checkpointed", "all_gather"
+    CHECKPOINTED, ALL_GATHER, AS_BATCH = "_checkpointed", "all_gather", "_as_batch"
 else:  # the layout of 356b4ef
     from hintrl.loop import Loop
     from hintrl.trackers import Trackers
@@ -33,12 +33,13 @@ else:  # the layout of 356b4ef
 
     from hintrl.learner.scorer import Scores as TokenScores
 
-    CHECKPOINTED, ALL_GATHER = "_recomputed", "gather"
+    CHECKPOINTED, ALL_GATHER, AS_BATCH = "_recomputed", "gather", "_row"
 
 
 def stub_states(model: CausalModel, tokens: Any, positions: Any, attend: Any) -> Any:
     """Makes the model's inputs, and returns one trainable number for each token in place of running its layers."""
-    inputs = model._row(tokens) + model._row(positions)
+    as_batch = getattr(model, AS_BATCH)
+    inputs = as_batch(tokens) + as_batch(positions)
     return model.network.model.norm.weight[0] * (inputs[0] % 64 / -100)
 
 
