@@ -40,7 +40,7 @@ def patches_taken(url):
 
 
 def takes_adapters(url):
-    """A vLLM that does takes no patches."""
+    """Whether it was started with --enable-lora, under which it refuses patches."""
     return "vllm:lora_requests_info" in httpx.get(f"{url}/metrics", timeout=60).text
 
 
