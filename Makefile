@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-slow test-gpu test-vllm model lint docs bench study
+.PHONY: install demo test test-slow test-gpu test-vllm fuzz model lint docs bench study
 
 install: .venv/.installed
 
@@ -32,6 +32,9 @@ test-gpu: install
 test-vllm: model
 	@test -n "$$VLLM_URL$$VLLM_COMMAND" || { echo "give VLLM_URL=... or VLLM_COMMAND=..." >&2; exit 2; }
 	CI=true $(BIN)/pytest -m vllm --timeout 1500 -rsP --show-capture=stdout
+
+fuzz: install
+	FUZZ_SECONDS=$${FUZZ_SECONDS:-300} $(BIN)/pytest -m fuzz --timeout 0 -s
 
 model: install
 	$(BIN)/python -m tests.support.pretrained

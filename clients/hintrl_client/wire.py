@@ -53,6 +53,8 @@ class RewardItem(RequestBody):
     answer: StorableText = Field(examples=["\\frac12"])
     """The gold answer: LaTeX, a number, or an option's letter."""
     kind: Kind = "math"
+    question: str | None = Field(default=None, examples=["What is half of one?"])
+    """With the question, an answer that only repeats an expression of it is wrong."""
 
 
 class RewardRequest(BatchRequest[RewardItem]):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hintrl.config.settings import ReaderConfig
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.reader import read_problems
 from hintrl.records.problem import Problem
 from hintrl_client import InputError

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from hintrl.config.settings import ColumnsConfig, ReaderConfig
+from hintrl.config.data_settings import ColumnsConfig, ReaderConfig
 from hintrl.data.overlap import deduplicate
 from hintrl.data.reader import read_problems
 from hintrl_client import InputError

@@ -1,6 +1,6 @@
 import pytest
 
-from hintrl.config.settings import DataConfig
+from hintrl.config.data_settings import DataConfig
 from hintrl.data.overlap import overlaps
 from hintrl.data.selection import load_run_data
 from hintrl.records.problem import Problem

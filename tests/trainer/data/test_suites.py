@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from hintrl.config.settings import ReaderConfig
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.reader import read_problems
 from hintrl.data.suites import SUITES, find_suites, load_benchmarks
 from hintrl_client import InputError

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from hintrl.audit.writer import RunInfo, record_run
-from hintrl.config.settings import ReaderConfig
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.suites import SUITES, Benchmark, Suite, load_benchmarks
 from hintrl.evaluation.eval_sets import prepare_eval_sets
 from hintrl.evaluation.evaluator import Evaluator, samples_at_once

@@ -1,7 +1,7 @@
 import pytest
 from tokenizers import normalizers
 
-from hintrl.config.settings import Example, PromptConfig
+from hintrl.config.prompt_settings import Example, PromptConfig
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
 from hintrl.rollout.prompt_limits import PromptLimit

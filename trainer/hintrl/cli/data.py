@@ -12,7 +12,7 @@ from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, 
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.config.settings import ReaderConfig
+    from hintrl.config.data_settings import ReaderConfig
     from hintrl.data.check import Findings
     from hintrl.records.problem import Problem
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from hintrl.cli.options import Overrides, reads_data
 
 if TYPE_CHECKING:
-    from hintrl.config.settings import ReaderConfig
+    from hintrl.config.data_settings import ReaderConfig
 
 log = logging.getLogger(__name__)
 

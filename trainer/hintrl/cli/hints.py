@@ -14,7 +14,7 @@ from typer import Option
 from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
 
 if TYPE_CHECKING:
-    from hintrl.config.settings import ReaderConfig
+    from hintrl.config.data_settings import ReaderConfig
     from hintrl.hints.generation import HintStore
     from hintrl_client import HintResult
     from hintrl_services.hints.settings import HintSettings

@@ -53,8 +53,8 @@ def _reader_config(
     shuffle_seed: Annotated[int, Option(help="Orders options that come without labels.")] = 0,
     skip_broken: Annotated[bool, Option("--skip-broken", help="Leave out rows that cannot be read.")] = False,
 ) -> Any:
+    from hintrl.config.data_settings import ReaderConfig
     from hintrl.config.loading import parse_section
-    from hintrl.config.settings import ReaderConfig
 
     columns = dict(each.partition("=")[::2] for each in column or ())
     values = {"decimal_mark": decimal_mark, "first_option": first_option, "shuffle_seed": shuffle_seed}

@@ -4,11 +4,13 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hintrl.config import combinations
+from hintrl.config.data_settings import DataConfig
 from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig, Ratio
 from hintrl.config.methods import method_defaults
+from hintrl.config.prompt_settings import PromptConfig
 from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section
 from hintrl_client.text import is_http_url, without_secret_flags, without_secrets
 from hintrl_client.wire import Extraction
@@ -25,25 +27,10 @@ def _check_command(command: str) -> str:
     return command
 
 
-def _must_contain(*fields: str) -> AfterValidator:
-    def check(template: str) -> str:
-        if missing := [field for field in fields if field not in template]:
-            raise ValueError(f"must contain {missing[0]}")
-        return template
-
-    return AfterValidator(check)
-
-
 def _check_replica(gpus: str) -> str:
     if gpus != TRAINER_GPU and TRAINER_GPU in gpus.split(","):
         raise ValueError(f'must have "{TRAINER_GPU}" as an entry of its own')
     return gpus
-
-
-def _as_list(value: Any) -> Any:
-    if isinstance(value, str):
-        return [value] if value else []
-    return value
 
 
 TRAINER_GPU = "trainer"
@@ -59,73 +46,6 @@ class ModelConfig(Section):
     """`auto` is bfloat16 on a GPU that has it, else float32. Master weights and Adam's state are always float32."""
     share_prefixes: bool = True
     """Pack sequences and compute shared prefixes once, where the model allows it."""
-
-
-class ColumnsConfig(Section):
-    question: NonEmptyText | None = None
-    """The question's column. `a+b` joins two, and `a.b` leads into a nested one. Unset, it is recognised."""
-    answer: NonEmptyText | None = None
-    """The answer's column."""
-    hint: NonEmptyText | None = None
-    """The hint's column."""
-    solution: NonEmptyText | None = None
-    """The solution's column."""
-    options: NonEmptyText | None = None
-    """The column of a multiple-choice problem's options."""
-
-
-class ReaderConfig(Section):
-    """How to read a data file where it is ambiguous."""
-
-    columns: ColumnsConfig = ColumnsConfig()
-    decimal_mark: Literal[".", ","] | None = None
-    """With `,`, an answer such as `3,5` is 3.5. With `.`, it is a list."""
-    first_option: Literal[0, 1] | None = None
-    """The number of the first option, where answers are numbers. Unset, the file's range of answers decides."""
-    shuffle_seed: Natural = 0
-    """Orders options that come as one right and several wrong ones, as GPQA's do."""
-    skip_broken: bool = False
-    """Leave out the rows that cannot be read, with a warning, instead of refusing the file."""
-
-
-class DataConfig(ReaderConfig):
-    train: NonEmptyText
-    """The training problems: a file, or a set on the Hugging Face hub."""
-    eval: Annotated[list[NonEmptyText], BeforeValidator(_as_list)] = []
-    """A test set or a list of them: files, hub ids, suites, or `SUITE=FILE`."""
-    holdout: NonNegative = 0
-    """Training problems to set aside as a test set: a share below 1, or else a count."""
-    holdout_seed: Natural = 0
-    """The seed that picks the holdout. It is separate from `seed`, so that runs with other seeds share a test set."""
-    keep_repeats: bool = False
-    """Train on a repeated row as often as it occurs."""
-
-
-class Example(Section):
-    question: str
-    response: str
-    hint: str | None = None
-
-
-class PromptConfig(Section):
-    system: str = "Solve the problem step by step, and put only the final answer in \\boxed{}."
-    """The system message. Empty leaves it out."""
-    plain: Annotated[str, _must_contain("{question}")] = "{question}"
-    """The user's turn."""
-    hinted: Annotated[str, _must_contain("{question}", "{hint}")] = "{question}\nHint: {hint}"
-    """The user's turn on a retry with a hint."""
-    prefixed: Annotated[str, _must_contain("{question}", "{prefix}")] = "{question}\nA solution begins: {prefix}"
-    """The user's turn with the beginning of the reference solution."""
-    choice: str = "\n\nAnswer with the letter of the right option."
-    """The text that follows a multiple-choice question."""
-    examples: list[Example] = []
-    """Worked exchanges before the question, each with `question`, `response` and, optionally, `hint`."""
-    chat: bool = True
-    """Use the tokenizer's chat template if it has one. Otherwise the prompt is plain text."""
-    template_args: dict[str, Any] = {}
-    """Arguments of the chat template, such as `enable_thinking = false`."""
-    max_tokens: Count = 2048
-    """The longest prompt allowed. A longer one is reported, never cut."""
 
 
 class RolloutConfig(Section):

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hintrl.config.settings import ReaderConfig
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.files import read_rows
 from hintrl.data.layouts.parser import ProblemParser
 from hintrl.data.rows import RowError

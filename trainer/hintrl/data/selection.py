@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 
-from hintrl.config.settings import DataConfig
+from hintrl.config.data_settings import DataConfig
 from hintrl.data.overlap import deduplicate, overlaps, with_several_answers, words
 from hintrl.data.reader import read_problems
 from hintrl.data.suites import Benchmark, Suite, load_benchmarks

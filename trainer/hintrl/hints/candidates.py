@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
-from hintrl.config.settings import ReaderConfig
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.check import hint_item
 from hintrl.data.reader import read_problems
 from hintrl.records.problem import Problem

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hintrl.config.settings import PromptConfig
+from hintrl.config.prompt_settings import PromptConfig
 from hintrl.data.check import find_ungradable
 from hintrl.data.overlap import deduplicate
 from hintrl.records.problem import Problem

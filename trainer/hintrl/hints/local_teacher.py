@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hintrl.config.settings import Example, PromptConfig
+from hintrl.config.prompt_settings import Example, PromptConfig
 from hintrl.rollout.prompts import PromptBuilder, load_prompts
 from hintrl_client import HintrlError
 from hintrl_engine.decoding.engine import Engine

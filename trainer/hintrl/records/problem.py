@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from hintrl_client import problem_id
 from hintrl_client.wire import Kind
 
 _cached_id = lru_cache(2**16)(problem_id)  # DAPO's file has each question 100 times
+
+
+class Turn(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    content: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +26,22 @@ class Problem:
     row: int = field(default=0, compare=False)
     further_hints: tuple[str, ...] = ()
     """The hints that a ladder tries after `hint`, each more concrete than the last."""
+    earlier_turns: tuple[Turn, ...] = ()
+    """The turns of a conversation that come before `question`, which is its last."""
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The row's other columns, with their JSON types."""
+
+    @property
+    def statement(self) -> str:
+        """The whole problem as one text: the question, after a transcript of any earlier turns."""
+        if not self.earlier_turns:
+            return self.question
+        turns = (*self.earlier_turns, Turn("user", self.question))
+        return "\n\n".join(f"{role.capitalize()}: {content}" for role, content in turns)
 
     @property
     def id(self) -> str:
-        return _cached_id(self.question)
+        return _cached_id(self.statement)
 
     @property
     def key(self) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from hintrl.config.settings import PromptConfig
+from hintrl.config.prompt_settings import PromptConfig
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
 from hintrl.rollout.detokenizer import Detokenizer

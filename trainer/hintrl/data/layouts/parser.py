@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any
 
-from hintrl.config.settings import ReaderConfig
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.files.delimited import SemicolonCell
 from hintrl.data.layouts import ambiguities, choices
 from hintrl.data.layouts.answers import gold_and_solution

@@ -1,0 +1,43 @@
+"""The settings of `[prompt]`."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from hintrl.config.sections import Count, Section
+
+
+def _must_contain(*fields: str) -> AfterValidator:
+    def check(template: str) -> str:
+        if missing := [field for field in fields if field not in template]:
+            raise ValueError(f"must contain {missing[0]}")
+        return template
+
+    return AfterValidator(check)
+
+
+class Example(Section):
+    question: str
+    response: str
+    hint: str | None = None
+
+
+class PromptConfig(Section):
+    system: str = "Solve the problem step by step, and put only the final answer in \\boxed{}."
+    """The system message. Empty leaves it out."""
+    plain: Annotated[str, _must_contain("{question}")] = "{question}"
+    """The user's turn."""
+    hinted: Annotated[str, _must_contain("{question}", "{hint}")] = "{question}\nHint: {hint}"
+    """The user's turn on a retry with a hint."""
+    prefixed: Annotated[str, _must_contain("{question}", "{prefix}")] = "{question}\nA solution begins: {prefix}"
+    """The user's turn with the beginning of the reference solution."""
+    choice: str = "\n\nAnswer with the letter of the right option."
+    """The text that follows a multiple-choice question."""
+    examples: list[Example] = []
+    """Worked exchanges before the question, each with `question`, `response` and, optionally, `hint`."""
+    chat: bool = True
+    """Use the tokenizer's chat template if it has one. Otherwise the prompt is plain text."""
+    template_args: dict[str, Any] = {}
+    """Arguments of the chat template, such as `enable_thinking = false`."""
+    max_tokens: Count = 2048
+    """The longest prompt allowed. A longer one is reported, never cut."""
