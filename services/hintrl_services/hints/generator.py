@@ -45,17 +45,20 @@ class HintGenerator:
         origin = Origin("teacher", self._teacher.name, template.text)
         earlier = await asyncio.to_thread(self._store.rejection_reasons, key, origin)
         # A reply that was cut off under another token limit does not count as an attempt.
-        cut_off = cut_off_reason(settings.teacher_max_tokens)
-        reasons = [reason for reason in earlier if reason == cut_off or not reason.startswith(CUT_OFF_PREFIX)]
+        max_tokens = settings.teacher_max_tokens
+        cut_offs = (cut_off_reason(max_tokens), cut_off_reason(settings.thinking_max_tokens))
+        reasons = [reason for reason in earlier if reason in cut_offs or not reason.startswith(CUT_OFF_PREFIX)]
         while len(reasons) < settings.teacher_attempts:
             self._calls.inc()
             reply = await self._teacher.reply(
                 template.messages(query),
                 seed=int(key[:7], 16) + len(reasons),
-                max_tokens=settings.teacher_max_tokens,
+                max_tokens=max_tokens,
                 temperature=settings.teacher_temperature,
             )
-            hint, unusable = parse_hint(reply, settings.teacher_max_tokens)
+            hint, unusable = parse_hint(reply, max_tokens)
+            if reply.cut_off and not reply.text.strip():
+                max_tokens = settings.thinking_max_tokens
             item = HintItem(question=query.question, answer=query.answer, hint=hint)
             rejection = unusable or format_error(hint) or (await self._screen.rejections([item]))[0]
             if isinstance(rejection, HintrlError):
