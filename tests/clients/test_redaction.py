@@ -26,7 +26,7 @@ def test_a_database_or_redis_url_is_refused_or_has_its_password_in_its_place():
         assert not leaked(shown), url
     for url in mistyped_urls("redis", 1):
         try:
-            shown = urlsplit(check_redis_url(url)).hostname
+            shown = str(urlsplit(check_redis_url(url)).hostname)
         except InputError as error:
             shown = f"{error} {error.__cause__} {error.__context__}"
         assert not leaked(shown), url
