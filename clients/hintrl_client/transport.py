@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,12 +19,18 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from hintrl_client.errors import InputError, ServiceError
-from hintrl_client.text import is_http_url, without_secrets
+from hintrl_client.redaction import clean_key, quote_reply, without_secrets
+from hintrl_client.text import is_http_url
+from hintrl_client.watchdog import POLL_SECONDS, Watchdog
 from hintrl_client.wire import MAX_BODY_BYTES, ErrorBody, ItemT
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
-_RETRY_STATUSES = (None, 408, 429, 500, 502, 503, 504)
+_RETRY_STATUSES = (None, 408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)
+_GATEWAY_STATUSES = (502, 504, 520, 521, 522, 523, 524)
+"""A proxy gives these when the server behind it has not answered."""
+_NO_KEEPALIVE = httpx.Limits(max_keepalive_connections=0)
+_ADVICE = "Check that it runs, and the URL."
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.05, max=5)
 
 
@@ -91,27 +99,48 @@ def _wait(state: tenacity.RetryCallState) -> float:
 class _BaseClient:
     service = "service"
     connections = 32
+    health_path = "/healthz"
+    """While a request takes long, any reply from here shows that the server is slow and has not hung."""
 
     def __init__(
         self, url: str, *, api_key: str | None = None, timeout: float = 600.0, retry_for: float = 60.0
     ) -> None:
-        """`timeout` bounds one request, and `retry_for` how long after its first failure it is given up.
+        """`timeout` bounds one request, and `retry_for` how long a server that fails or hangs is waited for.
 
         The key defaults to HINTRL_API_KEY.
         """
         self._name = f"the {self.service} at {without_secrets(url)}"
         if not is_http_url(url):
             raise InputError(f"{self._name} needs a URL of the form http://HOST:PORT")
-        key = os.environ.get("HINTRL_API_KEY") if api_key is None else api_key
+        if api_key is None:
+            key = clean_key(os.environ.get("HINTRL_API_KEY", ""), "HINTRL_API_KEY")
+        else:
+            key = clean_key(api_key, "the API key")
+        try:
+            parsed = httpx.URL(url)
+        except httpx.InvalidURL:  # whose message may quote a password
+            raise InputError(f"{self._name} needs a URL of the form http://HOST:PORT") from None
         self._retry_for = retry_for
         self._options: dict[str, Any] = {
-            "base_url": url,
+            "base_url": parsed.copy_with(userinfo=b""),  # httpx logs each request's URL
+            "auth": (parsed.username, parsed.password) if parsed.userinfo else None,
             "headers": {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
             "timeout": httpx.Timeout(timeout, connect=min(timeout, 5.0), pool=None),
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
             # A cluster's HTTP_PROXY cannot reach this machine's loopback.
-            "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+            "trust_env": parsed.host not in ("127.0.0.1", "localhost", "::1"),
         }
+        self.watchdog = Watchdog(self._name, self._probe, retry_for)
+        self._probe_session: httpx.Client | None = None
+
+    def _probe(self) -> bool:
+        if self._probe_session is None:
+            self._probe_session = httpx.Client(**self._options | {"limits": _NO_KEEPALIVE, "event_hooks": None})
+        try:
+            with self._probe_session.stream("GET", self.health_path, timeout=self.watchdog.deadline) as reply:
+                return reply.status_code not in _GATEWAY_STATUSES
+        except httpx.HTTPError:
+            return False
 
     def _retry_policy(self) -> dict[str, Any]:
         failed_at: list[float] = []
@@ -119,29 +148,43 @@ class _BaseClient:
         def out_of_time(state: tenacity.RetryCallState) -> bool:
             # Counted from the failure and not from the start, or a long request would never be tried again.
             failed_at.append(time.monotonic())
-            return failed_at[-1] - failed_at[0] + state.upcoming_sleep >= self._retry_for
+            seconds = failed_at[-1] - failed_at[0] + state.upcoming_sleep
+            return seconds >= self._retry_for or self.watchdog.expired
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            error = state.outcome.exception() if state.outcome else None
+            # One dropped connection is no outage, and neither is a queue that is full.
+            if state.attempt_number > 2 and isinstance(error, ServiceError) and error.status != 429:
+                self.watchdog.warn(str(error).removesuffix(_ADVICE).rstrip("."), self._retry_for)
 
         return {
             "retry": tenacity.retry_if_exception(lambda e: isinstance(e, ServiceError) and e.status in _RETRY_STATUSES),
             "wait": _wait,
             "stop": out_of_time,
+            "before_sleep": warn,
             "reraise": True,
         }
 
     def _unreachable(self, error: httpx.RequestError) -> ServiceError:
-        cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
-        return ServiceError(
-            f"cannot reach {self._name}: {cause or type(error).__name__}. Check that it runs, and the URL."
-        )
+        timed_out = isinstance(error, httpx.TimeoutException)
+        cause = "it did not answer in time" if timed_out else quote_reply(str(error), error.request)
+        return ServiceError(f"cannot reach {self._name}: {cause or type(error).__name__}. {_ADVICE}")
+
+    def hung(self) -> ServiceError:
+        """Returns the error for a server that the watchdog has given up on."""
+        return ServiceError(f"{self._name} hangs: it has not answered for {self.watchdog.deadline:.0f} s.")
 
     def _parse(self, call: Call[ReplyT], response: httpx.Response) -> ReplyT:
         status = response.status_code
+        if status not in _GATEWAY_STATUSES:
+            self.watchdog.heard(healthy=response.is_success)
         if not response.is_success:
             try:
                 detail = ErrorBody.model_validate_json(response.content).error
                 cause, code = detail.message, detail.code
             except ValidationError:
-                cause, code = " ".join(response.text.split())[:200], None
+                cause, code = response.text, None
+            cause, code = quote_reply(cause, response.request), code and quote_reply(code, response.request)
             message = f"{self._name} answered {status} to {call.path}: {cause}"
             raise ServiceError(message, status=status, retry_after=_retry_after(response), code=code)
         try:
@@ -165,8 +208,24 @@ class Client(_BaseClient):
         self._check_service_name(self._send_once(Call("GET", "/readyz", _Ready), timeout=timeout))
 
     def send(self, call: Call[ReplyT]) -> ReplyT:
-        reply: ReplyT = tenacity.Retrying(**self._retry_policy())(self._send_once, call)
+        reply: ReplyT = tenacity.Retrying(**self._retry_policy())(self._send_watched, call)
         return reply
+
+    def _send_watched(self, call: Call[ReplyT]) -> ReplyT:
+        """Sends from another thread, which is left behind if the server hangs, since nothing can interrupt it."""
+        reply: Future[ReplyT] = Future()
+
+        def send() -> None:
+            try:
+                reply.set_result(self._send_once(call))
+            except BaseException as error:  # noqa: BLE001 - it is raised in the caller's thread
+                reply.set_exception(error)
+
+        threading.Thread(target=send, name="request", daemon=True).start()
+        while wait([reply], POLL_SECONDS).not_done:
+            if self.watchdog.is_hung():
+                raise self.hung()
+        return reply.result()
 
     def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
         if self._session is None:
@@ -200,8 +259,12 @@ class AsyncClient(_BaseClient):
         self._check_service_name(await self._send_once(Call("GET", "/readyz", _Ready), timeout=timeout))
 
     async def send(self, call: Call[ReplyT]) -> ReplyT:
-        reply: ReplyT = await tenacity.AsyncRetrying(**self._retry_policy())(self._send_once, call)
+        reply: ReplyT = await tenacity.AsyncRetrying(**self._retry_policy())(self._send_watched, call)
         return reply
+
+    async def _send_watched(self, call: Call[ReplyT]) -> ReplyT:
+        async with self.watchdog.watch(self.hung):
+            return await self._send_once(call)
 
     async def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
         loop = asyncio.get_running_loop()

@@ -13,8 +13,7 @@ from pydantic import BaseModel, ValidationError
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from hintrl_client import InputError
-from hintrl_client.text import without_secrets
+from hintrl_services.common.urls import check_redis_url
 
 log = logging.getLogger(__name__)
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -45,12 +44,9 @@ class RedisCache:
     """A cache in Redis, which is skipped for a cooldown after a failure so that a hung server slows few requests."""
 
     def __init__(self, url: str, registry: CollectorRegistry) -> None:
-        try:
-            # One immediate retry replaces a connection that a restart of Redis has broken.
-            retry = Retry(NoBackoff(), 1)
-            self._redis = redis.Redis.from_url(url, retry=retry, decode_responses=True, encoding_errors="replace")
-        except ValueError as error:
-            raise InputError(f"HINTRL_REDIS_URL {without_secrets(url)!r} is not a Redis URL: {error}") from error
+        # One immediate retry replaces a connection that a restart of Redis has broken.
+        url, retry = check_redis_url(url), Retry(NoBackoff(), 1)
+        self._redis = redis.Redis.from_url(url, retry=retry, decode_responses=True, encoding_errors="replace")
         self._failures = Counter("hintrl_cache_failures", "Calls to Redis that failed", registry=registry)
         self._cooldown_until: float | None = None
 

@@ -1,13 +1,15 @@
 """SQLite and PostgreSQL connections, and their Alembic migrations."""
 
 import logging
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import psycopg
 import sqlalchemy as sa
-import tenacity
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -15,32 +17,22 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import postgresql, sqlite
 
 from hintrl_client import HintrlError, InputError
-from hintrl_client.text import without_secrets
+from hintrl_client.watchdog import MIN_SILENCE
+from hintrl_services.common.postgres import HungError, Patience, PostgresServer
+from hintrl_services.common.urls import failure_cause, parse_database_url, postgres_name
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite autoincrements only INTEGER keys
 
-# Without tcp_user_timeout, a server that vanishes from the network blocks a statement for a quarter of an hour.
-_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 60_000, "keepalives_idle": 30}
 _WRITE_LOCK = 0x68696E74726C
+
+parse_url = parse_database_url
 
 
 class OutageError(HintrlError):
-    """A transient failure: the database server is unreachable, or a long query has locked the SQLite file."""
-
-
-def parse_url(text: str) -> sa.URL:
-    with suppress(sa.exc.ArgumentError, ValueError):
-        url = sa.make_url(text)
-        if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-            return url.set(drivername="postgresql+psycopg")
-        if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
-            return url
-    raise InputError(
-        f"{without_secrets(text)!r} is not a database URL. Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
-    )
+    """A transient failure: the database server is unreachable or hangs, or someone else holds a lock."""
 
 
 def sqlite_url(path: Path) -> sa.URL:
@@ -66,18 +58,27 @@ class Database:
     """Hands out transactions, and turns the database's failures into errors that name it."""
 
     def __init__(self, url: sa.URL, *, pooled: bool = True) -> None:
+        self.stopping: Callable[[], bool] = lambda: False
+        """Whether the program has been asked to stop, so that `run_with_retry` should wait no longer."""
+        self._retrying = threading.local()
+        self._given_up = False
         self._sqlite = url.get_backend_name() == "sqlite"
         if self._sqlite:
             self.name = str(url.database)
             # Python's driver would begin transactions late and commit before DDL, so `transaction` begins them.
-            options = {"timeout": 60, "isolation_level": None}
+            options = {"isolation_level": None}
             # A pooled connection would go on reading a file that has been deleted and recreated.
             poolclass = sa.QueuePool if pooled else sa.NullPool
             self._engine = sa.create_engine(url, connect_args=options, poolclass=poolclass)
             sa.event.listen(self._engine, "connect", _enforce_foreign_keys)
         else:
-            self.name = without_secrets(url.set(drivername="postgresql").render_as_string())
-            self._engine = sa.create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_TIMEOUTS)
+            self.name = postgres_name(url)
+            self._engine = sa.create_engine(url, pool_pre_ping=True)
+            server = PostgresServer(self.name, self._patience)
+            sa.event.listen(self._engine, "do_connect", lambda _, __, args, options: server.connect(*args, **options))
+
+    def _patience(self) -> Patience:
+        return getattr(self._retrying, "patience", None) or Patience()
 
     @contextmanager
     def transaction(self, *, exclusive: bool = False) -> Iterator[sa.Connection]:
@@ -85,29 +86,47 @@ class Database:
         try:
             with self._engine.begin() as connection:
                 if self._sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if exclusive else "BEGIN")
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * self._patience().lock:.0f}")
+                    # Not IMMEDIATE, under which a large write would wait for the readers again at each page.
+                    connection.exec_driver_sql("BEGIN EXCLUSIVE" if exclusive else "BEGIN")
                 elif exclusive:
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
                 yield connection
         except sa.exc.DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
+            cause = failure_cause(error.orig or error, self._engine.url)
             disconnected = error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
             outage = "database is locked" in cause if self._sqlite else disconnected
             raise (OutageError if outage else HintrlError)(f"cannot use the database {self.name}: {cause}") from error
 
-    def run_with_retry(self, work: Callable[[sa.Connection], T], retry_for: float) -> T:
-        """Runs `work` in a transaction, and retries it for up to `retry_for` seconds during an outage."""
-        for attempt in tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(OutageError),
-            wait=tenacity.wait_exponential(0.1, max=3),
-            stop=tenacity.stop_after_delay(retry_for),
-            reraise=True,
-        ):
-            if attempt.retry_state.attempt_number == 2:
-                log.warning("waiting up to %.0f s for the database %s", retry_for, self.name)
-            with attempt, self.transaction(exclusive=self._sqlite) as connection:
-                result = work(connection)
-        return result
+    def run_with_retry(self, work: Callable[[sa.Connection], T], retry_for: float, *, exclusive: bool = False) -> T:
+        """Runs `work` in a transaction, and waits for up to `retry_for` seconds during an outage or for a lock.
+
+        Once it has given up, later calls make one attempt, until one succeeds.
+        """
+        retry_for, failing_since, pause = 0 if self._given_up else retry_for, None, 0.1
+        while True:
+            started = time.monotonic()
+            left = retry_for - (started - (failing_since or started))
+            # SQLite's wait for a lock cannot be interrupted, so it is made of short ones.
+            self._retrying.patience = Patience(left, MIN_SILENCE if self._sqlite else 0, self.stopping)
+            try:
+                with self.transaction(exclusive=exclusive or self._sqlite) as connection:
+                    result = work(connection)
+            except OutageError as error:
+                waited_out = isinstance(getattr(error.__cause__, "orig", None), HungError)
+                if failing_since is None and retry_for and not waited_out:
+                    log.warning("%s; waiting up to %.0f s for it", error, retry_for)
+                failing_since = failing_since or max(started, time.monotonic() - MIN_SILENCE)
+                if waited_out or self.stopping() or time.monotonic() - failing_since >= retry_for:
+                    self._given_up = True
+                    raise
+            else:
+                self._given_up = False
+                return result
+            finally:
+                self._retrying.patience = None
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
 
     def check(self) -> None:
         """Raises unless the database can be reached. It creates nothing."""
@@ -152,8 +171,6 @@ class Database:
         if rows and self._sqlite:
             connection.execute(table.insert(), rows)
         elif rows:
-            import psycopg
-
             names, driver = list(rows[0]), cast(Any, connection.connection.driver_connection)
             statement = f"COPY {table.name} ({', '.join(names)}) FROM STDIN (FORMAT BINARY)"
             types = [table.c[name].type.compile(connection.dialect).lower().partition("(")[0] for name in names]

@@ -12,7 +12,8 @@ from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, Objec
 from hintrl.config.methods import method_defaults
 from hintrl.config.prompt_settings import PromptConfig
 from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section
-from hintrl_client.text import is_http_url, without_secret_flags, without_secrets
+from hintrl_client.redaction import without_secret_flags, without_secrets
+from hintrl_client.text import is_http_url
 from hintrl_client.wire import Extraction
 
 
@@ -139,9 +140,9 @@ class VllmConfig(Section):
     replicas: list[Annotated[str, Field(pattern=r"^(cpu|[\w-]+(,[\w-]+)*)$"), AfterValidator(_check_replica)]] = []
     """vLLM servers for the run to start, by their GPUs: `["6", "7"]` is two, and `["6,7"]` is one on two GPUs.
     Numbers are the machine's own, whatever CUDA_VISIBLE_DEVICES says. `["trainer"]` is one on each GPU that trains."""
-    command: Annotated[NonEmptyText, AfterValidator(_check_command)] = "vllm serve"
+    command: Annotated[NonEmptyText, AfterValidator(_check_command)] = Field(default="vllm serve", repr=False)
     """The command that starts a server. The model and the flags that training needs are added."""
-    args: list[str] = []
+    args: list[str] = Field(default=[], repr=False)
     """More flags for `command`, which override the added ones."""
     sleep: bool | None = None
     """Put vLLM to sleep during updates. Unset, that is done if one of `replicas` shares a GPU with the trainer."""
@@ -163,20 +164,20 @@ class EvalConfig(Section):
 
 
 class ServicesConfig(Section):
-    reward_url: HttpUrl | None = None
+    reward_url: HttpUrl | None = Field(default=None, repr=False)
     """The reward service. Unset, the run starts its own."""
-    hints_url: HttpUrl | None = None
+    hints_url: HttpUrl | None = Field(default=None, repr=False)
     """The hint service. Unset, the run starts its own."""
-    inference_url: HttpUrl | None = None
+    inference_url: HttpUrl | None = Field(default=None, repr=False)
     """The inference service. With neither this nor `vllm.replicas`, the built-in engine samples."""
     weights_dir: NonEmptyText | None = None
     """The inference service's HINTRL_SHARED_DIR, as the trainer sees it. Unset, weights are uploaded."""
     retry_for: NonNegative = 300
-    """Seconds for which a failing service or database is tried again before the run stops."""
+    """Seconds for which a service or database that fails or hangs is waited for before the run stops."""
 
 
 class AuditConfig(Section):
-    url: NonEmptyText | None = None
+    url: NonEmptyText | None = Field(default=None, repr=False)
     """`postgresql://...` or `sqlite:///...`. Unset, the audit is `audit.db` in the run's folder."""
     tokens: bool = True
     """Keep token ids and log-probs, at 6 to 12 bytes a token. Verifying Affinity and colouring tokens need them."""

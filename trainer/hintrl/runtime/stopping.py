@@ -40,11 +40,16 @@ class StopRequest:
         self.has_progressed = False
         """Whether a step has been taken. The time limit waits for one, or a job could be requeued for ever."""
 
+    @property
+    def is_due(self) -> bool:
+        out_of_time = self._minutes and self.has_progressed and time.monotonic() - _LAUNCHED > 60 * self._minutes
+        return bool(self._signal or out_of_time)
+
     def check(self) -> None:
         if self._signal:
             status = INTERRUPTED if self._signal == signal.SIGINT else TO_BE_RESUMED
             raise StoppedError(f"stopped by {self._signal.name}.", status)
-        if self._minutes and self.has_progressed and time.monotonic() - _LAUNCHED > 60 * self._minutes:
+        if self.is_due:
             raise StoppedError(f"stopped at the time limit of {self._minutes:g} minutes.", TO_BE_RESUMED)
 
     def on_signal(self, number: int, frame: FrameType | None) -> None:

@@ -20,7 +20,7 @@ class _StderrHandler(logging.Handler):
 
 
 def log_to_stderr() -> None:
-    for package in ("hintrl", "hintrl_services"):
+    for package in ("hintrl", "hintrl_services", "hintrl_client"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_StderrHandler()], False
         logger.setLevel(logging.INFO)

@@ -13,7 +13,6 @@ from hintrl.sampling.weight_sources import WeightSource
 from hintrl.stack.services import Connector
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
 from hintrl_engine.model_files import adapter_base, architecture, load_config, vocabulary_hash
-from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
@@ -25,7 +24,6 @@ def start_service(
     connector: Connector, config: SamplingConfig, model: str, folder: Path, logs: Path, *, lora_rank: int, use: Use
 ) -> AsyncInferenceClient:
     """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there."""
-    warn_of_hidden_gpus(config.vllm.replicas)  # the service's own log is not shown
     placement = Placement.of(config)
     longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
     context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest

@@ -127,6 +127,7 @@ def _build_loop(
     config, data, connections = run.config, run.data, run.connections
     workers, progress = checkpoints.workers, checkpoints.progress
     background, stop, timer = connections.background, StopRequest(config.checkpoint.time_limit), StepTimer()
+    connections.database.stopping = lambda: stop.is_due
     recovery = Recovery(checkpoints, workers, stop, progress)
     sync = WeightSync(policy, workers, background, stop, timer)
 

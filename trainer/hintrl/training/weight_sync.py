@@ -70,7 +70,7 @@ class WeightSync:
         """Has a vLLM that shares the learner's GPU free it, until the next sync."""
         if self.policy.sleeps and isinstance(sampler := self.policy.sampler, RemoteSampler):
             with self.timer.phase("update"):
-                self.background.run(sampler.sleep())
+                self.background.start(sampler.sleep()).result(self.stop.check)
 
     def take_metrics(self) -> dict[str, float]:
         """Returns the bytes of weights sent since the last call, if the sampler is remote."""
