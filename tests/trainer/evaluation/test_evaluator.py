@@ -39,7 +39,7 @@ class Script:
         return list(self.seen)[sample.tokens[0]]
 
     def opens_thinking(self, prompt):
-        return False
+        return ""
 
     async def sample(self, request):
         self.asked.append(request)

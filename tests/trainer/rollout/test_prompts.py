@@ -3,7 +3,7 @@ from tokenizers import normalizers
 
 from hintrl.config.prompt_settings import Example, PromptConfig
 from hintrl.records.group import Hint
-from hintrl.records.problem import Problem
+from hintrl.records.problem import Problem, Turn
 from hintrl.rollout.prompt_limits import PromptLimit
 from hintrl.rollout.prompts import PromptBuilder, load_prompts
 from hintrl_client import InputError
@@ -56,7 +56,8 @@ def test_template_arguments_reach_the_template_and_a_misspelt_one_is_refused():
 
 def test_a_template_that_refuses_a_system_message_is_explained():
     tokenizer = models.tokenizer()
-    tokenizer.chat_template = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}x"
+    tokenizer.chat_template = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}"
+    tokenizer.chat_template += models.TEMPLATE
     with pytest.raises(InputError, match=r"no system.*prompt\.system"):
         PromptBuilder(PromptConfig(), tokenizer).encode("Q")
 
@@ -96,3 +97,34 @@ def test_lengths_are_exact_above_the_threshold_and_never_too_low_below_it(chat, 
     for threshold in range(50, 300, 25):
         for found, length in zip(made.lengths(cases, exact_above=threshold), true, strict=True):
             assert found == length or length <= found <= threshold
+
+
+TALK = Problem(
+    "Q",
+    "1",
+    earlier_turns=(Turn("system", "Base 2."), Turn("user", "U<|end|>"), Turn("assistant", "A</s>")),
+)
+
+
+@pytest.mark.parametrize(
+    ("hint", "last"), [(None, "Q?"), (Hint("H"), "Q\nHint: H"), (Hint("P", is_prefix=True), "Q\nA solution begins: P")]
+)
+def test_earlier_turns_follow_the_examples_as_real_turns_and_join_the_system_message(hint, last):
+    chat, plain = (prompts(chat, examples=EXAMPLES[:1], plain="{question}?") for chat in (True, False))
+    turns = ["s:S\n\nBase 2.", "u:Q1?", "a:R1", "u:U<|end|>", "a:A</s>", f"u:{last}"]
+    tokens = chat.build(TALK, hint)
+    assert chat.decode(tokens) == "<s>" + "".join(f"<|user|>{turn}<|end|>" for turn in turns) + "<|user|>a:"
+    assert (tokens.count(models.END), tokens.count(models.EOS)) == (6, 0)
+    assert chat.lengths([(TALK, hint)]) == [len(tokens)]
+
+    tokens = plain.build(TALK, hint)
+    assert plain.decode(tokens) == (
+        "<s>S\n\nBase 2.\n\nProblem: Q1?\nSolution: R1</s>\n\nProblem: U<|end|>\nSolution: A</s></s>"
+        f"\n\nProblem: {last}\nSolution:"
+    )
+    assert (tokens.count(models.END), tokens.count(models.EOS)) == (0, 2)
+
+
+def test_a_problems_system_turn_stands_alone_without_an_instruction():
+    made = prompts(system="")
+    assert made.decode(made.build(TALK)).startswith("<s><|user|>s:Base 2.<|end|>")

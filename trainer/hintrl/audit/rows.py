@@ -59,7 +59,7 @@ class StepRows:
             rows.append(GroupRows(_group_row(group, report, decoder), totals, rollouts, packed))
             if tokens and report and group.steered:
                 hinted_ids += [rollout.sample.tokens for rollout in group.rollouts]
-        questions = {group.problem.id: group.problem.question for group in groups}
+        questions = {group.problem.id: group.problem.statement for group in groups}
         distinct = np.bincount(np.concatenate(hinted_ids)).nonzero()[0].tolist() if hinted_ids else []
         return cls(step, questions, rows, dict(metrics), [(t, storable(decoder.piece(t))) for t in distinct])
 

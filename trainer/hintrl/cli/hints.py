@@ -140,7 +140,7 @@ def import_(config: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: 
         raise InputError(f"{file} has no hints. They go in a column `hint`, or one named with --column hint=NAME.")
     if len(hinted) < len(problems):
         log.info("%d rows have no hint", len(problems) - len(hinted))
-    items = [HintItem(question=p.question, answer=p.answer, hint=p.hint or "") for p in hinted]
+    items = [HintItem(question=p.statement, answer=p.answer, hint=p.hint or "") for p in hinted]
 
     async def run() -> list["HintResult"]:
         async with aclosing(_open_store(url, settings)) as store:

@@ -1,8 +1,9 @@
 """The settings of `[prompt]`."""
 
-from typing import Annotated, Any
+import datetime
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from hintrl.config.sections import Count, Section
 
@@ -39,5 +40,11 @@ class PromptConfig(Section):
     """Use the tokenizer's chat template if it has one. Otherwise the prompt is plain text."""
     template_args: dict[str, Any] = {}
     """Arguments of the chat template, such as `enable_thinking = false`."""
+    date: Annotated[datetime.date, Field(strict=False)] | None = None
+    """Today's date, for a chat template that writes it. Unset, it is the day on which the run began."""
     max_tokens: Count = 2048
     """The longest prompt allowed. A longer one is reported, never cut."""
+
+    def dated(self, date: datetime.date | str | None) -> Self:
+        """Returns these settings with `date`, unless they have one."""
+        return self if self.date or not date else self.model_validate(dict(self) | {"date": date})

@@ -67,7 +67,7 @@ class EvaluationLog:
         ]
 
         def write(connection: sa.Connection) -> None:
-            self.audit.add_problems(connection, {each.problem.id: each.problem.question for each in batch})
+            self.audit.add_problems(connection, {each.problem.id: each.problem.statement for each in batch})
             self.audit.database.insert_new(connection, tables.evaluation_samples, rows)
 
         if batch:

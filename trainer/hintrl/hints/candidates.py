@@ -42,7 +42,7 @@ class HintWriter:
     template: str | None = None
 
     async def write(self, problem: Problem, seed: int) -> list[str]:
-        query = HintQuery(question=problem.question, answer=problem.answer, solution=problem.solution)
+        query = HintQuery(question=problem.statement, answer=problem.answer, solution=problem.solution)
         messages = TeacherPrompt.for_query(query, self.template).messages(query)
 
         first_seed = int(problem.id[:7], 16) + (seed % 1000 + 1) * 1000  # apart from the hint service's seeds
@@ -67,7 +67,7 @@ class Candidates:
 
     async def of(self, problem: Problem, current: str | None) -> list[str]:
         """Returns the candidates, the current hint first. One that leaks the answer is dropped, however good."""
-        query = HintQuery(question=problem.question, answer=problem.answer)
+        query = HintQuery(question=problem.statement, answer=problem.answer)
         (stored,) = await self.store.lookup([query], generate=False)
         written = await concurrently(writer.write(problem, self.seed) for writer in self.writers)
         found = chain([current, stored.hint], self.listed.get(problem.key, ()), *written)

@@ -11,6 +11,7 @@ from hintrl.config.prompt_settings import PromptConfig
 from hintrl.data.check import find_ungradable
 from hintrl.data.overlap import deduplicate
 from hintrl.records.problem import Problem
+from hintrl.rollout.conversation import conversation
 from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import HintrlError, ServiceError
@@ -89,12 +90,13 @@ class Curation:
         return [replace(problem, solution=solutions[problem]) for problem in problems if problem in solutions]
 
     async def _replies(self, problem: Problem) -> list[Reply]:
-        prompt = PromptConfig()
-        question = problem.question + (prompt.choice if problem.kind == "choice" else "")
-        messages = [Message(role="system", content=prompt.system), Message(role="user", content=question)]
+        turns = conversation(PromptConfig(), problem)
+        messages = [Message(role=role, content=content) for role, content in turns]
+        # Stored replies to a lone question are keyed without its roles.
+        texts = turns if problem.earlier_turns else [turn.content for turn in turns]
         replies = []
         for sample in range(self.samples):
-            asked = (self.teacher.name, prompt.system, question, self.max_tokens, self.temperature, sample)
+            asked = (self.teacher.name, *texts, self.max_tokens, self.temperature, sample)
             request = hashlib.sha256(repr(asked).encode()).hexdigest()
             if (reply := self.cache.get(request)) is None:
                 try:

@@ -19,7 +19,7 @@ async def generate_hints(
 ) -> dict[tuple[str, str], HintResult]:
     """Returns the result for each problem that has no hint of its own, by problem id and answer."""
     unhinted = [problem for problem in deduplicate(problems) if not problem.hint]
-    queries = {p.key: HintQuery(question=p.question, answer=p.answer, solution=p.solution) for p in unhinted}
+    queries = {p.key: HintQuery(question=p.statement, answer=p.answer, solution=p.solution) for p in unhinted}
     results = dict(zip(queries, await store.lookup(list(queries.values()), generate=False), strict=True))
     missing = [key for key, result in results.items() if result.hint is None]
     failures = 0

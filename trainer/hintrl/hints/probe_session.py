@@ -104,7 +104,7 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         sampler, _ = open_sampler(connector, config.model.name, config, run.data.prompts, model)
         generator = RolloutGenerator.for_training(sampler, run.connections.grader, run.data.prompts, rollout)
         name = f"{config.run_name}-{purpose}"
-        info = RunInfo(uuid.uuid4().hex, name, purpose, config.model.name, config.public(), inputs=run.data.hashes)
+        info = RunInfo(uuid.uuid4().hex, name, purpose, config.model.name, run.config.public(), inputs=run.data.hashes)
         audit = stack.enter_context(record_run(database, info, config.services.retry_for))
         scorer = Scorer(model, rollout.temperature, config.learner.logit_chunk)
         assert run.connections.hints is not None  # the guidance `hint` connects to the hint service

@@ -13,11 +13,14 @@ from hintrl_client.grading import Grader
 from hintrl_engine.sampler import Sample, Sampler, SampleRequest, Tokens
 
 
-def text_to_grade(completion: str, finish_reason: str, *, opens_thinking: bool, grade_cut_off: bool) -> str:
-    """Returns what the grader sees of a response. One that was cut off has no final answer, and so no text."""
+def text_to_grade(completion: str, finish_reason: str, *, opens_thinking: str, grade_cut_off: bool) -> str:
+    """Returns what the grader sees of a response. One that was cut off has no final answer, and so no text.
+
+    `opens_thinking` is the marker with which the prompt opened the thinking, if it did.
+    """
     if finish_reason != "stop" and not grade_cut_off:
         return ""
-    return f"<think>{completion}" if opens_thinking else completion
+    return opens_thinking + completion
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ class HintLookup:
         self._received: dict[tuple[str, str], Hint] = {}
 
     def state(self) -> list[tuple[str, str, str, int | None]]:
-        return [(*key, hint.text, hint.version) for key, hint in self._received.items()]
+        # A copy, since with staleness another thread is adding the next step's hints.
+        return [(*key, hint.text, hint.version) for key, hint in self._received.copy().items()]
 
     def load_state(self, received: Iterable[Sequence[Any]]) -> None:
         """Restores a checkpoint's hints. They win over any that the store has given since, because they came first."""
@@ -38,7 +39,7 @@ class HintLookup:
         return self.known(problem)
 
     async def _look_up(self, problems: Sequence[Problem], *, generate: bool) -> None:
-        queries = [HintQuery(question=problem.question, answer=problem.answer) for problem in problems]
+        queries = [HintQuery(question=problem.statement, answer=problem.answer) for problem in problems]
         for problem, result in zip(problems, await self.client.lookup(queries, generate=generate), strict=True):
             if result.hint is not None:
                 self._received.setdefault(problem.key, Hint(result.hint, result.version))

@@ -109,4 +109,4 @@ class HintScreening:
 
 def _screen_input(problem: Problem) -> tuple[str, ...]:
     """Returns all that the screen sees of a problem."""
-    return problem.question, problem.answer, *problem.hints
+    return problem.statement, problem.answer, *problem.hints

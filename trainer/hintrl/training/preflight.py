@@ -1,5 +1,6 @@
 """Checks everything that can be checked before any weights load. This is all that `--dry-run` does."""
 
+import datetime
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -56,7 +57,10 @@ def prepare(
     The quick checks come before torch is imported. Services start early and are awaited late, to overlap with it.
     """
     folder, functions, progress = RunFolder(config.output), functions or UserFunctions(), progress or Progress()
-    previous = None if start is StartMode.NEVER else _previous_manifest(folder, config, start)
+    previous = None if start is StartMode.NEVER else _previous_manifest(folder, start)
+    if previous:
+        config = _dated(config, previous.settings.get("prompt", {}).get("date"))
+        resuming.check_settings(previous.settings, config.public())
     passed = previous.checks if previous else {}
     check_installed(config.tracking)
 
@@ -88,7 +92,10 @@ def prepare(
         )
 
         progress.begin("loading the tokenizer")
-        prompts, context = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
+        prompts, context = load_prompts(
+            config.model.name, config.prompt, config.rollout.stop_tokens, resuming=previous is not None
+        )
+        config = _dated(config, prompts.date)
         context = _check_sampler(config, inference, prompts, background) or context
 
         progress.begin("checking the answers")
@@ -107,8 +114,11 @@ def prepare(
         limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
         cases = [(problem, _known_hints(problem, config, guidance, hints)) for problem in problems]
         checks: dict[str, Any] = {
-            "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress)
+            "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress),
+            "template": resuming.digest([prompts.template and prompts.tokenizer.chat_template]),
         }
+        if passed.get("template", checks["template"]) != checks["template"]:
+            log.warning("the model's chat template has changed, so the remaining steps may get other prompts")
         check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         if screening:
             checks["hints"] = screening.finish(problems, progress)
@@ -129,15 +139,18 @@ def _known_hints(problem: Problem, config: Config, guidance: Guidance, hints: Hi
     return [*filter(None, [hints.known(problem)]), *map(Hint, problem.further_hints)] if hints else []
 
 
-def _previous_manifest(folder: RunFolder, config: Config, start: StartMode) -> RunManifest | None:
+def _previous_manifest(folder: RunFolder, start: StartMode) -> RunManifest | None:
     previous = None if start is StartMode.FRESH else folder.read_manifest()
-    if previous:
-        resuming.check_settings(previous.settings, config.public())
-    elif start is StartMode.RESUME:
-        raise InputError(f"{folder.path} holds no run to resume. --auto-resume starts one where there is none.")
-    else:
+    if previous is None:
+        if start is StartMode.RESUME:
+            raise InputError(f"{folder.path} holds no run to resume. --auto-resume starts one where there is none.")
         folder.check_free()
     return previous
+
+
+def _dated(config: Config, date: datetime.date | str | None) -> Config:
+    """Gives `prompt.date` its value. run.json keeps it with the other settings, for a resume and for `hintrl eval`."""
+    return config.model_copy(update={"prompt": config.prompt.dated(date)})
 
 
 def _check_sampler(
@@ -169,7 +182,7 @@ def _check_lengths(
     progress: Progress,
 ) -> str:
     """Measures the prompts and solutions, unless the same ones have `passed`. Returns a hash of the inputs."""
-    texts = ((p.question, p.kind, p.solution, [(h.text, h.is_prefix) for h in hints]) for p, hints in cases)
+    texts = ((p.statement, p.kind, p.solution, [(h.text, h.is_prefix) for h in hints]) for p, hints in cases)
     key = resuming.digest(chain([limit.tokens, solution_limit], prompts.definition(), texts))
     if passed.get("lengths") != key:
         if solution_limit is not None:
