@@ -106,7 +106,7 @@ def test_an_answer_that_only_looks_special_stays_as_it_is(read, answer):
 
 
 def test_a_list_of_answers_is_one_answer_in_parts_unless_told_otherwise(read, caplog):
-    row = {"question": Q, "answers": [1, 1, 2]}
+    row = {"question": Q, "answers": ["1", "1", "2"]}
     assert (read(row)[0].answer, read(row, columns=ColumnsConfig(answer="answers.0"))[0].answer) == ("1, 1, 2", "1")
     assert caplog.text.count("list several answers") == 1
 

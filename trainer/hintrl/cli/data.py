@@ -24,7 +24,8 @@ Against = Annotated[
 ]
 MoreAgainst = Annotated[list[str] | None, Argument(hidden=True)]
 
-_FAULTS = ("duplicates", "conflicts", "ungradable", "leaks", "overlap")
+_FAULTS = "duplicates conflicts ungradable leaks overlap prose instructions pictures spreadsheet garbled options kinds"
+_DROPPABLE = _FAULTS.split()
 _SHOWN = 20
 
 
@@ -60,19 +61,19 @@ def convert(
     output: OutputFile = None,
     drop: Annotated[
         list[str] | None,
-        Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(_FAULTS)}. Of a leak, only the hint goes."),
+        Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(_DROPPABLE)}. Of a leak, only the hint goes."),
     ] = None,
     against: Against = None,
 ) -> None:
-    """Write any supported layout as JSON Lines: id, question, answer, kind, and hint and solution if present."""
+    """Write any supported layout as JSON Lines: id, question, answer, kind, and whatever else a row has."""
     from hintrl.data.check import drop_findings
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
     from hintrl_client import InputError
 
     names, tests = {name.strip() for each in drop or () for name in each.split(",")}, _test_sets(against, more)
-    if unknown := names - set(_FAULTS):
-        raise InputError(f"--drop {unknown.pop()} is unknown. There are {', '.join(_FAULTS)}.")
+    if unknown := names - set(_DROPPABLE):
+        raise InputError(f"--drop {unknown.pop()} is unknown. There are {', '.join(_DROPPABLE)}.")
     if bool(tests) != ("overlap" in names):
         raise InputError("--drop overlap and --against FILE_OR_SUITE go together")
     check_writable(output)
@@ -94,20 +95,20 @@ def check(
     against: Against = None,
     fmt: Annotated[Format, Option("--format", help="`json` and `csv` list every finding.")] = "table",
 ) -> None:
-    """Report duplicates, conflicting and unusable answers, leaking hints, and overlap. Exits with 1 if any is found."""
+    """Report duplicates, bad answers, leaking hints, overlap and other suspect rows. Exits with 1 if any is found."""
     from hintrl.data.check import HEADINGS, unreadable_rows
     from hintrl.data.reader import read_with_faults
     from hintrl.runtime.terminal import printable
 
     tests = _test_sets(against, more)
-    problems, faults = read_with_faults(file, config)
+    problems, faults = read_with_faults(file, config, exact_repeats=False)
     findings = {"unreadable": unreadable_rows(file, faults)} if faults else {}
-    findings |= _find_faults(problems, {fault for fault in _FAULTS if tests or fault != "overlap"}, tests, config)
+    findings |= _find_faults(problems, {fault for fault in HEADINGS if tests or fault != "overlap"}, tests, config)
     if fmt == "table":
         print(printable(f"{file}: {len(problems)} rows"))
         for fault, found in findings.items():
             print(f"\n{HEADINGS[fault]}: {len(found)}")
-            shown = found[: 3 if fault == "duplicates" else _SHOWN]
+            shown = found[: 3 if fault in ("duplicates", "unseen", "instructions", "kinds") else _SHOWN]
             for finding in shown:
                 print(printable(f"  row {finding.problems[0].row}: {' '.join(finding.detail.split())[:300]}"))
             if len(found) > len(shown):

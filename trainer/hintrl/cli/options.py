@@ -46,19 +46,33 @@ ReportFormat = Annotated[Format, Option("--format", metavar="table|json", callba
 def _reader_config(
     column: Annotated[
         list[str] | None,
-        Option(metavar="PART=NAME", help="Name the column of the question, answer, hint, solution or options."),
+        Option(metavar="PART=NAME", help="The column (or number) of the question, answer, hint, solution or options."),
     ] = None,
+    kind: Annotated[str | None, Option(metavar="math|choice", help="The kind of the rows that have none.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. Default: detected.")] = None,
     decimal_mark: Annotated[str | None, Option(metavar=".|,", help="With a comma, 3,5 is 3.5.")] = None,
     first_option: Annotated[int | None, Option(metavar="0|1", help="The first option's number.")] = None,
     shuffle_seed: Annotated[int, Option(help="Orders options that come without labels.")] = 0,
     skip_broken: Annotated[bool, Option("--skip-broken", help="Leave out rows that cannot be read.")] = False,
+    keep_system: Annotated[bool, Option("--keep-system", help="Keep a system turn that every row has.")] = False,
+    reading: Annotated[int | None, Option(metavar="1|2", help="The version of the reading rules [2].")] = None,
 ) -> Any:
     from hintrl.config.data_settings import ReaderConfig
     from hintrl.config.loading import parse_section
 
-    columns = dict(each.partition("=")[::2] for each in column or ())
-    values = {"decimal_mark": decimal_mark, "first_option": first_option, "shuffle_seed": shuffle_seed}
-    return parse_section(ReaderConfig, values | {"columns": columns, "skip_broken": skip_broken}, "the options")
+    values = {
+        "columns": dict(each.partition("=")[::2] for each in column or ()),
+        "kind": kind,
+        "encoding": encoding,
+        "decimal_mark": decimal_mark,
+        "first_option": first_option,
+        "shuffle_seed": shuffle_seed,
+        "skip_broken": skip_broken,
+        "keep_system": keep_system,
+        "reading": reading,
+    }
+    given = {name: value for name, value in values.items() if value is not None}
+    return parse_section(ReaderConfig, given, "the options")
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:

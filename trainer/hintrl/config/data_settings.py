@@ -1,10 +1,15 @@
 """The settings of `[data]`."""
 
-from typing import Annotated, Any, Literal
+import io
+import logging
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from hintrl.config.sections import Natural, NonEmptyText, NonNegative, Section
+
+log = logging.getLogger(__name__)
 
 
 def _as_list(value: Any) -> Any:
@@ -13,9 +18,17 @@ def _as_list(value: Any) -> Any:
     return value
 
 
+def _check_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name, errors="surrogateescape").read()
+    except (LookupError, ValueError) as error:
+        raise ValueError("should name an encoding of text, such as utf-8, cp1251 or gbk") from error
+    return name
+
+
 class ColumnsConfig(Section):
     question: NonEmptyText | None = None
-    """The question's column. `a+b` joins two, and `a.b` leads into a nested one. Unset, it is recognised."""
+    """The question's column, by name or number. `a+b` joins two, and `a.b` is nested. Unset, it is recognised."""
     answer: NonEmptyText | None = None
     """The answer's column."""
     hint: NonEmptyText | None = None
@@ -23,13 +36,17 @@ class ColumnsConfig(Section):
     solution: NonEmptyText | None = None
     """The solution's column."""
     options: NonEmptyText | None = None
-    """The column of a multiple-choice problem's options."""
+    """The column of a multiple-choice problem's options, or one for each, as in `2+3+4+5`."""
 
 
 class ReaderConfig(Section):
     """How to read a data file where it is ambiguous."""
 
     columns: ColumnsConfig = ColumnsConfig()
+    kind: Literal["math", "choice"] | None = None
+    """The kind of the rows that have no `kind`. Unset, it is recognised."""
+    encoding: Annotated[NonEmptyText, AfterValidator(_check_encoding)] | None = None
+    """The encoding of text files, such as `cp1251`. Unset, it is detected among the UTF encodings and `cp1252`."""
     decimal_mark: Literal[".", ","] | None = None
     """With `,`, an answer such as `3,5` is 3.5. With `.`, it is a list."""
     first_option: Literal[0, 1] | None = None
@@ -38,6 +55,20 @@ class ReaderConfig(Section):
     """Orders options that come as one right and several wrong ones, as GPQA's do."""
     skip_broken: bool = False
     """Leave out the rows that cannot be read, with a warning, instead of refusing the file."""
+    keep_system: bool = False
+    """Keep a system turn that is the same in every row of a file of 5 rows or more."""
+    reading: Literal[1, 2] = 2
+    """The version of the rules that turn rows into problems. Unset, a resumed run keeps the one that it began with."""
+
+    def with_reading_of(self, run_settings: Mapping[str, Any]) -> Self:
+        """Returns these settings with the `reading` of a run's stored ones, unless they set their own."""
+        if "reading" in self.model_fields_set:
+            return self
+        data = run_settings.get("data")
+        began_with_first = not isinstance(data, dict) or data.get("reading", 1) == 1
+        if began_with_first:
+            log.info("data is read by the rules that the run began with, which are data.reading = 1")
+        return self.model_copy(update={"reading": 1}) if began_with_first else self
 
 
 class DataConfig(ReaderConfig):

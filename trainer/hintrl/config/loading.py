@@ -2,6 +2,8 @@
 
 import difflib
 import json
+import logging
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -14,10 +16,19 @@ from pydantic_core import ErrorDetails
 
 from hintrl.config.sections import Section
 from hintrl.config.settings import Config, SamplingConfig
+from hintrl.runtime.encodings import detect_encoding
 from hintrl_client import InputError
+from hintrl_client.text import storable
+
+log = logging.getLogger(__name__)
 
 SectionT = TypeVar("SectionT", bound=Section)
 
+_MAX_BYTES = 2**20
+_MAX_DEPTH = 32
+_MAX_FAULTS = 20
+_TOO_DEEP = f"is nested too deeply: the limit is {_MAX_DEPTH} levels"
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MAX_DEPTH}}}""")
 _INPUT_PATHS = (("model", "name"), ("data", "train"), ("data", "eval"))
 _SAMPLING_FILTERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 # In a "basic" TOML string \b, \f and \t are escapes, which silently eats the start of \boxed, \frac and \text.
@@ -35,7 +46,7 @@ def iter_settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator
 
 def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
     """Reads a TOML config. Each override is `key=value`, as after `--set`."""
-    values = _read(path := Path(path))
+    values = read_settings(path := Path(path))
     for section, key in _INPUT_PATHS:
         if isinstance(table := values.setdefault(section, {}), dict) and key in table:
             table[key] = _resolve_path(path, table[key])
@@ -49,54 +60,82 @@ def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str]
     values: dict[str, Any] = {"rollout": {"max_tokens": 4096}}
     if path is not None:
         training_only = Config.model_fields.keys() - SamplingConfig.model_fields.keys()
-        values = {key: value for key, value in _read(path).items() if key not in training_only}
+        values = {key: value for key, value in read_settings(path).items() if key not in training_only}
         if path.suffix == ".json":
             # The run's services and GPUs may be long gone, and run.json has no passwords.
             values = {key: value for key, value in values.items() if key not in ("services", "vllm")}
             # A subset and few samples keep evaluations during training cheap, but would spoil a final score.
-            values["eval"] = {"max_tokens": values.get("eval", {}).get("max_tokens")}
+            stored = values.get("eval")
+            values["eval"] = {"max_tokens": stored.get("max_tokens") if isinstance(stored, dict) else None}
     for override in [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"]:
         _apply_override(values, override)
     return parse_section(SamplingConfig, values, str(path or "the options"))
 
 
 def parse_section(kind: type[SectionT], values: dict[str, Any], source: str) -> SectionT:
-    _refuse_unescaped_latex(values, source)
+    _check_values(values, source, source)
     try:
         return kind.model_validate(values)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so only the misspelling is reported.
         faults = [fault for fault in error.errors() if fault["type"] == "extra_forbidden"] or error.errors()
-        raise InputError(f"{source}: " + "; ".join(dict.fromkeys(_explain(f, kind) for f in faults))) from error
+        explained = dict.fromkeys(_explain(fault, kind) for fault in faults[:_MAX_FAULTS])
+        raise InputError(f"{source}: " + "; ".join(explained)) from error
 
 
 def _resolve_path(config: Path, name: Any) -> Any:
     """Resolves an input's path against the config's folder, if it exists there."""
     if isinstance(name, list):
-        return [_resolve_path(config, each) for each in name]
+        return [_resolve_path(config, each) if isinstance(each, str) else each for each in name]
     if isinstance(name, str) and name:
         label, equals, location = name.rpartition("=")
         for prefix, path in (("", name), (label + equals, location)):
-            if (config.parent / path).exists():
+            workbook = re.sub(r"(?i)(?<=\.xls[xm])@.*", "", path)
+            # Path.exists raises on a name that is too long.
+            if any(os.path.exists(config.parent / each) for each in (path, workbook)):  # noqa: PTH110
                 return prefix + str(config.parent / path)
     return name
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
+    """Returns the unchecked values in a TOML config, or in a run's run.json."""
     try:
-        raw = path.read_bytes()
-        if path.suffix == ".json":
-            return dict(json.loads(raw).get("settings", {}))
-        return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the config {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
-    except tomllib.TOMLDecodeError as error:
+        with path.open("rb") as file:
+            raw = file.read(_MAX_BYTES + 1) if path.suffix != ".json" else file.read()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the config {path}: {getattr(error, 'strerror', error)}") from error
+    if path.suffix == ".json":
+        return _stored_settings(path, raw)
+    if len(raw) > _MAX_BYTES:
+        raise InputError(f"{path} is longer than the limit of 1 MB for a config. Is it the data?")
+    if (encoding := detect_encoding(raw)) is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
+    if encoding == "cp1252":
+        log.warning("%s is read as Windows-1252. If it is in another code page, save it as UTF-8.", path)
+    try:
+        return _parse_toml(raw.decode(encoding).removeprefix("\ufeff"), str(path))
+    except ValueError as error:
         advice = " Put text with backslashes in 'single quotes'." if "'\\'" in str(error) else ""
         raise InputError(f"{path} is not valid TOML: {error}.{advice}") from error
+
+
+def _stored_settings(path: Path, raw: bytes) -> dict[str, Any]:
+    try:
+        manifest = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(settings := manifest.get("settings", {}) if isinstance(manifest, dict) else None, dict):
+        raise InputError(f"{path} is no run's run.json, and a config is written in TOML")
+    return settings
+
+
+def _parse_toml(text: str, source: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of a key's depth
+        raise InputError(f"{source} {_TOO_DEEP}")
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise InputError(f"{source} {_TOO_DEEP}") from error
 
 
 def _apply_override(values: dict[str, Any], override: str) -> None:
@@ -104,6 +143,8 @@ def _apply_override(values: dict[str, Any], override: str) -> None:
     if not equals or not key:
         raise InputError(f"--set {override!r} is not of the form key=value")
     *sections, name = key.split(".")
+    if len(sections) >= _MAX_DEPTH:
+        raise InputError(f"--set {key[:40]}... {_TOO_DEEP}")
     for section in sections:
         values = values.setdefault(section, {})
         if not isinstance(values, dict):
@@ -119,9 +160,11 @@ def _apply_override(values: dict[str, Any], override: str) -> None:
 def _parse_value(key: str, text: str) -> Any:
     """Parses a value as TOML. Bare text needs no quotes, and `output=2024` stays text because that setting is text."""
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+        value, *further_lines = _parse_toml(f"value = {text}", f"--set {key}").values()
+    except ValueError:
         return {"True": True, "False": False}.get(text, text)
+    if further_lines:
+        return text
     if isinstance(value, str | list | dict) or (field := dict(iter_settings()).get(key)) is None:
         return value
     try:
@@ -130,7 +173,14 @@ def _parse_value(key: str, text: str) -> Any:
         return value
 
 
-def _refuse_unescaped_latex(value: Any, where: str) -> None:
+def _check_values(value: Any, where: str, source: str, depth: int = 0) -> None:
+    """Refuses LaTeX that TOML has eaten, and values that could be neither shown nor stored."""
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{where[: len(source) + 40]}... {_TOO_DEEP}")
+    if isinstance(value, int) and abs(value) >= 2**64:
+        raise InputError(f"{where} is too large a number")
+    if isinstance(value, str) and storable(value) != value:
+        raise InputError(f"{where} has a NUL character, or a byte that is not UTF-8")
     if isinstance(value, str) and _UNESCAPED_LATEX.search(value):
         raise InputError(
             f"{where} has a control character where a LaTeX command such as \\boxed was meant. "
@@ -138,7 +188,8 @@ def _refuse_unescaped_latex(value: Any, where: str) -> None:
         )
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            _refuse_unescaped_latex(inner, f"{where}: {key}")
+            _check_values(key, where, source)
+            _check_values(inner, f"{where}: {str(key)[:100]}", source, depth + 1)
 
 
 def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
@@ -150,7 +201,7 @@ def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if fault["type"] == "model_type":
         message = f"should be a table, as in [{key}]"
-    shown = "" if isinstance(fault["input"], dict) or key.endswith("url") else f" (got {fault['input']!r})"
+    shown = "" if isinstance(fault["input"], dict) or key.endswith("url") else f" (got {fault['input']!r:.200})"
     return f"{key} {message}{shown}".strip()
 
 
@@ -158,6 +209,7 @@ def _explain_unknown_key(key: str, value: Any, kind: type[Section]) -> str:
     while isinstance(value, dict) and value:  # name a setting of the unknown table, so that one can be suggested
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"
+    key = key[:200]
     leaf = key.rpartition(".")[2]
     if leaf in _SAMPLING_FILTERS:
         return f"{key} is refused: it would sample from another distribution than the loss assumes"

@@ -1,11 +1,12 @@
-"""Finds the faults in a set of problems that can be read: duplicates, conflicts, leaks and overlap with tests."""
+"""Finds the faults in a set of problems that can be read: duplicates, conflicts, leaks, overlap and suspects."""
 
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from hintrl.data.overlap import deduplicate, overlaps, with_several_answers
+from hintrl.data.overlap import deduplicate, overlaps, unlike_repeats, with_several_answers
+from hintrl.data.suspects import SUSPICIONS, copyable
 from hintrl.records.problem import Problem
 from hintrl_client import HintItem, InputError
 from hintrl_client.grading import Grader
@@ -21,7 +22,9 @@ HEADINGS = {
     "ungradable": "answers that cannot be graded",
     "leaks": "hints that leak or fail the screen",
     "overlap": "test problems that overlap",
-}
+    "unseen": "repeats that differ in columns which the model never sees",
+    "copyable": "files in which every answer, or nearly, stands in its question",
+} | {name: suspicion.heading for name, suspicion in SUSPICIONS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +55,7 @@ async def drop_ungradable(problems: Sequence[Problem], grader: Grader) -> list[P
 
 
 def hint_item(problem: Problem, hint: str) -> HintItem:
-    return HintItem(question=problem.question, answer=problem.answer, hint=hint)
+    return HintItem(question=problem.statement, answer=problem.answer, hint=hint)
 
 
 async def find_leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Finding]:
@@ -110,7 +113,24 @@ async def find_faults(
         findings["leaks"] = await find_leaks(rows, screen)
     if "overlap" in wanted:
         findings["overlap"] = _overlap(problems, tests)
-    return findings
+    return findings | {
+        name: found for name in HEADINGS if name in wanted and (found := _suspects(name, rows, problems))
+    }
+
+
+def _suspects(name: str, rows: Sequence[Problem], problems: Sequence[Problem]) -> list[Finding]:
+    """Returns the findings of a kind that needs no grader, and none for any other kind."""
+    if name == "unseen":
+        return [
+            Finding([row], f"it differs from row {first.row} in {', '.join(columns)}")
+            for row, first, columns in unlike_repeats(rows)
+        ]
+    if name == "copyable" and (copied := copyable(problems)):
+        cause = f"the answer stands in the question of {len(copied)} of {len(problems)} problems, so copying it is paid"
+        return [Finding(copied, f"{cause}. Such a task needs a reward function of its own.")]
+    if name in SUSPICIONS:
+        return [Finding([problem], detail) for problem in problems if (detail := SUSPICIONS[name].find(problem))]
+    return []
 
 
 def drop_findings(rows: Sequence[Problem], findings: Findings) -> tuple[list[Problem], dict[str, int]]:

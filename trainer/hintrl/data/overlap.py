@@ -3,13 +3,20 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from hintrl.records.problem import Problem
 
 _NGRAM = 8
 _SHARE = 0.8
+# Columns that say where a row is from or how it is filed, and are no part of its problem.
+_BOOKKEEPING = re.compile(
+    r"(?i:(?:^|[\W_])(?:[a-z]?id|[gu]uid|idx|index|key|hash|no|nr|row|line|number|split|source|src|data ?set|origin|url"
+    r"|file|date|time|timestamp|created|updated|seed|epoch|copy|repeat|sample|unnamed|column"
+    r"|type|category|subject|topic|level|difficulty|tags?)(?:$|[\W_\d]))|[a-z]I[dD]$"
+)
 _WORD = re.compile(r"[a-z]+|\d+|[^\W_]")
 _MARKUP = re.compile(r"\\(?:left|right|displaystyle|math[a-z]+|text[a-z]*|[dt](?=frac))|(?s:\[asy\].*?\[/asy\])")
 
@@ -26,6 +33,25 @@ def deduplicate(problems: Iterable[Problem]) -> list[Problem]:
     return list(kept.values())
 
 
+def differing_columns(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """Returns the columns in which two rows' `extra` differ, apart from an index, a source and the like."""
+    found = []
+    for name in {**one, **other}:
+        first, second = one.get(name), other.get(name)
+        if first != second and not _BOOKKEEPING.search(name[:100]):
+            nested = isinstance(first, dict) and isinstance(second, dict)
+            found += [f"{name}.{inner}" for inner in differing_columns(first, second)] if nested else [name]
+    return found
+
+
+def unlike_repeats(rows: Iterable[Problem]) -> list[tuple[Problem, Problem, list[str]]]:
+    """Returns each repeat that has other data than its first row, with that row and the columns."""
+    first: dict[tuple[str, str], Problem] = {}
+    pairs = ((row, first.setdefault(row.key, row)) for row in rows if row.extra)
+    compared = ((row, was, differing_columns(was.extra, row.extra)) for row, was in pairs if row.extra is not was.extra)
+    return [(row, was, columns) for row, was, columns in compared if columns]
+
+
 def with_several_answers(problems: Iterable[Problem]) -> list[list[Problem]]:
     """Returns the groups of problems that share a question. `problems` must be deduplicated."""
     by_id = defaultdict(list)
@@ -34,8 +60,9 @@ def with_several_answers(problems: Iterable[Problem]) -> list[list[Problem]]:
     return [same for same in by_id.values() if len(same) > 1]
 
 
-def words(question: str) -> tuple[str, ...]:
-    """Returns the question's words without markup, so that another publisher's typesetting gives the same."""
+def words(problem: Problem) -> tuple[str, ...]:
+    """Returns the words without markup or system turns, so that another publisher's copy gives the same."""
+    question = " ".join([*(text for role, text in problem.earlier_turns if role != "system"), problem.question])
     return tuple(_WORD.findall(_MARKUP.sub(" ", unicodedata.normalize("NFKC", question)).casefold()))
 
 
@@ -48,7 +75,7 @@ def overlaps(training: Sequence[Problem], test: Sequence[Problem]) -> list[tuple
     exact, by_ngram = defaultdict(list), defaultdict(list)
     sizes, numbers = [], []
     for index, problem in enumerate(test):
-        tokens = words(problem.question)
+        tokens = words(problem)
         exact["".join(tokens) or problem.question].append(index)
         sizes.append(len(ngrams := _ngrams(tokens)))
         numbers.append({token for token in tokens if token.isdecimal()})
@@ -56,7 +83,7 @@ def overlaps(training: Sequence[Problem], test: Sequence[Problem]) -> list[tuple
             by_ngram[ngram].append(index)
     pairs = []
     for problem in training:
-        tokens = words(problem.question)
+        tokens = words(problem)
         shared = Counter(index for ngram in _ngrams(tokens) & by_ngram.keys() for index in by_ngram[ngram])
         near = {i for i, n in shared.items() if n >= max(_NGRAM, _SHARE * sizes[i]) and numbers[i] <= set(tokens)}
         matches = near.union(exact.get("".join(tokens) or problem.question, ()))

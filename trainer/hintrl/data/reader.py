@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.files import read_rows
 from hintrl.data.layouts.parser import ProblemParser
-from hintrl.data.rows import RowError
+from hintrl.data.rows import Faults, Request
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
@@ -17,16 +17,16 @@ log = logging.getLogger(__name__)
 _SHOWN = 5
 _DEFAULTS = ReaderConfig()
 
-Faults = dict[str, list[int]]
-"""Maps each cause to the numbers of the rows that cannot be read for it."""
 
-
-def read_problems(name: str, config: ReaderConfig = _DEFAULTS, *, test_set: bool = False) -> list[Problem]:
+def read_problems(
+    name: str, config: ReaderConfig = _DEFAULTS, *, test_set: bool = False, exact_repeats: bool = True
+) -> list[Problem]:
     """Returns every row of a file or hub set, in order, repeats included.
 
-    For a `test_set` the hub's `test` split is preferred, and named columns apply only if it has them.
+    For a `test_set` the hub's `test` split is preferred, and named columns apply only if it has them. A caller that
+    drops the repeats saves memory without `exact_repeats`: a repeat's `extra` may then have the first row's index.
     """
-    problems, faults = read_with_faults(name, config, test_set=test_set)
+    problems, faults = read_with_faults(name, config, test_set=test_set, exact_repeats=exact_repeats)
     if count := sum(map(len, faults.values())):
         if not config.skip_broken:
             advice = f"Mend what is broken ({count} rows), or leave it out with --skip-broken (data.skip_broken)."
@@ -35,20 +35,15 @@ def read_problems(name: str, config: ReaderConfig = _DEFAULTS, *, test_set: bool
     return problems
 
 
-def read_with_faults(name: str, config: ReaderConfig, *, test_set: bool = False) -> tuple[list[Problem], Faults]:
+def read_with_faults(
+    name: str, config: ReaderConfig, *, test_set: bool = False, exact_repeats: bool = True
+) -> tuple[list[Problem], Faults]:
     """Returns the rows that can be read, of which there must be one, and the faults of the others."""
-    parser = ProblemParser(name, config, strict=not test_set)
-    faults: Faults = {}
+    parser = ProblemParser(name, config, strict=not test_set, exact_repeats=exact_repeats)
     with _gc_paused():
-        for number, row in read_rows(name, parser.needed_columns, "test" if test_set else "train"):
-            try:
-                if isinstance(row, RowError):
-                    raise row
-                if any(row.values()):
-                    parser.add(number, row)
-            except RowError as error:
-                faults.setdefault(str(error), []).append(number)
-        problems = parser.finish()
+        for number, row in read_rows(Request(name, config, "test" if test_set else "train", parser.needed_columns)):
+            parser.add(number, row)
+        problems, faults = parser.finish()
     if not problems:
         raise InputError(f"{name}, {_describe(faults)}." if faults else f"{name} holds no problems")
     return problems, faults

@@ -1,7 +1,10 @@
 """The types that the file readers hand to the parser."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hintrl.config.data_settings import ReaderConfig
 
 
 class RowError(Exception):
@@ -14,8 +17,31 @@ class NumericText(str):
     __slots__ = ()
 
 
+class DamagedText(str):
+    """A line or a cell that must not become part of a problem, for the reason in `cause`."""
+
+    cause: str
+
+    def __new__(cls, text: str, cause: str = "") -> Self:
+        damaged = super().__new__(cls, text)
+        damaged.cause = cause
+        return damaged
+
+
 Rows = Iterator[tuple[int, dict[str, Any] | RowError]]
 """Rows with their numbers: the line of JSON Lines, the row in a spreadsheet, or else a count from 1."""
 
-ColumnPicker = Callable[[Sequence[str]], list[str]]
-"""Returns the columns of a header that are needed, or none if it is no header of problems."""
+Faults = dict[str, list[int]]
+"""Maps each cause to the numbers of the rows that cannot be read for it."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a file's reader is asked to read."""
+
+    name: str
+    config: ReaderConfig
+    split: str
+    """The split of a hub set, or the sheet of a workbook, to take if there are several and the name picks none."""
+    pick: Callable[[Sequence[str]], list[str]]
+    """Returns the columns of a header that hold a problem's parts, or none if it is no header of problems."""

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from hintrl.config.data_settings import DataConfig
-from hintrl.data.overlap import deduplicate, overlaps, with_several_answers, words
+from hintrl.data.overlap import deduplicate, overlaps, unlike_repeats, with_several_answers, words
 from hintrl.data.reader import read_problems
 from hintrl.data.suites import Benchmark, Suite, load_benchmarks
 from hintrl.records.problem import Problem
@@ -15,11 +15,18 @@ log = logging.getLogger(__name__)
 
 
 def load_run_data(config: DataConfig, *, evaluating: bool) -> tuple[list[Problem], list[Benchmark]]:
-    rows = read_problems(config.train, config)
+    rows = read_problems(config.train, config, exact_repeats=config.keep_repeats)
     unique = deduplicate(rows)
     problems = rows if config.keep_repeats else unique
     if len(problems) < len(rows):
         log.info("%d repeated rows are left out; data.keep_repeats keeps them", len(rows) - len(problems))
+        if unlike := unlike_repeats(rows):
+            row, first, columns = unlike[0]
+            log.warning(
+                f"{len(unlike)} of the repeats differ in columns that the model never sees, as {row.source} does from "
+                f"row {first.row} in {columns[0]}. If that is part of the problem, add it to the question: "
+                f"data.columns.question = 'NAME+{columns[0]}'."
+            )
     if conflicts := with_several_answers(unique):
         advice = "`hintrl data convert --drop conflicts` removes them."
         log.warning(f"{len(conflicts)} questions have more than one answer, such as {conflicts[0][0].source}. {advice}")
@@ -40,7 +47,7 @@ def _hold_out(problems: Sequence[Problem], size: float, seed: int) -> tuple[list
 
     The split does not depend on the rows' order, and questions that differ only in typesetting stay together.
     """
-    hashes = [hashlib.sha256(f"{seed}:{''.join(words(problem.question))}".encode()).digest() for problem in problems]
+    hashes = [hashlib.sha256(f"{seed}:{''.join(words(problem))}".encode()).digest() for problem in problems]
     order = sorted(set(hashes))
     count = int(size) if size >= 1 else max(1, round(size * len(order)))
     if count >= len(order):

@@ -25,7 +25,7 @@ def require_solutions(problems: Sequence[Problem], user: str) -> None:
 
 async def verify_solutions(problems: Sequence[Problem], grader: Grader) -> list[Problem]:
     """Keeps the problems whose solution is right. One with no box gets one, or imitating it would earn no reward."""
-    verified: dict[Problem, Problem] = {}
+    verified: dict[Problem, str] = {}
 
     async def check(problem: Problem) -> None:
         (verdict,) = await grader.grade_group(problem, [solution := problem.solution or ""])
@@ -33,7 +33,7 @@ async def verify_solutions(problems: Sequence[Problem], grader: Grader) -> list[
             solution = f"{solution}\nThe answer is {as_response(problem.answer)}."
             (verdict,) = await grader.grade_group(problem, [solution])
         if verdict.status == "correct":
-            verified[problem] = replace(problem, solution=solution)
+            verified[problem] = solution
 
     await for_each_concurrently(check, dict.fromkeys(problems), _CONCURRENCY)
     if wrong := [problem for problem in problems if problem not in verified]:
@@ -41,6 +41,6 @@ async def verify_solutions(problems: Sequence[Problem], grader: Grader) -> list[
             raise InputError(f"no solution arrives at its problem's answer; the first is that of {wrong[0].source}")
         cause = "their solutions do not arrive at their answers"
         log.warning("%d problems are left out, as %s, such as %s", len(wrong), cause, wrong[0].source)
-    if boxed := sum(problem != ready for problem, ready in verified.items()):
+    if boxed := sum(problem.solution != solution for problem, solution in verified.items()):
         log.info("%d solutions box no answer, and get a last line that does", boxed)
-    return [verified[problem] for problem in problems if problem in verified]
+    return [replace(problem, solution=verified[problem]) for problem in problems if problem in verified]

@@ -80,7 +80,7 @@ def _with_short_titles(suites: list[Suite]) -> list[Suite]:
 def load_benchmarks(names: Sequence[str], config: ReaderConfig) -> list[Benchmark]:
     benchmarks = []
     for suite in find_suites(names):
-        rows = read_problems(suite.location, config, test_set=True)
+        rows = read_problems(suite.location, config, test_set=True, exact_repeats=False)
         problems = deduplicate(rows)
         if repeats := len(rows) - len(problems):
             log.info("%s: %d repeated rows count once, which leaves %d", suite.title, repeats, len(problems))

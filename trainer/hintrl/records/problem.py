@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from hintrl.records.columns import OTHER_COLUMNS, is_taken
 from hintrl_client import problem_id
 from hintrl_client.wire import Kind
 
@@ -28,8 +29,8 @@ class Problem:
     """The hints that a ladder tries after `hint`, each more concrete than the last."""
     earlier_turns: tuple[Turn, ...] = ()
     """The turns of a conversation that come before `question`, which is its last."""
-    extra: dict[str, Any] = field(default_factory=dict, hash=False)
-    """The row's other columns, with their JSON types."""
+    extra: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The row's other columns, with their JSON types. A row that differs only in these is a repeat."""
 
     @property
     def statement(self) -> str:
@@ -59,5 +60,13 @@ class Problem:
     def as_row(self) -> dict[str, Any]:
         """Returns the problem in the layout that hintrl writes to data files."""
         row = {"id": self.id, "question": self.question, "answer": self.answer, "kind": self.kind}
-        hint = self.hints if self.further_hints else self.hint
-        return row | {name: text for name, text in (("hint", hint), ("solution", self.solution)) if text}
+        # Beside a letter for an answer, columns named `a` and `b` would be read as options.
+        taken = {name for name in self.extra if is_taken(name) or (self.kind == "choice" and len(name) == 1)}
+        optional = {
+            "hint": self.hints if self.further_hints else self.hint,
+            "solution": self.solution,
+            "earlier_turns": [turn._asdict() for turn in self.earlier_turns],
+            OTHER_COLUMNS: {name: value for name, value in self.extra.items() if name in taken},
+        }
+        others = {name: value for name, value in self.extra.items() if name not in taken}
+        return row | {name: value for name, value in optional.items() if value} | others

@@ -6,21 +6,21 @@ from typing import Any
 
 import datasets
 
-from hintrl.data.files.arrow import BATCH_ROWS, arrow_rows
-from hintrl.data.rows import ColumnPicker, Rows
+from hintrl.data.files.arrow import BATCH_ROWS, arrow_rows, columns_to_read
+from hintrl.data.rows import Request, Rows
 from hintrl_client import HintrlError, InputError
 
 _LOCAL_COPY = "A local copy works too: give its path, or NAME=PATH for a suite."
 
 
-def hub_rows(repository: str, subset: str | None, split: str | None, preferred: str, pick: ColumnPicker) -> Rows:
+def hub_rows(request: Request, repository: str, subset: str | None, split: str | None) -> Rows:
     loaded = _load(repository, subset)
-    splits = loaded if isinstance(loaded, dict) else {split or preferred: loaded}
-    chosen = split or (next(iter(splits)) if len(splits) == 1 else preferred)
+    splits = loaded if isinstance(loaded, dict) else {split or request.split: loaded}
+    chosen = split or (next(iter(splits)) if len(splits) == 1 else request.split)
     if chosen not in splits:
         raise InputError(f"{repository} has no split {chosen!r}. Add one of @{', @'.join(splits)} to its name.")
-    table = splits[chosen].select_columns(pick(splits[chosen].column_names) or splits[chosen].column_names)
-    return arrow_rows(table.with_format("arrow").iter(BATCH_ROWS))
+    table = splits[chosen].select_columns(columns_to_read(request, splits[chosen].data.schema))
+    return arrow_rows(request, table.with_format("arrow").iter(BATCH_ROWS))
 
 
 def _load(repository: str, subset: str | None) -> Any:

@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from hintrl.data.rows import NumericText, RowError, Rows
+from hintrl.data.files.limits import MAX_DOCUMENT, ROW_TOO_LONG, TOO_DEEP
+from hintrl.data.files.lines import whole_lines
+from hintrl.data.rows import DamagedText, NumericText, Request, RowError, Rows
 from hintrl_client import InputError
 
 _LIST_KEYS = {"data", "rows", "problems", "items", "examples", "questions", "instances", "records", "train", "test"}
 _SPACE = re.compile(r"\s*")
+_SEPARATOR = re.compile(r'(?<!\\)" ?[:,]')
+_LINES_SNIFFED = 10
 
 
 def _checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -28,20 +32,49 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def json_rows(name: str, lines: Iterator[str]) -> Rows:
-    """Yields the rows of JSON Lines, if the first two lines look like that, and otherwise those of whole documents."""
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    head = list(islice(numbered, 2))
-    has_object = any(isinstance(_parse_line(line), dict) for _, line in head)
-    if len(head) == 2 and has_object and not head[0][1].lstrip().startswith("["):
-        yield from ((number, _parse_line(line)) for number, line in chain(head, numbered))
-    elif head:
-        by_number = dict(head)  # blank lines are put back, so that an error's line is the file's
-        start = "".join(by_number.get(number, "\n") for number in range(1, max(by_number) + 1))
-        yield from enumerate(map(_row, _items(name, start + "".join(lines))), 1)
+def json_rows(request: Request, pieces: Iterator[str]) -> Rows:
+    """Yields the rows of JSON Lines, if the first lines look like that, and otherwise those of whole documents."""
+    head: list[str] = []
+    filled: list[str] = []
+    for piece in pieces:
+        head.append(piece)
+        filled += [piece] if piece.strip() else []
+        if len(filled) == _LINES_SNIFFED or isinstance(piece, DamagedText):
+            break
+    if _are_json_lines(filled):
+        lines = enumerate(whole_lines(request, chain(head, pieces)), 1)
+        yield from ((number, _parse_line(line)) for number, line in lines if line.strip())
+    else:
+        yield from enumerate(map(_row, _items(request.name, _whole_text(request.name, chain(head, pieces)))), 1)
+
+
+def _are_json_lines(lines: Sequence[str]) -> bool:
+    if lines and isinstance(lines[0], DamagedText) and lines[0].cause != ROW_TOO_LONG:
+        return lines[0].startswith("{") and lines[0].rstrip().endswith("}")
+    if len(lines) < 2 or lines[0].lstrip().startswith("["):
+        return False
+    objects = [isinstance(_parse_line(line), dict) for line in lines]
+    unindented = sum(is_object and line.startswith("{") for is_object, line in zip(objects, lines, strict=True))
+    return any(objects[:2]) or (unindented > 1 and lines[0].strip() != "{" and not lines[0].rstrip().endswith("["))
+
+
+def _whole_text(name: str, pieces: Iterator[str]) -> str:
+    """Joins a document, which may be one long line. A piece of it in which no string ends lies within one row."""
+    text, size, number = [], 0, 1
+    for piece in pieces:
+        if isinstance(piece, DamagedText) and not (piece.cause == ROW_TOO_LONG and _SEPARATOR.search(piece)):
+            raise InputError(f"{name}, line {number}: {piece.cause}.")
+        text.append(piece)
+        size += len(piece)
+        if size > MAX_DOCUMENT:
+            raise InputError(f"{name} is longer than the limit of 1 GB for a JSON document. Save it as JSON Lines.")
+        number += piece.endswith("\n")
+    return "".join(text)
 
 
 def _parse_line(line: str) -> dict[str, Any] | RowError:
+    if isinstance(line, DamagedText):
+        return RowError(line.cause)
     try:
         return _row(_DECODER.decode(line))
     except (json.JSONDecodeError, RecursionError, RowError) as error:
@@ -54,7 +87,7 @@ def _row(value: Any) -> dict[str, Any] | RowError:
 
 def _describe_error(error: Exception) -> str:
     if not isinstance(error, json.JSONDecodeError):
-        return str(error) if isinstance(error, RowError) else "it is nested too deeply"
+        return str(error) if isinstance(error, RowError) else TOO_DEEP
     advice = ". LaTeX's backslashes must be doubled in JSON" if "escape" in error.msg else ""
     return f"it is not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}{advice}"
 

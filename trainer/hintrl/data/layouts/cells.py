@@ -3,11 +3,13 @@
 import ast
 import json
 import re
+import warnings
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from hintrl.data.rows import NumericText, RowError
+from hintrl.data.layouts.guesses import Guess
+from hintrl.data.rows import DamagedText, NumericText, RowError
 from hintrl_client.text import storable
 
 # JSON and Python read \b, \f, \n, \r and \t as control characters. A backspace never means itself. The others are
@@ -19,9 +21,15 @@ _UNESCAPED_LATEX = re.compile(
     r"|\r(?=ight|ho|angle|m\b|ceil|floor|vert)"
     r"|\n(?=(?:eq|abla|otin|mid)(?: ?[\d\\{$]| [a-zA-Z]\b))|^\n(?=u\b)"
 )
+# A real line or cell may begin like \neq, \mid or \to, so these need a formula before them and no label after.
+_ALSO_PLAIN = re.compile(r"\n(?!u\b|abla|otin)|\t(?:an|au|o)\b|\t(?:an|au|o)_")
+_LABEL = re.compile(r"\n[a-z]+ ?\d+ ?:|\t[a-z]+ ?=")
+_OPERAND = re.compile(r"(?:(?:^|[\s({])[A-Za-z]|[^\s.:!?] |[{(=+^-])$")
+_OPEN_FORMULA = re.compile(r"\\[(\[](?!.*\\[)\]])")
+_EMPTY = ("nan", "none", "null", "n/a", "#n/a", "<na>", "na", "false")
 _CONTROL_BEFORE_LETTER = re.compile("[\x07-\r](?=[a-z])")
 _LETTERS = {"\x07": "a", "\b": "b", "\f": "f", "\v": "v", "\t": "t", "\r": "r", "\n": "n"}
-_STRUCTURE = re.compile(r"""\s*(?:\[\s*\{?|\{)\s*["']""")
+_STRUCTURE = re.compile(r"""\s*+(?:\[\s*+\{?|\{)\s*+["']""")
 
 
 def parse_nested(value: Any) -> Any:
@@ -29,7 +37,10 @@ def parse_nested(value: Any) -> Any:
     if isinstance(value, str) and _STRUCTURE.match(value):
         with suppress(ValueError, RecursionError):
             return json.loads(value, parse_int=NumericText, parse_float=NumericText)
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        with (
+            suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError, OverflowError),
+            warnings.catch_warnings(action="ignore"),  # of LaTeX's backslashes
+        ):
             # NumPy prints no commas, and Python would join such strings into one.
             return ast.literal_eval(re.sub(r"""(?<=[^\s,:\[{]['"])\s+(?=['"])""", ", ", value.strip()))
     return value
@@ -40,15 +51,22 @@ def is_number(value: Any) -> bool:
 
 
 class CellCleaner:
-    """Turns cells into text, and records the LaTeX commands that it had to restore."""
+    """Turns cells into text, and records the guesses that are made about a row."""
 
-    def __init__(self) -> None:
-        self.restored: list[str] = []
+    def __init__(self, reading: int) -> None:
+        self.reading = reading
+        self.guesses: dict[Guess, str] = {}
+
+    def unless_placeholder(self, text: str) -> str:
+        """Returns the text, or nothing if it is `nan`, `None` or the like, which tools write for an empty cell."""
+        return "" if self.reading > 1 and text.lower() in _EMPTY else text
 
     def text(self, value: Any, part: str) -> str:
         if value is None:
             return ""
         if type(value) is not str:
+            if isinstance(value, DamagedText):
+                raise RowError(f"its {part} {value.cause}")
             if value != value:  # NaN is how pandas says that a cell is empty
                 return ""
             if isinstance(value, list | dict):
@@ -64,6 +82,30 @@ class CellCleaner:
     def _restore(self, match: re.Match[str]) -> str:
         if not _UNESCAPED_LATEX.match(match.string, match.start()):
             return match[0]
+        if self.reading > 1 and _ALSO_PLAIN.match(match.string, match.start()) and not _in_formula(match):
+            return match[0]
         escape = "\\" + _LETTERS[match[0]]
-        self.restored.append(escape + re.split("[^a-z]", match.string[match.end() : match.end() + 20])[0])
+        command = escape + re.split("[^a-z]", match.string[match.end() : match.end() + 20])[0]
+        self.guesses.setdefault(Guess.LATEX, command)
         return escape
+
+
+def _in_formula(control: re.Match[str]) -> bool:
+    """Returns whether a control character stands within a formula, as far as its line shows."""
+    text, start = control.string, control.start()
+    if _LABEL.match(text, start) and text[start - 1 : start] not in ("$", " "):
+        return False
+    before = re.split(r"\n(?!eq|mid|otin|abla)", text[max(0, start - 500) : start])[-1]
+    is_open = before.replace("$$", "$").count("$") % 2 == 1 or _OPEN_FORMULA.search(before)
+    return bool(is_open or _OPERAND.search(before[-3:]) or (start == 0 and control[0] == "\t"))
+
+
+def number_list(value: Any, cleaner: CellCleaner, depth: int = 3) -> str | None:
+    """Returns a list of numbers, or of such lists, as `[1, 2, 3]`, and None for any other value."""
+    if cleaner.reading == 1 or not isinstance(value, list) or not value or not depth:
+        return None
+    if all(map(is_number, value)):
+        texts = [cleaner.text(number, "number") or None for number in value]
+    else:
+        texts = [number_list(inner, cleaner, depth - 1) for inner in value]
+    return None if None in texts else f"[{', '.join(map(str, texts))}]"

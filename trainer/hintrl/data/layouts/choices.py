@@ -9,9 +9,12 @@ from typing import Any
 
 from hintrl.data.layouts.cells import CellCleaner, parse_nested
 from hintrl.data.layouts.columns import Layout, cell
+from hintrl.data.layouts.lettered import split_lettered
 from hintrl.data.rows import RowError
 
 _LABEL = r"\(?([A-Za-z]|\d{1,2})[.):]"
+_LABELLED_GOLD = re.compile(r"(?s)[(\[（]?([A-Ja-j])(?:[)\]）.:．、]\s*(.*))?")
+_NUMBERS = re.compile(r"\[(-?[\d.]+(?:,? +-?[\d.]+|,-?[\d.]+)+)\]")
 _NUMBERED_LINE = re.compile(r"\(?(\d)[.):] +(.+)")
 
 
@@ -23,15 +26,17 @@ class Options:
     first: int | None = None
     """The first number of columns such as `option1`. They are no labels, as an answer may be an option's text."""
 
-    def append_to(self, stem: str) -> str:
+    def append_to(self, stem: str, reading: int = 1) -> str:
         """Returns the question with the lettered options below it, unless it lists them already."""
         if all(text in stem for text in self.texts) and has_lettered_options(
             stem, ascii_uppercase[len(self.texts) - 1]
         ):
             return stem
+        if reading > 1 and (lettered := split_lettered(stem)) and lettered[1] == self.texts:
+            return stem
         return stem + "\n\n" + "\n".join(f"{ascii_uppercase[i]}) {text}" for i, text in enumerate(self.texts))
 
-    def index(self, gold: str) -> int | None:
+    def index(self, gold: str, reading: int) -> int | None:
         """Returns the gold's position, or None for a bare number: only the whole file shows what that counts from."""
         label = gold.strip("(). ").upper()
         if label in (labels := self.labels or list(ascii_uppercase[: len(self.texts)])):
@@ -41,7 +46,43 @@ class Options:
         for texts in (self.texts, [f"{label}) {text}" for label, text in zip(labels, self.texts, strict=True)]):
             if gold in texts:
                 return texts.index(gold)
+        if reading > 1:
+            for index in (labelled_index(gold, self.texts), text_index(gold, self.texts)):
+                if index is not None:
+                    return index
         raise RowError(f"its answer {gold[:40]!r} is none of its {len(self.texts)} options")
+
+
+def labelled_index(gold: str, texts: Sequence[str]) -> int | None:
+    """Returns the position of a gold such as `B`, `(b)` or `B. 16`, whose text must be that option's."""
+    if not (match := _LABELLED_GOLD.fullmatch(gold)):
+        return None
+    index = ascii_uppercase.index(match[1].upper())
+    return index if index < len(texts) and (not match[2] or _bare(match[2]) == _bare(texts[index])) else None
+
+
+def text_index(gold: str, texts: Sequence[str]) -> int | None:
+    """Returns the position of the one option that is the gold, but for spaces, dollar signs and a full stop."""
+    bare = [_bare(text) for text in texts]
+    return bare.index(_bare(gold)) if bare.count(_bare(gold)) == 1 else None
+
+
+def _bare(text: str) -> str:
+    return "".join(text.replace("$", "").split()).removesuffix(".")
+
+
+def _split_options(text: str, reading: int) -> dict[str, str] | list[str]:
+    """Splits options that are in one string, such as MathQA's "a ) 38 , b ) 27"."""
+    parts = re.split(r"(?:^|(?<!\s)(?:\s*+[,;|]|[^\S\n]*+\n)\s*+)\(?([A-Ja-j]) ?[.)]\s*", text)
+    separated = {} if parts[0] else dict(zip(parts[1::2], parts[2::2], strict=True))
+    if reading > 1:
+        if numbers := _NUMBERS.fullmatch(text):
+            return numbers[1].replace(",", " ").split()
+        if (lettered := split_lettered(text)) and not lettered[0] and len(lettered[1]) > len(separated):
+            return lettered[1]
+    if len(parts) < 5 or parts[0]:
+        raise RowError("its options are neither a list nor lettered, as in `A) 1, B) 2`")
+    return separated
 
 
 def parse_options(row: Mapping[str, Any], layout: Layout, cleaner: CellCleaner) -> Options | None:
@@ -53,11 +94,8 @@ def parse_options(row: Mapping[str, Any], layout: Layout, cleaner: CellCleaner) 
         value = {label: text for label, text in cells.items() if text not in (None, "")}
     if not (value := parse_nested(value)):
         return None
-    if isinstance(value, str):  # MathQA's "a ) 38 , b ) 27"
-        parts = re.split(r"(?:^|\s*[,;|\n]\s*)\(?([A-Ja-j]) ?[.)]\s*", value.strip())
-        if len(parts) < 5 or parts[0]:
-            raise RowError("its options are neither a list nor lettered, as in `A) 1, B) 2`")
-        value = dict(zip(parts[1::2], parts[2::2], strict=True))
+    if isinstance(value, str):
+        value = _split_options(value.strip(), cleaner.reading)
     labels: Any = None
     if isinstance(value, dict):
         labels, value = (value.get("label"), value["text"]) if "text" in value else (list(value), list(value.values()))
@@ -66,7 +104,7 @@ def parse_options(row: Mapping[str, Any], layout: Layout, cleaner: CellCleaner) 
     if not isinstance(value, list) or not 2 <= len(value) <= len(ascii_uppercase):
         raise RowError("its options are not a list of 2 to 26")
     texts = [cleaner.text(text, "option") for text in value]
-    if layout.option_columns and labels and str(labels[0]).isdecimal():
+    if layout.option_columns and isinstance(labels, list) and labels and re.fullmatch("[0-9]", str(labels[0])):
         return Options(texts, first=int(labels[0]))
     if isinstance(labels, list) and len(labels) == len(texts) and None not in labels:
         return Options(texts, [str(label).strip().upper() for label in labels])

@@ -2,34 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from string import ascii_uppercase
 from typing import Any
 
 from hintrl.data.layouts.cells import parse_nested
 from hintrl.data.rows import RowError
+from hintrl.records.columns import DISTRACTOR, LEAD_INS, OPTION, PART_NAMES, RARE_NAMES, normalise
 
 ColumnPath = tuple[str, ...]
 """A column, followed by the keys that lead into its nested value."""
 
-# Best first. Names are compared without case, spaces or punctuation.
-_NAMES = {
-    "question": "problem question problemstatement questiontext prompt query instruction input messages conversations",
-    "answer": "finalanswer answerkey rewardmodel answer groundtruth groundtruthanswer expectedanswer gtanswer "
-    "goldanswer referenceanswer correctanswer correctoption answers goldenanswers answerindex answeridx target "
-    "label gold gt correct",
-    "solution": "solution referencesolution generatedsolution rationale response output",
-    "hint": "hint abstracthint",
-    "options": "options choices answerchoices",
-    "kind": "kind",
-}
-_LEAD_INS = ("body", "context", "passage")
-_OPTION = re.compile(r"(?:option|choice|answer|op)?([a-j])|(?:option|choice)(\d)")
-_DISTRACTOR = re.compile(r"(?:incorrectanswer|wronganswer|distractor)\d")
-
-
-def _normalise(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
+_LETTER_COLUMN = re.compile("answer|label|choice|option|letter|correct|key|gold")
+_SECOND_READING = ("system", "earlier_turns")
 
 
 @dataclass(frozen=True)
@@ -41,11 +27,27 @@ class Layout:
     option_columns: dict[str, ColumnPath]
     """The column of each option by its label, if the options have columns of their own."""
     distractors: list[ColumnPath]
+    other_answers: list[ColumnPath] = field(default_factory=list)
+    """Further columns that are named like an answer, best first."""
+    letter_columns: list[ColumnPath] = field(default_factory=list)
+    """The columns that may hold the right option's letter, beside an answer that is its text."""
+    options_in_doubt: bool = False
+    """Whether the options' columns have bare letters for names, as operands may too."""
 
     @cached_property
     def columns(self) -> list[str]:
         used = [*self.question, *self.fields.values(), *self.option_columns.values(), *self.distractors]
         return list(dict.fromkeys(path[0] for path in used))
+
+    @cached_property
+    def consulted(self) -> list[str]:
+        """The columns on which a row's problem can depend."""
+        return [*self.columns, *(path[0] for path in [*self.other_answers, *self.letter_columns])]
+
+    @cached_property
+    def has_written_turns(self) -> bool:
+        """Whether the file has the `earlier_turns` that hintrl writes, all of which are meant."""
+        return self.fields.get("earlier_turns") == ("earlier_turns",)
 
     def get(self, row: Mapping[str, Any], part: str) -> Any:
         return cell(row, self.fields[part]) if part in self.fields else None
@@ -60,60 +62,84 @@ def cell(row: Mapping[str, Any], path: ColumnPath) -> Any:
     return value
 
 
-def detect_layout(columns: Sequence[str], named: Mapping[str, str], *, strict: bool) -> Layout:
+def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int, *, strict: bool) -> Layout:
     """Returns the layout. `named` overrides detection, and a name that the file lacks is an error only if `strict`."""
     present: dict[str, ColumnPath] = {}
     for column in columns:
-        present.setdefault(_normalise(column), (column,))
-    fields = {}
-    for part, known in _NAMES.items():
-        if found := [present[name] for name in known.split() if name in present]:
-            fields[part] = found[0]
+        present.setdefault(normalise(column), (column,))
+    known = {part: [present[name] for name in names.split() if name in present] for part, names in PART_NAMES.items()}
+    for part, names in RARE_NAMES.items():
+        if reading > 1 and not known[part] and (part == "question" or not known["solution"]):
+            known[part] = [present[name] for name in names.split() if name in present]
+    fields = {part: found[0] for part, found in known.items() if found and (reading > 1 or part not in _SECOND_READING)}
     question = []
     if main := fields.pop("question", None):
-        question = [*(present[name] for name in _LEAD_INS if name in present), main]
+        question = [*(present[name] for name in LEAD_INS if name in present), main]
         if main == present.get("instruction") and "input" in present:
             question.append(present["input"])
         if "problem" in present and "question" in present:
             fields["second_question"] = present["question"]
+    options, other_answers = _option_columns(present), known["answer"][1:]
+    in_doubt = any(len(normalise(path[0])) == 1 for path in options.values())
 
     for part, name in named.items():
-        names = [name] if part != "question" or name in columns else name.split("+")
-        found = [path for each in names if (path := _find(each, columns, present))]
+        names = name.split("+") if part in ("question", "options") and name not in columns else [name]
+        found = [path for each in names if (path := _find(each, columns, present, by_number=strict))]
         if len(found) < len(names):
             if strict:
                 raise RowError(f"it has no column {name!r} for the {part}. Its columns are {_listed(columns)}")
         elif part == "question":
             question = found
             fields.pop("second_question", None)
+        elif len(found) > 1:
+            options, in_doubt = dict(zip(ascii_uppercase, found, strict=False)), False
+            fields.pop("options", None)
         else:
             fields[part] = found[0]
+            other_answers = [] if part == "answer" else other_answers
 
     if not question or not fields.keys() & {"answer", "solution"}:
         part = "answer" if question else "question"
         advice = f"Name one with --column {part}=NAME, or with data.columns.{part}"
+        if not question:
+            advice += ". If the file has no header, give numbers: --column question=1 --column answer=2"
         raise RowError(f"none of its columns ({_listed(columns)}) is known as the {part}. {advice}")
-    _refuse_lookalikes(columns, [*question, *fields.values()], named)
+    parts = [*question, *(path for part, path in fields.items() if part not in _SECOND_READING)]
+    _refuse_lookalikes(columns, parts, named)
+    distractors = [path for name, path in sorted(present.items()) if DISTRACTOR.fullmatch(name)]
+    if reading == 1:
+        return Layout(question, fields, options, distractors)
+    fields = {part: path for part, path in fields.items() if part not in _SECOND_READING or path not in parts}
+    if in_doubt and any(path in parts for path in options.values()):  # a file of `q` and `a` has no option A
+        options = {}
+    letters = [path for name, path in present.items() if _LETTER_COLUMN.search(name) and path not in parts]
+    return Layout(question, fields, options, distractors, other_answers, letters, in_doubt and bool(options))
+
+
+def _option_columns(present: Mapping[str, ColumnPath]) -> dict[str, ColumnPath]:
     by_name = sorted(present.items())
-    options = {(match[1] or match[2]).upper(): path for name, path in by_name if (match := _OPTION.fullmatch(name))}
+    options = {(match[1] or match[2]).upper(): path for name, path in by_name if (match := OPTION.fullmatch(name))}
     labels = "".join(options)
     labelled = len(options) > 1 and any(order.startswith(labels) for order in ("ABCDEFGHIJ", "0123456789", "123456789"))
-    distractors = [path for name, path in by_name if _DISTRACTOR.fullmatch(name)]
-    return Layout(question, fields, options if labelled else {}, distractors)
+    return options if labelled else {}
 
 
-def _find(name: str, columns: Sequence[str], present: Mapping[str, ColumnPath]) -> ColumnPath | None:
+def _find(
+    name: str, columns: Sequence[str], present: Mapping[str, ColumnPath], *, by_number: bool
+) -> ColumnPath | None:
     if name in columns:
         return (name,)
+    if path := present.get(normalise(name)):
+        return path
+    if by_number and re.fullmatch("[1-9][0-9]{0,4}", name) and int(name) <= len(columns):
+        return (columns[int(name) - 1],)
     column, *keys = name.split(".")
-    return present.get(_normalise(name)) or (
-        present[_normalise(column)] + tuple(keys) if _normalise(column) in present else None
-    )
+    return present[normalise(column)] + tuple(keys) if normalise(column) in present else None
 
 
 def _refuse_lookalikes(columns: Sequence[str], used: Sequence[ColumnPath], named: Mapping[str, str]) -> None:
     for column, *_ in used:
-        alike = [other for other in columns if _normalise(other) == _normalise(column)]
+        alike = [other for other in columns if normalise(other) == normalise(column)]
         if len(set(alike)) > 1 and column not in named.values():
             raise RowError(f"the columns {_listed(alike)} differ only in spelling. Choose one with --column PART=NAME")
 

@@ -1,167 +1,153 @@
 """Turns one file's rows into problems."""
 
 import hashlib
-import logging
 import pickle
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from string import ascii_uppercase
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from hintrl.config.data_settings import ReaderConfig
-from hintrl.data.files.delimited import SemicolonCell
-from hintrl.data.layouts import ambiguities, choices
-from hintrl.data.layouts.answers import gold_and_solution
-from hintrl.data.layouts.cells import CellCleaner, is_number, parse_nested
-from hintrl.data.layouts.columns import Layout, cell, detect_layout
-from hintrl.data.layouts.questions import strip_instructions, user_turn
-from hintrl.data.rows import RowError
+from hintrl.data.files.limits import MAX_ROW, ROW_TOO_LONG, TOO_DEEP
+from hintrl.data.layouts import ambiguities, letter_columns
+from hintrl.data.layouts.ambiguities import Doubt, MaybeChoice, MaybeDecimal, NumberedGold
+from hintrl.data.layouts.columns import Layout, detect_layout
+from hintrl.data.layouts.extras import extra_columns
+from hintrl.data.layouts.guesses import Guess, Guesses
+from hintrl.data.layouts.row_parser import ParsedRow, RowParser
+from hintrl.data.overlap import differing_columns
+from hintrl.data.rows import Faults, RowError
 from hintrl.records.problem import Problem
-from hintrl_client.wire import Kind
-from hintrl_services.reward.choice import parse_choice
 
-log = logging.getLogger(__name__)
+DoubtT = TypeVar("DoubtT", bound=Doubt)
 
-_COMMA_NUMBER = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
+_PROBLEM_ID = re.compile("[0-9a-f]{32}")
 
 
 class ProblemParser:
-    def __init__(self, file: str, config: ReaderConfig, *, strict: bool) -> None:
+    def __init__(self, file: str, config: ReaderConfig, *, strict: bool, exact_repeats: bool) -> None:
+        """Without `exact_repeats`, a repeat shares the first row's `extra` if only an index or the like differs."""
         self._file = file
         self._config = config
         self._named = config.columns.model_dump(exclude_none=True)
-        self._insist = strict
-        self._layouts: dict[tuple[str, ...], Layout] = {}
-        self._cleaner = CellCleaner()
-        self._parsed: dict[bytes, tuple[Problem, str | None]] = {}
+        self._strict = strict
+        self._exact_repeats = exact_repeats
+        self._layouts: dict[tuple[str, ...], Layout | RowError] = {}
+        self._parsed: dict[bytes, tuple[ParsedRow, int, dict[str, Any]]] = {}
+        self._waiting: list[tuple[int, Mapping[str, Any]]] = []
         self._problems: list[Problem] = []
-        self._restored: list[tuple[int, str]] = []
-        self._numbered: list[ambiguities.NumberedGold] = []
-        self._maybe_choices: list[tuple[int, str]] = []
-        self._commas: list[int] = []
-        self._answer_lists = 0
+        self._doubts: dict[int, Doubt] = {}
+        self._guesses = Guesses()
+        self._has_written_turns = False
+        self._faults: Faults = defaultdict(list)
 
     def needed_columns(self, columns: Sequence[str]) -> list[str]:
-        try:
-            return self._layout(tuple(columns)).columns
-        except RowError:
-            return []
+        layout = self._layout(tuple(columns))
+        return [] if isinstance(layout, RowError) else layout.columns
 
-    def add(self, number: int, row: Mapping[str, Any]) -> None:
-        """Parses a row. Published sets repeat rows up to 100 times, so a repeat reuses the first one's result."""
-        layout = self._layout(tuple(row))
-        key = hashlib.sha256(pickle.dumps([(name, row[name]) for name in layout.columns])).digest()
-        if key in self._parsed:
-            old, restored = self._parsed[key]
-            problem = Problem(
-                old.question, old.answer, old.kind, old.hint, old.solution, self._file, number, old.further_hints
-            )
+    def add(self, number: int, row: Mapping[str, Any] | RowError) -> None:
+        if isinstance(row, RowError):
+            self._faults[str(row)].append(number)
+        elif not any(row.values()):
+            return
+        elif isinstance(layout := self._layout(tuple(row)), RowError):
+            self._faults[str(layout)].append(number)
+        elif self._waiting or layout.options_in_doubt:  # the whole file must show what those columns are
+            self._waiting.append((number, row))
         else:
-            unresolved = self._count_ambiguities()
-            problem, restored = self._parse(number, row, layout), next(iter(self._cleaner.restored), None)
-            if unresolved == self._count_ambiguities():  # a repeat of an ambiguous row must be recorded again
-                self._parsed[key] = problem, restored
-        self._problems.append(problem)
-        if restored:
-            self._restored.append((number, restored))
+            self._add(number, row, layout)
 
-    def _count_ambiguities(self) -> int:
-        return len(self._numbered) + len(self._maybe_choices) + len(self._commas) + self._answer_lists
+    def finish(self) -> tuple[list[Problem], Faults]:
+        """Resolves what only the whole file can show. Returns the problems, and the faults of the other rows."""
+        self._add_waiting_rows()
+        problems, numbered = self._problems, self._doubted(NumberedGold)
+        broken = ambiguities.resolve_numbered_golds(problems, numbered, self._config.first_option)
+        ambiguities.resolve_choices(problems, self._doubted(MaybeChoice), self._guesses)
+        ambiguities.check_decimal_commas(problems, list(self._doubted(MaybeDecimal)))
+        for index in broken:
+            cause = f"its answer {problems[index].answer[:40]} is none of its {len(numbered[index].options.texts)}"
+            self._faults[f"{cause} options"].append(problems[index].row)
+        if left_out := set(broken):
+            problems = [problem for index, problem in enumerate(problems) if index not in left_out]
+        if not (self._config.keep_system or self._has_written_turns):
+            ambiguities.drop_shared_system_turn(problems)
+        self._guesses.report(self._file)
+        return problems, dict(self._faults)
 
-    def _parse(self, number: int, row: Mapping[str, Any], layout: Layout) -> Problem:
-        self._cleaner.restored.clear()
-        question = self._question(row, layout)
-        answer_cell = layout.get(row, "answer")
-        answer, solution = (
-            self._list_text(answer_cell, "answer"),
-            self._list_text(layout.get(row, "solution"), "solution"),
-        )
-        hint, *further = self._hints(layout.get(row, "hint")) or [""]
-        declared = self._cleaner.text(layout.get(row, "kind"), "kind").lower()
+    def _doubted(self, kind: type[DoubtT]) -> dict[int, DoubtT]:
+        return {index: doubt for index, doubt in self._doubts.items() if isinstance(doubt, kind)}
 
-        kind: Kind = "choice"
-        if layout.distractors and answer:
-            wrong = [text for path in layout.distractors if (text := self._cleaner.text(cell(row, path), "option"))]
-            order, right = choices.shuffle_options(question, answer, wrong, self._config.shuffle_seed)
-            question, answer = order.append_to(question), ascii_uppercase[right]
-        elif declared != "math" and (options := choices.parse_options(row, layout, self._cleaner)):
-            if not answer:
-                answer, solution = gold_and_solution("", solution, has_answer_column="answer" in layout.fields)
-                answer = parse_choice(answer) or answer
-            question = options.append_to(question)
-            if (index := options.index(answer)) is not None:
-                answer = ascii_uppercase[index]
-            else:
-                self._numbered.append(ambiguities.NumberedGold(len(self._problems), options, is_number(answer_cell)))
-        else:
-            answer, solution = gold_and_solution(answer, solution, has_answer_column="answer" in layout.fields)
-            kind = "choice" if declared == "choice" else "math" if declared == "math" else self._kind(question, answer)
-            if kind == "math" and "," in answer and _COMMA_NUMBER.fullmatch(answer):
-                if self._config.decimal_mark == ",":
-                    answer = answer.replace(".", "").replace(",", ".")
-                elif self._config.decimal_mark is None and isinstance(answer_cell, SemicolonCell):
-                    self._commas.append(len(self._problems))
-
-        return Problem(question, answer, kind, hint or None, solution or None, self._file, number, tuple(further))
-
-    def finish(self) -> list[Problem]:
-        """Resolves what only the whole file can show, and returns the problems."""
-        ambiguities.resolve_numbered_golds(self._problems, self._numbered, self._config.first_option)
-        ambiguities.resolve_numbered_lines(self._problems, self._maybe_choices)
-        ambiguities.check_decimal_commas(self._problems, self._commas)
-        if self._answer_lists:
-            log.warning(
-                f"{self._file}: {self._answer_lists} rows list several answers, all of which must be given. "
-                "If any one will do, give --column answer=NAME.0 to take the first."
-            )
-        if self._restored:
-            examples = "; ".join(f"row {number}: {command}" for number, command in self._restored[:5])
-            log.warning(
-                f"{self._file}: in {len(self._restored)} rows a control character stood for the start of a LaTeX "
-                f"command, which was restored ({examples}). JSON needs its backslashes doubled."
-            )
-        return self._problems
-
-    def _layout(self, columns: tuple[str, ...]) -> Layout:
+    def _layout(self, columns: tuple[str, ...]) -> Layout | RowError:
         if columns not in self._layouts:
-            self._layouts[columns] = detect_layout(columns, self._named, strict=self._insist)
+            try:
+                self._layouts[columns] = detect_layout(columns, self._named, self._config.reading, strict=self._strict)
+            except RowError as error:
+                self._layouts[columns] = error
         return self._layouts[columns]
 
-    def _question(self, row: Mapping[str, Any], layout: Layout) -> str:
-        texts = (self._cleaner.text(user_turn(cell(row, path)), "question") for path in layout.question)
-        parts = list(filter(None, texts))
-        if second := self._cleaner.text(layout.get(row, "second_question"), "question"):
-            if parts and second.split() != parts[-1].split():
-                advice = "Choose with --column question=problem, or problem+question"
-                raise RowError(f"its problem and question differ. {advice}")
-            parts = parts or [second]
-        if not (question := strip_instructions(" ".join(parts))):
-            raise RowError("it has no question")
-        return question
+    def _add_waiting_rows(self) -> None:
+        by_columns = defaultdict(list)
+        for number, row in self._waiting:
+            by_columns[tuple(row)].append((number, row))
+        for columns, numbered in by_columns.items():
+            if isinstance(layout := self._layouts[columns], Layout) and layout.options_in_doubt:
+                self._layouts[columns] = self._settle_options(layout, numbered)
+        waiting, self._waiting = self._waiting, []
+        for number, row in waiting:
+            self.add(number, row)
 
-    def _list_text(self, value: Any, part: str) -> str:
-        """Returns the text of a cell that may be a list. Answers are joined, and of solutions the first is taken."""
-        inner = parse_nested(value)
-        if isinstance(inner, dict) and "ground_truth" in inner:  # verl's layout
-            inner = value = parse_nested(inner["ground_truth"])
-        if not isinstance(inner, list):
-            return self._cleaner.text(value, part)
-        texts = [text for each in inner if (text := self._cleaner.text(each, part))]
-        if part == "answer" and len(texts) > 1:
-            self._answer_lists += 1
-        return ", ".join(texts if part == "answer" else texts[:1])
+    def _settle_options(self, layout: Layout, numbered: Sequence[tuple[int, Mapping[str, Any]]]) -> Layout:
+        """Returns the layout with its columns A, B, C as options, or without them."""
+        rows = [row for _, row in numbered]
+        guess, with_options = None, True
+        if self._config.kind == "math":
+            with_options = False
+        elif self._config.kind is None and not letter_columns.answers_are_letters(layout, rows):
+            with_options = self._config.first_option is not None or letter_columns.look_like_options(layout, rows)
+            if with_options or letter_columns.could_be_options(layout, rows):
+                guess = Guess.OPTION_COLUMNS if with_options else Guess.PLAIN_COLUMNS
+        if guess:
+            for number, _ in numbered:
+                self._guesses.add(guess, number, ", ".join(path[0] for path in layout.option_columns.values()))
+        return replace(layout, option_columns=layout.option_columns if with_options else {}, options_in_doubt=False)
 
-    def _hints(self, value: Any) -> list[str]:
-        """Returns the cell's hints. A list is a ladder, which starts with the vaguest."""
-        hints = inner if isinstance(inner := parse_nested(value), list) else [value]
-        return [text for hint in hints if (text := self._cleaner.text(hint, "hint"))]
+    def _add(self, number: int, row: Mapping[str, Any], layout: Layout) -> None:
+        try:
+            parsed, extra = self._parse(row, layout)
+        except (RowError, RecursionError) as error:
+            self._faults[str(error) if isinstance(error, RowError) else TOO_DEEP].append(number)
+            return
+        for guess, detail in parsed.guesses:
+            self._guesses.add(guess, number, detail)
+        if parsed.doubt:
+            self._doubts[len(self._problems)] = parsed.doubt
+        self._has_written_turns |= layout.has_written_turns
+        first = parsed.problem
+        parts = (first.question, first.answer, first.kind, first.hint, first.solution)
+        self._problems.append(Problem(*parts, self._file, number, first.further_hints, first.earlier_turns, extra))
 
-    def _kind(self, question: str, answer: str) -> Kind:
-        letter = answer.strip("()")
-        if len(letter) == 1 and letter in ascii_uppercase and choices.has_lettered_options(question, letter):
-            return "choice"
-        if len(answer) == 1 and answer in "123456789" and (numbered := choices.split_numbered_options(question)):
-            stem, options = numbered
-            if int(answer) <= len(options.texts):
-                self._maybe_choices.append((len(self._problems), options.append_to(stem)))
-        return "math"
+    def _parse(self, row: Mapping[str, Any], layout: Layout) -> tuple[ParsedRow, dict[str, Any]]:
+        """Returns the row and its `extra`. Published sets repeat rows up to 100 times, so repeats reuse the work."""
+        key = hashlib.sha256(_bounded([(name, row[name]) for name in layout.consulted])).digest()
+        known = self._parsed.get(key)
+        parsed = known[0] if known else RowParser(row, layout, self._config).parse()
+        others = {name: value for name, value in row.items() if name not in parsed.used and self._config.reading > 1}
+        others_key = hash(_bounded(others))
+        if known and known[1] == others_key:
+            return parsed, known[2]
+        if "kind" in parsed.used and _PROBLEM_ID.fullmatch(str(others.get("id"))):  # as `Problem.as_row` wrote it
+            del others["id"]
+        extra = extra_columns(others)
+        if not known:
+            self._parsed[key] = parsed, others_key, extra
+        elif not self._exact_repeats and not differing_columns(known[2], extra):
+            extra = known[2]
+        return parsed, extra
+
+
+def _bounded(cells: object) -> bytes:
+    """Returns the cells as bytes, of which there must not be too many."""
+    if len(dumped := pickle.dumps(cells)) > MAX_ROW:
+        raise RowError(ROW_TOO_LONG)
+    return dumped
