@@ -18,6 +18,7 @@ from hintrl.config.sections import Section
 from hintrl.config.settings import Config, SamplingConfig
 from hintrl.runtime.encodings import detect_encoding
 from hintrl_client import InputError
+from hintrl_client.redaction import without_passwords
 from hintrl_client.text import storable
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ _MAX_FAULTS = 20
 _TOO_DEEP = f"is nested too deeply: the limit is {_MAX_DEPTH} levels"
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MAX_DEPTH}}}""")
 _INPUT_PATHS = (("model", "name"), ("data", "train"), ("data", "eval"))
+_MAY_BE_SECRET = re.compile(r"url$|^vllm\.(?:args|command)|^(?:vllm|audit|services)$")
 _SAMPLING_FILTERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 # In a "basic" TOML string \b, \f and \t are escapes, which silently eats the start of \boxed, \frac and \text.
 _UNESCAPED_LATEX = re.compile("[\b\f]|\t(?:ext|imes)")
@@ -80,7 +82,7 @@ def parse_section(kind: type[SectionT], values: dict[str, Any], source: str) -> 
         # A misspelt key also makes the right one missing, so only the misspelling is reported.
         faults = [fault for fault in error.errors() if fault["type"] == "extra_forbidden"] or error.errors()
         explained = dict.fromkeys(_explain(fault, kind) for fault in faults[:_MAX_FAULTS])
-        raise InputError(f"{source}: " + "; ".join(explained)) from error
+        raise InputError(f"{source}: " + "; ".join(explained)) from None  # pydantic's error shows secrets
 
 
 def _resolve_path(config: Path, name: Any) -> Any:
@@ -141,7 +143,7 @@ def _parse_toml(text: str, source: str) -> dict[str, Any]:
 def _apply_override(values: dict[str, Any], override: str) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not key:
-        raise InputError(f"--set {override!r} is not of the form key=value")
+        raise InputError(f"--set {without_passwords(override)!r:.200} is not of the form key=value")
     *sections, name = key.split(".")
     if len(sections) >= _MAX_DEPTH:
         raise InputError(f"--set {key[:40]}... {_TOO_DEEP}")
@@ -201,8 +203,9 @@ def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if fault["type"] == "model_type":
         message = f"should be a table, as in [{key}]"
-    shown = "" if isinstance(fault["input"], dict) or key.endswith("url") else f" (got {fault['input']!r:.200})"
-    return f"{key} {message}{shown}".strip()
+    if isinstance(fault["input"], dict) or _MAY_BE_SECRET.search(key):
+        return f"{key} {message}".strip()
+    return f"{key} {message} (got {without_passwords(repr(fault['input'])):.200})".strip()
 
 
 def _explain_unknown_key(key: str, value: Any, kind: type[Section]) -> str:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from hintrl.records.problem import Problem
@@ -38,10 +39,18 @@ def differing_columns(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[
     found = []
     for name in {**one, **other}:
         first, second = one.get(name), other.get(name)
-        if first != second and not _BOOKKEEPING.search(name[:100]):
-            nested = isinstance(first, dict) and isinstance(second, dict)
-            found += [f"{name}.{inner}" for inner in differing_columns(first, second)] if nested else [name]
+        if first == second or _is_bookkeeping(name[:100]):
+            continue
+        if isinstance(first, dict) and isinstance(second, dict):
+            found += [f"{name}.{inner}" for inner in differing_columns(first, second)]
+        else:
+            found.append(name)
     return found
+
+
+@lru_cache(1024)
+def _is_bookkeeping(column: str) -> bool:
+    return bool(_BOOKKEEPING.search(column))
 
 
 def unlike_repeats(rows: Iterable[Problem]) -> list[tuple[Problem, Problem, list[str]]]:

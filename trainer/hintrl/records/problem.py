@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from hintrl.records.columns import OTHER_COLUMNS, is_taken
 from hintrl_client import problem_id
+from hintrl_client.conversation import transcript
 from hintrl_client.wire import Kind
 
 _cached_id = lru_cache(2**16)(problem_id)  # DAPO's file has each question 100 times
@@ -37,8 +38,7 @@ class Problem:
         """The whole problem as one text: the question, after a transcript of any earlier turns."""
         if not self.earlier_turns:
             return self.question
-        turns = (*self.earlier_turns, Turn("user", self.question))
-        return "\n\n".join(f"{role.capitalize()}: {content}" for role, content in turns)
+        return transcript([*self.earlier_turns, Turn("user", self.question)])
 
     @property
     def id(self) -> str:

@@ -83,9 +83,9 @@ def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int
     in_doubt = any(len(normalise(path[0])) == 1 for path in options.values())
 
     for part, name in named.items():
-        names = name.split("+") if part in ("question", "options") and name not in columns else [name]
-        found = [path for each in names if (path := _find(each, columns, present, by_number=strict))]
-        if len(found) < len(names):
+        wanted = name.split("+") if part in ("question", "options") and name not in columns else [name]
+        found = [path for each in wanted if (path := _find(each, columns, present, by_number=strict))]
+        if len(found) < len(wanted):
             if strict:
                 raise RowError(f"it has no column {name!r} for the {part}. Its columns are {_listed(columns)}")
         elif part == "question":
