@@ -9,10 +9,13 @@ import typer
 from typer import Option
 
 from hintrl.cli import data, evaluate, hints, init, methods, probe, runs, select, serve, sql, train
+from hintrl.cli.arguments import StrictGroup, without_quoted_passwords
 from hintrl.cli.doctor import command
 from hintrl.runtime.terminal import log_to_stderr, printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=StrictGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 app.command()(init.init)
 app.command()(train.train)
 app.command()(probe.probe)
@@ -49,7 +52,7 @@ def _options(
 
 
 def _fail(message: str, status: int) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(without_quoted_passwords(message)), file=sys.stderr)
     sys.exit(status)
 
 
