@@ -3,8 +3,12 @@ name: hintrl
 
 x-model: &model ${HINTRL_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
 
-x-variables: &variables
+x-access: &access
   HINTRL_API_KEY: ${HINTRL_API_KEY:-}
+  HINTRL_ALLOWED_HOSTS: reward,hints,inference,dashboard,${HINTRL_ALLOWED_HOSTS:-}
+
+x-variables: &variables
+  <<: *access
   HINTRL_REDIS_URL: redis://redis:6379
 
 x-image: &image
@@ -78,7 +82,7 @@ services:
     <<: *service
     command: [serve, dashboard, --host, 0.0.0.0, --port, "8104", --allow-no-key]
     environment:
-      HINTRL_API_KEY: ${HINTRL_API_KEY:-}
+      <<: *access
       HINTRL_DATABASE_URL: postgresql://hintrl:${HINTRL_POSTGRES_PASSWORD:-hintrl}@postgres:5432/hintrl
     ports: ["127.0.0.1:8104:8104"]
     depends_on:

@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from starlette.datastructures import Headers
 
+from hintrl_services.common.hosts import AllowedHosts
 from hintrl_services.inference.vllm.launcher import FLAGS, VARIABLES
 from tests.support import compose
 from tests.support.forks import start_hintrl
@@ -61,6 +63,14 @@ def test_a_clone_has_every_folder_that_is_mounted():
     folders = [Path(volume["source"]) for volume in volumes if volume["type"] == "bind"]
     assert {folder.name for folder in folders} == {"examples", "data"}
     assert all(any(folder.iterdir()) for folder in folders)
+
+
+def test_each_service_allows_its_own_name_and_those_that_the_user_adds():
+    services = compose.resolved(HINTRL_ALLOWED_HOSTS="proxy.example")
+    for name in ("reward", "hints", "inference", "dashboard"):
+        hosts = AllowedHosts(services[name]["environment"]["HINTRL_ALLOWED_HOSTS"])
+        asked = [f"{name}:8101", "127.0.0.1:8101", "proxy.example", "other.example"]
+        assert [hosts.foreign_header(Headers({"host": host})) for host in asked] == [None, None, None, "Host"]
 
 
 def test_one_variable_changes_the_model_everywhere():

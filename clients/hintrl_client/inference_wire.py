@@ -4,14 +4,17 @@ import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, JsonBody, RequestBody, StorableText
 
 FILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,100}\.safetensors$"
 DIGEST = "^[0-9a-f]{64}$"
+MAX_TOKENS = 2**31 - 1
+MAX_FILES = 1000
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+Prompt = Annotated[list[TokenId], Field(min_length=1, fail_fast=True)]
 Seed = Annotated[int, Field(ge=0, lt=2**63 - MAX_BATCH_ITEMS)]
 RunName = Annotated[StorableText, Field(min_length=1, max_length=200, examples=["my-run"])]
 Sha256 = Annotated[str, Field(pattern=DIGEST)]
@@ -40,17 +43,17 @@ def patched_checksum(patch_of: str, digest: str) -> str:
 class GenerateRequest(RequestBody):
     """A request for samples, which come from the whole softmax at `temperature`: no top-p, top-k or penalty."""
 
-    prompts: list[Annotated[list[TokenId], Field(min_length=1)]] = Field(examples=[[[1, 2683, 359]]])
+    prompts: list[Prompt] = Field(fail_fast=True, examples=[[[1, 2683, 359]]])
     n: int = Field(default=1, ge=1, le=MAX_BATCH_ITEMS)
     """The number of samples for each prompt."""
     seed: Seed | None = None
     """Makes the samples repeatable. Those of different seeds, even neighbouring ones, are independent."""
-    seeds: list[Seed] | None = Field(default=None, min_length=1, examples=[None])
+    seeds: Annotated[list[Seed], Field(fail_fast=True)] | None = Field(default=None, min_length=1, examples=[None])
     """One seed for each sample, in place of `n` and `seed`."""
     temperature: float = Field(default=1.0, ge=0, le=2)
     """0 takes the likeliest token, and reports log-probs at temperature 1."""
-    max_tokens: int = Field(default=256, ge=1)
-    stop: list[TokenId] | None = Field(default=None, max_length=256, examples=[None])
+    max_tokens: int = Field(default=256, ge=1, le=MAX_TOKENS)
+    stop: Annotated[list[TokenId], Field(fail_fast=True)] | None = Field(default=None, max_length=256, examples=[None])
     """Tokens that end a sample. Unset, they are the model's own."""
     weight_version: int | None = Field(default=None, examples=[None])
     """The version that the caller expects. Under any other the answer is 409."""
@@ -120,7 +123,7 @@ class WeightUpdate(RequestBody):
     run: RunName
     """The run that sends the weights. It takes the lease, unless another run holds it."""
     version: int = Field(ge=0, lt=2**53)
-    files: dict[Annotated[str, Field(pattern=FILE_NAME)], Sha256] = Field(max_length=1000)
+    files: dict[Annotated[str, Field(pattern=FILE_NAME)], Sha256] = Field(max_length=MAX_FILES)
     """The SHA-256 of each safetensors file. With none, the service goes back to its base model."""
     folder: StorableText | None = Field(default=None, max_length=1000, examples=[None])
     """Where the files are, relative to the service's shared folder. Unset, they have been uploaded."""
@@ -129,6 +132,14 @@ class WeightUpdate(RequestBody):
     # It is left out when unset: a service from before patches refuses the key, and takes whole weights without it.
     patch_of: Sha256 | None = Field(default=None, examples=[None], exclude_if=lambda value: value is None)
     """Set if the one file is a patch: the checksum of the weights that it applies to."""
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _count_files_first(cls, files: Any) -> Any:
+        """pydantic would first make an error of every faulty entry."""
+        if isinstance(files, dict) and len(files) > MAX_FILES:
+            raise ValueError(f"an update may have at most {MAX_FILES} files")
+        return files
 
     @model_validator(mode="after")
     def _a_patch_is_one_file(self) -> Self:

@@ -7,15 +7,15 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from hintrl_client.redaction import without_secret_flags as without_secret_flags
-from hintrl_client.redaction import without_secrets as without_secrets
-
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Normalising a run of combining marks takes quadratic time, so one that no language has is taken in pieces.
+_NORMALISED_AT_ONCE = re.compile(r"(?:[\w\s\x00-\x7f]++|[^\w\s\x00-\x7f]{1,200}+(?![^\w\s\x00-\x7f]))++|.{200}")
 
 
 def problem_id(question: str) -> str:
     """Hashes the question. The answer is no part of the id, so that correcting a gold keeps it."""
-    canonical = " ".join(unicodedata.normalize("NFC", question).split())
+    pieces = [question] if question.isascii() else _NORMALISED_AT_ONCE.findall(question)
+    canonical = " ".join("".join(unicodedata.normalize("NFC", piece) for piece in pieces).split())
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 

@@ -1,13 +1,15 @@
 """The JSON bodies of the services' routes."""
 
-from typing import Annotated, Generic, Literal, TypeVar
+import math
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from hintrl_client.text import storable
 
 MAX_BATCH_ITEMS = 4096
 MAX_BODY_BYTES = 32 * 2**20
+_MAX_KEYS = 32
 
 StorableText = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
 Kind = Literal["math", "choice"]
@@ -25,12 +27,29 @@ class RequestBody(JsonBody):
 
     model_config = ConfigDict(extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _cut_unknown_fields(cls, fields: Any) -> Any:
+        """Keeps one unknown field of many, since each would cost a kilobyte as an error of its own."""
+        if not isinstance(fields, dict) or len(fields) <= _MAX_KEYS:
+            return fields
+        unknown = next(name for name in fields if name not in cls.model_fields)
+        return {name: fields[name] for name in (*cls.model_fields, unknown) if name in fields}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_non_finite(cls, value: Any) -> Any:
+        """A number is taken for its text. But NaN is how pandas writes an empty cell, and 1e999 is read as infinity."""
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{value} is neither text nor a finite number; a missing value is null, or left out")
+        return value
+
 
 ItemT = TypeVar("ItemT", bound=JsonBody)
 
 
 class BatchRequest(RequestBody, Generic[ItemT]):
-    items: list[ItemT] = Field(max_length=MAX_BATCH_ITEMS)
+    items: list[ItemT] = Field(max_length=MAX_BATCH_ITEMS, fail_fast=True)
 
 
 class Results(JsonBody, Generic[ItemT]):

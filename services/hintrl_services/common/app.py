@@ -18,6 +18,7 @@ from hintrl_services.common.settings import ServiceSettings
 _ERROR_RESPONSES = {
     400: "The body cannot be read",
     401: "The API key is missing or wrong",
+    403: "The service has no key, and the request's Host or Origin is not one of HINTRL_ALLOWED_HOSTS",
     413: f"The body is over {MAX_BODY_BYTES} bytes",
     422: f"The request is malformed, or has over {MAX_BATCH_ITEMS} items",
     429: "The service is at its limit; see Retry-After",

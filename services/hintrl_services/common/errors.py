@@ -53,7 +53,8 @@ def install_error_handlers(app: FastAPI) -> None:
         messages = [
             f"the body is not JSON: {detail['ctx']['error']} at character {detail['loc'][-1]}"
             if detail["type"] == "json_invalid"
-            else f"{'.'.join(map(str, detail['loc'][1:] or detail['loc']))[:100]}: {detail['msg']}"
+            else f"{'.'.join(map(str, detail['loc'][1:] or detail['loc']))[:100]}: "
+            + detail["msg"].removeprefix("Value error, ")
             for detail in error.errors()[:5]
         ]
         return error_response(422, "; ".join(messages))

@@ -1,4 +1,4 @@
-"""Admission control: checks a request's API key, its size and the service's load before a route sees it."""
+"""Admission control: checks a request's API key or host, its size and the service's load before a route sees it."""
 
 import base64
 import hmac
@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hintrl_client.wire import MAX_BODY_BYTES
 from hintrl_services.common.errors import busy, error_response
+from hintrl_services.common.hosts import AllowedHosts
 from hintrl_services.common.settings import ServiceSettings
 
 _PROBE_PATHS = ("/healthz", "/readyz")
@@ -31,13 +32,16 @@ class AdmissionControl:
         self._basic_auth = basic_auth
         self._app = app
         self._settings = settings
+        self._hosts = AllowedHosts(settings.allowed_hosts)
         self._in_progress = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _PROBE_PATHS:
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         if refusal := self._check(scope):
             return await error_response(refusal.status_code, refusal.detail, refusal.headers)(scope, receive, send)
+        if scope["path"] in _PROBE_PATHS:
+            return await self._app(scope, receive, send)
 
         received = 0
 
@@ -63,7 +67,12 @@ class AdmissionControl:
         return given.encode("latin-1") if scheme.lower() == "bearer" else b""
 
     def _check(self, scope: Scope) -> HTTPException | None:
-        headers = Headers(scope=scope)
+        headers, probe = Headers(scope=scope), scope["path"] in _PROBE_PATHS
+        if not self._settings.api_key and (foreign := self._hosts.foreign_header(headers, any_address=probe)):
+            advice = "Add it to HINTRL_ALLOWED_HOSTS (--allowed-host), or set HINTRL_API_KEY."
+            return HTTPException(403, f"this service has no key, and the request's {foreign} is not allowed. {advice}")
+        if probe:
+            return None
         if (key := self._settings.api_key) and not hmac.compare_digest(self._given_key(headers), key.encode()):
             message = "send the service's HINTRL_API_KEY as `Authorization: Bearer KEY`"
             if self._basic_auth:

@@ -114,6 +114,8 @@ def create_app(settings: InferenceSettings) -> FastAPI:
     async def sleep(request: wire.LeaseRequest) -> wire.Done:
         """Have vLLM free its GPU. The next request wakes it."""
         await service.sleep(request.run)
+        if request.release:
+            service.lease.release(request.run)
         return wire.Done()
 
     return app

@@ -1,5 +1,6 @@
 """The inference service's environment variables."""
 
+import shlex
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,15 +15,15 @@ class InferenceSettings(ServiceSettings):
     """The base model: a folder or a hub id. Unset, it is the one that the first vLLM server names."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The built-in engine's precision."""
-    vllm_urls: str = ""
+    vllm_urls: str = Field(default="", repr=False)
     """The URLs of running vLLM servers, separated by commas. Without these or replicas, the built-in engine samples."""
-    vllm_api_key: str | None = None
+    vllm_api_key: str | None = Field(default=None, repr=False)
     """The `--api-key` of those vLLM servers."""
     vllm_replicas: str = ""
     """Replicas to start, by their GPUs: `0 1` is two, `0,1` is one on two GPUs, and `cpu` is one on none."""
-    vllm_command: str = "vllm serve"
+    vllm_command: str = Field(default="vllm serve", repr=False)
     """The command that starts a replica. The model and the flags that hintrl needs are added."""
-    vllm_args: str = ""
+    vllm_args: str = Field(default="", repr=False)
     """More flags for each replica."""
     vllm_logs: Path | None = None
     """The folder for the replicas' logs. Unset, it is the weights' folder."""
@@ -38,6 +39,8 @@ class InferenceSettings(ServiceSettings):
     """How long a replica may take to load weights before it counts as down."""
     generate_seconds: float = Field(default=3600, gt=0)
     """How long a replica may take for one group."""
+    vllm_silence_seconds: float = Field(default=60, gt=0)
+    """How long a replica that is sampling may fail to answer /health before it counts as down."""
 
     @property
     def urls(self) -> list[str]:
@@ -51,4 +54,8 @@ class InferenceSettings(ServiceSettings):
             raise ValueError("the inference service needs --model (HINTRL_MODEL) or --vllm-url (HINTRL_VLLM_URLS)")
         if not all(map(is_http_url, self.urls)):
             raise ValueError("each of HINTRL_VLLM_URLS must be of the form http://HOST:PORT")
+        try:
+            shlex.split(self.vllm_args)
+        except ValueError as error:
+            raise ValueError(f"cannot read HINTRL_VLLM_ARGS: {error}") from None
         return self

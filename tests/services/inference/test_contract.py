@@ -263,6 +263,37 @@ def test_it_wakes_by_itself_after_sleep(service):
         assert service.error(network(service, tensors)) < CLOSE
 
 
+def chat(service, **fields):
+    body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 12, "seed": 1, "temperature": 2}
+    return service.http.post("/v1/chat/completions", json=body | fields)
+
+
+def test_a_chat_ends_before_a_stop_text_and_gives_log_probs(service):
+    (free,) = chat(service, logprobs=True).json()["choices"]
+    text, entries = free["message"]["content"], free["logprobs"]["content"]
+    assert entries
+    assert all(entry["logprob"] < 0 for entry in entries)
+    stop = next(c for c in text[len(text) // 2 :] + text if c.isascii())
+    for given in (stop, ["no such text", stop]):
+        reply = chat(service, stop=given, logprobs=True).json()
+        (stopped,) = reply["choices"]
+        assert (stopped["message"]["content"], stopped["finish_reason"]) == (text.partition(stop)[0], "stop")
+        used = entries[: reply["usage"]["completion_tokens"]]
+        assert [entry["token"] for entry in stopped["logprobs"]["content"]] == [entry["token"] for entry in used]
+        assert stop in used[-1]["token"]
+    assert chat(service, max_tokens=1, max_completion_tokens=9).json()["usage"]["completion_tokens"] == 1
+
+
+def test_a_chat_option_that_would_be_ignored_is_refused_unless_it_does_nothing(service):
+    neutral = {"top_p": 1.0, "stream": False, "tools": [], "frequency_penalty": 0, "stop": None, "audio": None}
+    assert chat(service, **neutral).json()["choices"] == chat(service).json()["choices"]
+    named = {"messages": [{"role": "user", "content": "Hi", "name": "Ann"}]}
+    for fields in ({"top_p": 0.9}, {"top_logprobs": 2}, {"stream": True}, {"logit_bias": {"1": 5}}, {"tmp": 1}, named):
+        reply = chat(service, **fields)
+        assert (reply.status_code, next(iter(fields)) in reply.json()["error"]["message"]) == (422, True)
+    assert "characters" in chat(service, messages=[{"role": "user", "content": "a " * 2**20}]).text
+
+
 def test_it_can_be_the_hint_services_teacher(service, tmp_path):
     chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3, "n": 2, "model": "any", "top_p": 1}
     reply = service.http.post("/v1/chat/completions", json=chat).json()

@@ -14,6 +14,7 @@ import psycopg
 import sqlalchemy as sa
 
 from hintrl_client import HintrlError, InputError
+from hintrl_services.common.postgres import HungError, PostgresServer
 from hintrl_services.common.urls import failure_cause, postgres_name
 
 _READ_ONLY = "hintrl sql only reads, one statement at a time"
@@ -62,6 +63,8 @@ def fetch(url: sa.URL, statement: str) -> tuple[list[str], list[tuple[Any, ...]]
             # A prepared statement is a single one, so it cannot commit and go on in a new transaction.
             cursor = connection.execute(statement.encode(), prepare=True)
             return [column.name for column in cursor.description or ()], cursor.fetchall()
+        except HungError as error:
+            raise HintrlError(f"cannot use the database {postgres_name(url)}: {error}") from error
         except psycopg.errors.ReadOnlySqlTransaction as error:
             raise InputError(_READ_ONLY) from error
         except psycopg.Error as error:
@@ -71,7 +74,7 @@ def fetch(url: sa.URL, statement: str) -> tuple[list[str], list[tuple[Any, ...]]
 def _connect(url: sa.URL) -> psycopg.Connection[Any]:
     address = url.set(drivername="postgresql").render_as_string(hide_password=False)
     try:
-        return psycopg.connect(address, connect_timeout=5, client_encoding="utf8")
+        return PostgresServer(postgres_name(url)).connect(address, client_encoding="utf8")
     except psycopg.Error as error:
         raise HintrlError(f"cannot use the database {postgres_name(url)}: {failure_cause(error, url)}") from error
 

@@ -23,8 +23,16 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int | None, Option(min=0, max=65535, help="By default 8101 to 8104, in the order above.")] = None,
     allow_no_key: Annotated[
-        bool, Option("--allow-no-key", help="Listen beyond loopback although HINTRL_API_KEY is not set.")
+        bool,
+        Option(
+            "--allow-no-key",
+            help="Without HINTRL_API_KEY, listen beyond loopback, and under any name if none is listed.",
+        ),
     ] = False,
+    allowed_host: Annotated[
+        list[str] | None,
+        Option(metavar="HOST", help="Without a key, also answer under this name, such as a proxy's. Repeatable."),
+    ] = None,
     model: Annotated[str | None, Option(help="Inference: the base model.")] = None,
     vllm_url: Annotated[list[str] | None, Option(help="Inference: a running vLLM server. Repeatable.")] = None,
     vllm_replica: Annotated[
@@ -39,6 +47,7 @@ def serve(
 ) -> None:
     """Run one service. HINTRL_* variables configure it."""
     from hintrl_services.common import server
+    from hintrl_services.common.hosts import ANY_HOST
     from hintrl_services.common.settings import ServiceSettings
 
     inference = {"model": model, "vllm_command": vllm_command}
@@ -47,9 +56,11 @@ def serve(
         raise typer.BadParameter("--model and --vllm-* are for the inference service")
     if db and service != "dashboard":
         raise typer.BadParameter("--db is for the dashboard")
+    common = ServiceSettings.from_environment(allowed_hosts=",".join(allowed_host or ()) or None)
+    hosts = f"{common.allowed_hosts},{host}" if common.allowed_hosts.strip(", ") or not allow_no_key else ANY_HOST
     if inherited is None:
-        has_key = bool(ServiceSettings.from_environment().api_key)
-        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=has_key or allow_no_key)
+        may_be_public = bool(common.api_key) or allow_no_key
+        listener = server.listen(host, _PORTS[service] if port is None else port, may_be_public=may_be_public)
     else:
         server.exit_with_parent()
         listener = socket.socket(fileno=inherited)
@@ -59,27 +70,27 @@ def serve(
         address = f"[{host}]" if ":" in host else host
         log.info(f"the {service} service is at http://{address}:{listener.getsockname()[1]}; its routes are at /docs")
 
-    server.serve(_app(service, inference, db or []), listener, announce)
+    server.serve(_app(service, hosts, inference, db or []), listener, announce)
 
 
-def _app(service: Service, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
+def _app(service: Service, hosts: str, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
     if service == "reward":
         from hintrl_services.reward import app as reward
         from hintrl_services.reward.service import GraderSettings
 
-        return reward.create_app(GraderSettings.from_environment())
+        return reward.create_app(GraderSettings.from_environment(allowed_hosts=hosts))
     if service == "hints":
         from hintrl_services.hints import app as hints
         from hintrl_services.hints.settings import HintSettings
 
-        return hints.create_app(HintSettings.from_environment())
+        return hints.create_app(HintSettings.from_environment(allowed_hosts=hosts))
     if service == "dashboard":
         from hintrl.dashboard import app as dashboard
 
-        return dashboard.create_app(dashboard.DashboardSettings.from_environment(), audits)
+        return dashboard.create_app(dashboard.DashboardSettings.from_environment(allowed_hosts=hosts), audits)
     from hintrl_services.inference.settings import InferenceSettings
 
-    settings = InferenceSettings.from_environment(**inference)
+    settings = InferenceSettings.from_environment(allowed_hosts=hosts, **inference)
     from hintrl_services.inference.app import create_app
 
     return create_app(settings)

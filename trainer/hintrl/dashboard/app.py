@@ -11,6 +11,7 @@ from fastapi import FastAPI, Query, Request
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry
+from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from hintrl.config.sections import flatten_settings
@@ -85,7 +86,7 @@ def _curves(run: StoredRun) -> dict[str, Any]:
 
 
 class DashboardSettings(ServiceSettings):
-    database_url: str | None = None
+    database_url: str | None = Field(default=None, repr=False)
     """The audit to show, if no `--db` is given. With neither, it is every run in the folder `runs`."""
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hintrl_client import HintrlError, InputError
+from hintrl_client.redaction import MASK, hide, without_secret_flags
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm import sparse_disk
 
@@ -33,9 +34,10 @@ def find_command(command: str) -> list[str]:
     try:
         program, *arguments = shlex.split(command)
     except ValueError as error:
-        raise InputError(f"cannot read the vLLM command {command!r}: {error}") from error
+        raise InputError(f"cannot read the vLLM command: {error}") from error
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     if (found := shutil.which(program, path=path)) is None:
+        (program,) = without_secret_flags([program])
         raise InputError(f"there is no program {program!r}. Install hintrl's `vllm` extra, or name vLLM's command.")
     return [found, *arguments]
 
@@ -99,7 +101,14 @@ class VllmProcess:
         if self._process.poll() is not None:
             lines = self._log_file.read_text(errors="replace").strip().splitlines()
             cause = next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))
-            raise HintrlError(f"vLLM has stopped: {cause.strip()[-300:]} (its log is {self._log_file})")
+            cause = hide(cause.strip()[-3000:], self._secrets())[-300:]
+            raise HintrlError(f"vLLM has stopped: {cause} (its log is {self._log_file})")
+
+    def _secrets(self) -> list[str]:
+        """Returns the keys in vLLM's flags and variables, which its errors may quote."""
+        words = [*self._command, *(f"{name}={value}" for name, value in self._environment.items())]
+        pairs = zip(words, (shown.split(MASK) for shown in without_secret_flags(words)), strict=True)
+        return [word.removeprefix(kept[0]).removesuffix(kept[-1]) for word, kept in pairs if len(kept) > 1]
 
     async def keep_alive(self) -> None:
         while True:

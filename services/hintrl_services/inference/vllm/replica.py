@@ -14,7 +14,8 @@ from more_itertools import consecutive_groups
 from msgspec import DecodeError
 
 from hintrl_client import HintrlError
-from hintrl_client.text import without_secrets
+from hintrl_client.redaction import clean_key, quote_reply, without_secrets
+from hintrl_client.watchdog import Watchdog
 from hintrl_engine.sampler import Sample, SampleRequest
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.completions import Choice, parse_choices
@@ -52,9 +53,11 @@ class Replica:
     def __init__(self, url: str, settings: InferenceSettings) -> None:
         self.name = f"vLLM at {without_secrets(url)}"
         self._settings = settings
+        key = clean_key(settings.vllm_api_key or "", "HINTRL_VLLM_API_KEY")
+        self._watchdog = Watchdog(self.name, self._answers_at_all, settings.vllm_silence_seconds)
         self._http = httpx.AsyncClient(
             base_url=url.rstrip("/").removesuffix("/v1"),
-            headers={"authorization": f"Bearer {settings.vllm_api_key}"} if settings.vllm_api_key else {},
+            headers={"authorization": f"Bearer {key}"} if key else {},
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2),
             trust_env=False,
         )
@@ -75,13 +78,16 @@ class Replica:
             timeout = httpx.Timeout(seconds, connect=5)
             reply = await self._http.request("GET" if body is None else "POST", path, json=body, timeout=timeout)
         except httpx.RequestError as error:
-            cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
+            timed_out = isinstance(error, httpx.TimeoutException)
+            cause = "it did not answer in time" if timed_out else quote_reply(str(error), error.request)
             raise ReplicaDownError(f"cannot reach {self.name}: {cause or 'the connection broke'}") from error
         reply.stream = httpx.ByteStream(b"")  # a reference cycle would keep megabytes until a full garbage collection
         if reply.status_code == 500:  # uvicorn is about to close the connection, and the next request would be lost
             await reply.extensions["network_stream"].aclose()
         if reply.is_error:
-            message = f"{self.name} answered {reply.status_code} to {path}: {' '.join(reply.text.split())[:300]}"
+            message = (
+                f"{self.name} answered {reply.status_code} to {path}: {quote_reply(reply.text, reply.request, 300)}"
+            )
             raise ReplicaRefusedError(message, path, reply.status_code)
         return reply
 
@@ -119,7 +125,22 @@ class Replica:
     async def complete(self, fields: dict[str, Any], weights: Weights | None = None) -> httpx.Response:
         model = weight_label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
-        return await self._request(COMPLETIONS, body, self._settings.generate_seconds)
+        async with self._watchdog.watch(self._hung):
+            reply = await self._request(COMPLETIONS, body, self._settings.generate_seconds)
+        self._watchdog.heard()
+        return reply
+
+    def _answers_at_all(self) -> bool:
+        try:
+            httpx.get(
+                f"{self._http.base_url}".rstrip("/") + "/health", timeout=self._watchdog.deadline, trust_env=False
+            )
+        except httpx.HTTPError:
+            return False
+        return True
+
+    def _hung(self) -> ReplicaDownError:
+        return ReplicaDownError(f"{self.name} hangs: it has not answered for {self._watchdog.deadline:.0f} s")
 
     async def sample(self, request: SampleRequest, weights: Weights) -> list[Sample]:
         if not request.temperature:  # greedy requests may not have n > 1, and their samples would all be the same

@@ -16,10 +16,11 @@ from huggingface_hub import constants, try_to_load_from_cache
 
 from hintrl.config.settings import Config
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError
-from hintrl_client.text import without_secrets
+from hintrl_client.redaction import without_secrets
 from hintrl_client.transport import AsyncClient
 from hintrl_services.common.database import Database, parse_url
 from hintrl_services.common.settings import usable_cores
+from hintrl_services.common.urls import check_redis_url
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.teacher import HttpTeacher
 
@@ -92,9 +93,9 @@ def _database(url: str) -> str:
 
 
 def _redis(url: str) -> str:
-    with redis.Redis.from_url(url, socket_connect_timeout=_TIMEOUT, socket_timeout=_TIMEOUT) as client:
+    with redis.Redis.from_url(check_redis_url(url), socket_connect_timeout=_TIMEOUT, socket_timeout=_TIMEOUT) as client:
         client.ping()
-    return without_secrets(url)
+    return without_secrets(url.strip())
 
 
 def model_is_local(name: str) -> bool:
