@@ -5,6 +5,7 @@ It builds on three private methods of GRPOTrainer, which is why other versions a
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 from statistics import fmean
 from typing import Any
@@ -13,11 +14,14 @@ import trl
 from accelerate.utils import gather_object
 from trl.trainer.grpo_trainer import GRPOTrainer
 
+from hintrl_client.conversation import OPENER_TOKENS, opens_thinking, transcript
 from hintrl_client.errors import InputError
 from hintrl_client.hints import HintClient
 from hintrl_client.trl_reward import TrlReward
 
 SUPPORTED_TRL = "1.20."
+
+_ROWS_COMPARED = 1000
 
 Example = dict[str, Any]
 
@@ -36,6 +40,13 @@ def _question(example: Example) -> str:
     return example.get("question") or _user_turn(example)
 
 
+def _earlier_turns(example: Example) -> list[tuple[str, str]]:
+    if isinstance(prompt := example["prompt"], str):
+        return []
+    last = max((index for index, message in enumerate(prompt) if message["role"] == "user"), default=0)
+    return [(message["role"], message["content"]) for message in prompt[:last]]
+
+
 def _with_hint(example: Example, hint: str, template: str) -> Any:
     """Returns the prompt with the template in place of the question in the last user turn, or of that whole turn."""
     turn, prompt = _user_turn(example), example["prompt"]
@@ -45,6 +56,26 @@ def _with_hint(example: Example, hint: str, template: str) -> Any:
         return hinted
     last = max(index for index, message in enumerate(prompt) if message["role"] == "user")
     return [message | {"content": hinted} if index == last else message for index, message in enumerate(prompt)]
+
+
+@dataclass
+class _AccuracyReward(TrlReward):
+    """Decodes the completions itself. TRL's texts lack the special tokens that mark some models' thinking."""
+
+    tokenizer: Any = field(default=None, repr=False)
+    openers: Sequence[str] = ()
+    """For each of this process's rows, the marker with which its prompt opened the thinking."""
+
+    def __call__(
+        self, completions: Sequence[Any], completion_ids: Sequence[Sequence[int]] | None = None, **columns: Any
+    ) -> list[float | None]:
+        return self.grade(self.openers, completion_ids or [], columns)
+
+    def grade(
+        self, openers: Sequence[str], completions: Sequence[Sequence[int]], columns: dict[str, Any]
+    ) -> list[float | None]:
+        texts = self.tokenizer.batch_decode([ids[:-1] for ids in completions], clean_up_tokenization_spaces=False)
+        return super().__call__(list(map("".join, zip(openers, texts, strict=True))), completions, **columns)
 
 
 class HintGRPOTrainer(GRPOTrainer):
@@ -74,12 +105,15 @@ class HintGRPOTrainer(GRPOTrainer):
         for name in ("tools", "rollout_func", "environment_factory"):
             if options.get(name):
                 raise InputError(f"HintGRPOTrainer samples a single turn itself, and takes no {name}")
-        self._accuracy_reward, self._hint_template = TrlReward(reward_url, api_key), hinted
+        self._accuracy_reward, self._hint_template = _AccuracyReward(reward_url, api_key), hinted
         self._hints = HintClient(hints_url, api_key=api_key, retry_for=300) if hints_url else None
         others = reward_funcs if isinstance(reward_funcs, list) else [reward_funcs] if reward_funcs else []
         super().__init__(model, [self._accuracy_reward, *others], *arguments, **options)
-        self._accuracy_reward.stop_ids = set(self.eos_token_ids)
+        self._accuracy_reward.stop_ids, self._accuracy_reward.tokenizer = set(self.eos_token_ids), self._tokenizer
         self._examples: list[Example] = []
+        rows = islice(self.train_dataset or (), _ROWS_COMPARED)
+        self._turns_differ = len({repr(_earlier_turns(row)) for row in rows}) > 1
+        """Turns that every row has before its question are an instruction, and no part of a problem."""
 
     def _generate_and_score_completions(self, inputs: list[Example]) -> Any:
         if self._hints is None and "hint" not in inputs[0] and self.model.training:
@@ -89,12 +123,15 @@ class HintGRPOTrainer(GRPOTrainer):
 
     def _generate_single_turn(self, prompt_ids: Any, images: Any, fields: Any, size: int, *more: Any) -> Any:
         completions, logprobs, kept_tokens = self._sample(prompt_ids, images, fields, size, *more)
+        endings = self._tokenizer.batch_decode([ids[-OPENER_TOKENS:] for ids in prompt_ids])
+        self._accuracy_reward.openers = list(map(opens_thinking, endings))
         if not self.model.training:
             return completions, logprobs, kept_tokens
         if images or kept_tokens is not None:
             raise InputError("HintGRPOTrainer takes neither images nor a sampling mask (top_p, top_k, min_p with vLLM)")
         # A group may be spread over processes, so each works out the same list of retries from all rows.
-        examples, rewards = gather_object(self._examples), gather_object(self._grade(self._examples, completions))
+        examples, openers = gather_object(self._examples), gather_object(self._accuracy_reward.openers)
+        rewards = gather_object(self._grade(self._examples, self._accuracy_reward.openers, completions))
         all_wrong = [start for start in range(0, len(rewards), size) if set(rewards[start : start + size]) == {0.0}]
         hints = self._look_up_hints([examples[s] for s in all_wrong]) if self.accelerator.is_main_process else []
         found = zip(all_wrong, gather_object(hints), strict=True)
@@ -107,7 +144,9 @@ class HintGRPOTrainer(GRPOTrainer):
             completions[row - first] = retries[row]
             if logprobs is not None:  # vLLM's importance correction across two prompts would cancel the hint's effect
                 logprobs[row - first] = [None] * len(retries[row])
-        retry_rewards = self._grade([examples[row] for row in retries], list(retries.values()))
+        retry_rewards = self._grade(
+            [examples[row] for row in retries], [openers[row] for row in retries], list(retries.values())
+        )
         rescued = [1.0 in retry_rewards[start : start + size] for start in range(0, len(retry_rewards), size)]
         metrics = self._metrics["train"]
         metrics["hint/unguided_reward"].append(fmean(reward or 0.0 for reward in rewards))
@@ -119,12 +158,16 @@ class HintGRPOTrainer(GRPOTrainer):
     def _sample(self, *arguments: Any) -> Any:
         return super()._generate_single_turn(*arguments)  # type: ignore[no-untyped-call]
 
-    def _grade(self, examples: Sequence[Example], completions: Sequence[Sequence[int]]) -> list[float | None]:
+    def _grade(
+        self, examples: Sequence[Example], openers: Sequence[str], completions: Sequence[Sequence[int]]
+    ) -> list[float | None]:
         if not examples:
             return []
-        columns = {name: [example[name] for example in examples] for name in ("answer", "kind") if name in examples[0]}
-        texts = self._tokenizer.batch_decode(completions, skip_special_tokens=True)
-        return self._accuracy_reward(texts, completions, **columns)
+        return self._accuracy_reward.grade(openers, completions, {n: [row[n] for row in examples] for n in examples[0]})
+
+    def _statement(self, example: Example) -> str:
+        """Returns the text by which the hint service knows the problem."""
+        return transcript([*(_earlier_turns(example) if self._turns_differ else []), ("user", _question(example))])
 
     def _look_up_hints(self, examples: Sequence[Example]) -> list[str | None]:
         """Returns each row's own hint (the first, of a ladder), or else the hint service's."""
@@ -132,7 +175,7 @@ class HintGRPOTrainer(GRPOTrainer):
         hints = [next(iter(hint), None) if isinstance(hint, list) else hint for hint in given]
         if self._hints:
             missing = [index for index, hint in enumerate(hints) if not hint]
-            queries = [{"question": _question(examples[i]), "answer": examples[i]["answer"]} for i in missing]
+            queries = [{"question": self._statement(examples[i]), "answer": examples[i]["answer"]} for i in missing]
             for index, result in zip(missing, self._hints.lookup(queries), strict=True):
                 hints[index] = result.hint
         return hints

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from hintrl.records.problem import Problem
+from hintrl.records.problem import Problem, Turn
 from hintrl_client import HintClient
 from tests.support import models, trl_case
 from tests.support.collecting import collect, make_collector
@@ -52,3 +52,29 @@ def test_the_example_script_samples_retries_and_learns_for_real(guesser, tmp_pat
     steps = trainer.state.log_history[:-1]
     assert sum(step["hint/hint_rate"] for step in steps) >= len(steps) / 2
     assert max(step["grad_norm"] for step in steps) > 0
+
+
+@pytest.mark.parametrize(("opened", "right"), [("", 2 / 3), ("<think>", 1 / 3)])
+def test_a_box_in_thinking_earns_nothing_though_its_markers_are_special(
+    tmp_path, reward_url, monkeypatch, opened, right
+):
+    texts = ["<think>\\boxed{1}</think>No.", "\\boxed{1}", "</think>\\boxed{1}"]
+    monkeypatch.setattr(trl_case, "script", lambda _: [f"{text}!" for text in texts])
+    tokenizer = models.tokenizer()
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<think>", "</think>"]})
+    tokenizer.chat_template += opened
+    assert tokenizer.decode(tokenizer.encode("<think>a"), skip_special_tokens=True) == "a"
+    _, logged = trl_case.gradient(tmp_path, reward_url, None, trl_case.PROBLEMS[:1], tokenizer=tokenizer)
+    assert [logged["reward"], logged["hint/unguided_reward"]] == pytest.approx([right, right])
+
+
+def test_earlier_turns_find_a_hint_unless_every_row_has_the_same(tmp_path, reward_url, hints_url):
+    def row(system):
+        turns = [Turn("system", system), Turn("user", "hard, in a base")]
+        return {"question": turns[-1].content, "answer": "1", "prompt": [turn._asdict() for turn in turns]}
+
+    problem = Problem("hard, in a base", "1", earlier_turns=(Turn("system", "Base two."),))
+    HintClient(hints_url).put([{"question": problem.statement, "answer": "1", "hint": "CLUE four."}])
+    for systems, rate in ((["Base two.", "Base ten."], 1 / 2), (["Base two.", "Base two."], 0)):
+        _, logged = trl_case.gradient(tmp_path, reward_url, hints_url, list(map(row, systems)))
+        assert logged["hint/hint_rate"] == rate

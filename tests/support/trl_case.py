@@ -46,10 +46,10 @@ def arguments(folder, **more):
 
 
 def dataset(rows):
-    return Dataset.from_list([row | {"prompt": [{"role": "user", "content": row["question"]}]} for row in rows])
+    return Dataset.from_list([{"prompt": [{"role": "user", "content": row["question"]}]} | row for row in rows])
 
 
-def gradient(folder, reward_url, hints_url, rows=PROBLEMS, processes=1):
+def gradient(folder, reward_url, hints_url, rows=PROBLEMS, processes=1, tokenizer=None):
     """With plain SGD at a rate of 1, that is what the step takes from the weights."""
     network = models.network(attention_dropout=0.0)
     batch = {"per_device_train_batch_size": 3 * len(rows) // processes, "shuffle_dataset": False}
@@ -57,7 +57,7 @@ def gradient(folder, reward_url, hints_url, rows=PROBLEMS, processes=1):
         network,
         args=arguments(folder, optim="sgd", learning_rate=1.0, max_grad_norm=0, **batch),
         train_dataset=dataset(rows),
-        processing_class=models.tokenizer(),
+        processing_class=tokenizer or models.tokenizer(),
         reward_url=reward_url,
         hints_url=hints_url,
     )

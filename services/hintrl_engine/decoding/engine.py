@@ -1,6 +1,7 @@
 """The built-in `Sampler`: concurrent requests are decoded as one batch, on the model's current weights."""
 
 import asyncio
+import logging
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +19,8 @@ from hintrl_engine.decoding.static_batch import StaticBatch
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.memory import cache_budget, explain_oom, free_bytes, kv_bytes_per_token
 from hintrl_engine.sampler import Sample, SampleRequest
+
+log = logging.getLogger(__name__)
 
 _CALLER_TIMEOUT_SECONDS = 20
 
@@ -42,6 +45,8 @@ class Engine:
         self, model: CausalModel, *, max_rows: int = 128, cache_tokens: int | None = None, graphs: bool = False
     ) -> None:
         """`cache_tokens` is the KV cache's budget. By default it gets half of the memory free when a batch begins."""
+        if graphs and model.unpackable_reason:
+            log.warning("rollout.cuda_graphs does nothing, since the model is not packed: %s", model.unpackable_reason)
         self._cache_tokens = cache_tokens
         self._graphs = graphs
         self._model = model

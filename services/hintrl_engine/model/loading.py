@@ -42,9 +42,19 @@ def load_peft_model(name: str, dtype: torch.dtype) -> Any:
         if isinstance(module, torch.nn.Linear)
     }
     with explain_load_errors(name):
-        return PeftModel.from_pretrained(
+        adapted = PeftModel.from_pretrained(
             base, name, torch_device="cpu", autocast_adapter_dtype=False, key_mapping=spellings
         )
+    _untie_adapted_embeddings(base)
+    return adapted
+
+
+def _untie_adapted_embeddings(network: Any) -> None:
+    """Gives a tied head a matrix of its own if it or the embeddings have an adapter. A merge would change both."""
+    embeddings, head = network.get_input_embeddings(), network.get_output_embeddings()
+    if head.weight is embeddings.weight and any(hasattr(layer, "base_layer") for layer in (embeddings, head)):
+        getattr(head, "base_layer", head).weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+        network.config.tie_word_embeddings = network.config.get_text_config().tie_word_embeddings = False
 
 
 def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
@@ -62,11 +72,16 @@ def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
     return network
 
 
+def resolve_precision(precision: Precision, device: torch.device) -> Precision:
+    if precision != "auto":
+        return precision
+    return "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float32"
+
+
 def load_model(
     name: str, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
 ) -> CausalModel:
-    if precision == "auto":
-        precision = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float32"
+    precision = resolve_precision(precision, device)
     network: torch.nn.Module = load_network(name, getattr(torch, precision))
     model = CausalModel(network.to(device), share_prefixes=share_prefixes)
     if device.type == "cpu" and precision == "bfloat16" and lacks_bfloat16_kernels():

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 
 import pytest
 
@@ -73,5 +74,37 @@ def test_bad_input_is_one_message(run, evaluate):
         ([run.model, "--data", run.ones, "--samples", 0], "eval.samples"),
         ([run.model, "--data", run.ones], "eval.max_tokens (4096) leaves no room"),
         ([run.model, "--data", run.ones, "--set", "optimizer.lr=1"], "unknown key optimizer.lr"),
+        ([run.model, "--data", run.ones, "--set", "model.name=other"], "leave out --set model.name"),
+        ([run.model, "--data", run.ones, "--set", "eval.limit=2", "--limit", 3], "or --limit, not both"),
     ]:
         assert cause in refusal(evaluate(*arguments))
+
+
+def test_samples_are_used_again_only_for_the_same_precision_config_and_tokenizer(run, evaluate, tmp_path):
+    model = shutil.copytree(run.model, tmp_path / "model")
+
+    def reused(*settings):
+        options = [f"--set={setting}" for setting in settings]
+        result = succeeded(evaluate(model, "--data", run.ones, "--limit", 1, "--max-tokens", 4, *options))
+        return "in the audit already" in result.stderr
+
+    def edit(name, **changes):
+        (model / name).write_text(json.dumps(json.loads((model / name).read_text()) | changes))
+
+    assert [reused(), reused("model.precision=float32"), reused("model.precision=bfloat16")] == [False, True, False]
+    edit("config.json", max_position_embeddings=1000)
+    assert not reused()
+    edit("tokenizer.json", normalizer={"type": "Lowercase"})
+    assert not reused()
+
+
+def test_a_run_that_was_extended_and_interrupted_is_not_scored_by_its_old_model(run, evaluate, tmp_path):
+    output = shutil.copytree(run.output, tmp_path / "run")
+    stopped = run.train(f"output={output}", "steps=20", "checkpoint.time_limit=1e-9", flags=["--resume"])
+    assert stopped.returncode == 75
+    for arguments in ([output], [run.model, "--baseline", output]):
+        message = refusal(evaluate(*arguments, "--data", run.ones))
+        assert f"{output}/model is from before" in message
+        assert f"{output}/checkpoints/step-000013" in message
+    result = succeeded(evaluate(output / "model", "--data", run.ones, "--limit", 1, "--set", "rollout.temperature=1"))
+    assert "--set rollout.temperature does nothing here: use --temperature" in result.stderr

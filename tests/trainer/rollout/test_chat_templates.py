@@ -204,11 +204,8 @@ def test_a_template_reads_the_date_of_the_settings_and_not_the_clock(name, writt
     assert str(datetime.date.today()) not in prompt
 
 
-def test_settings_that_the_template_partly_ignores_give_a_warning(caplog):
-    builder(
-        templates.source("qwen3"), date=datetime.date(2024, 3, 1), examples=[Example(question="Q", response=TAGGED)]
-    )
-    assert "prompt.date does nothing" in caplog.text
+def test_examples_whose_thinking_the_template_leaves_out_give_a_warning(caplog):
+    builder(templates.source("qwen3"), examples=[Example(question="Q", response=TAGGED)])
     assert "leaves out the thinking of prompt.examples" in caplog.text
 
 

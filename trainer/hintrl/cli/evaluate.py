@@ -1,6 +1,8 @@
 """`hintrl eval`."""
 
+import datetime
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,6 +13,7 @@ from hintrl.cli.options import Overrides, reads_data
 
 if TYPE_CHECKING:
     from hintrl.config.data_settings import ReaderConfig
+    from hintrl.config.settings import SamplingConfig
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +40,21 @@ def evaluate(
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import locate_or_create
     from hintrl.cli.eval_report import DIFFERENCE, print_report
-    from hintrl.config.loading import load_sampling_config
+    from hintrl.config import unread
     from hintrl.data.suites import load_benchmarks
     from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
     from hintrl.runtime.background import BackgroundLoop
     from hintrl.runtime.display import show_progress
     from hintrl.stack.services import Connector
-    from hintrl.training.run_folder import find_model
     from hintrl_client import AsyncRewardClient
     from hintrl_client.grading import get_grader
     from hintrl_services.common.database import Database
 
-    name, run_settings = find_model(model)
+    name, run_settings = _find_model(model)
+    names = [_find_model(baseline)[0], name] if baseline else [name]
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
-    settings = [*(overrides or ()), *(f"eval.{key}={value}" for key, value in flags.items() if value is not None)]
-    config = load_sampling_config(config_file or run_settings, name, settings)
-    if run_settings and not config_file:
-        log.info("the prompt and the length limit are those of %s", run_settings)
+    config = _load_config(name, config_file, run_settings, overrides or [], flags)
     benchmarks = load_benchmarks([*data, *(more_data or ())], reader_config)
 
     with ExitStack() as stack:
@@ -63,14 +63,19 @@ def evaluate(
         grader = get_grader(rewards, config.eval.extraction)
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, grader))
 
-        from hintrl.evaluation.standalone import evaluate_model
+        from hintrl.evaluation.standalone import evaluate_model, first_date
         from hintrl.rollout.prompts import load_prompts
 
-        names = [find_model(baseline)[0], name] if baseline else [name]
         prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]
         for prompts, context in prompt_setups:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         database = stack.enter_context(closing(Database(locate_or_create(db))))
+        dated = any(prompts.date for prompts, _ in prompt_setups)
+        unread.warn_of_changed(config, unread.in_prompts(dated=dated))
+        if dated and not config.prompt.date:
+            prompt = config.prompt.dated(_run_date(run_settings) or first_date(database) or datetime.date.today())
+            prompt_setups = [load_prompts(each, prompt, config.rollout.stop_tokens) for each in names]
+            log.info("the date in the prompts is %s (prompt.date)", prompt.date)
         progress = stack.enter_context(show_progress())
         results = [
             evaluate_model(each, config, prompts, eval_sets, grader, database, background, progress)
@@ -82,3 +87,47 @@ def evaluate(
         scores[DIFFERENCE] = compare(results[1], results[0])
     print_report(scores, [eval_set.suite for eval_set in eval_sets], fmt)
     log.info("every sample is in the table evaluation_samples of %s", database.name)
+
+
+def _find_model(name: str) -> tuple[str, Path | None]:
+    """Returns the model and its run's manifest. A run that was extended still has the model/ of its earlier end."""
+    from hintrl.training.run_folder import RunFolder, find_model
+    from hintrl_client import InputError
+
+    folder, settings = find_model(name)
+    run = RunFolder(name)
+    if (manifest := run.read_manifest()) and manifest.finished_steps is None:
+        newest = max(run.checkpoints.glob("step-*"), default="one of its checkpoints")
+        raise InputError(
+            f"the run in {name} is not finished, and {folder} is from before it was resumed. "
+            f"Give that folder or {newest}, or finish the run with --resume."
+        )
+    return folder, settings
+
+
+def _run_date(settings: Path | None) -> str | None:
+    from hintrl.training.run_folder import RunFolder
+
+    manifest = settings and RunFolder(str(settings.parent)).read_manifest()
+    return manifest.settings.get("prompt", {}).get("date") if manifest else None
+
+
+def _load_config(
+    model: str, file: Path | None, run_settings: Path | None, overrides: Sequence[str], flags: Mapping[str, object]
+) -> "SamplingConfig":
+    from hintrl.config import unread
+    from hintrl.config.loading import load_sampling_config
+    from hintrl_client import InputError
+
+    given = {f"eval.{name}": value for name, value in flags.items() if value is not None}
+    config = load_sampling_config(file or run_settings, model, [*overrides, *(f"{k}={v}" for k, v in given.items())])
+    for key in unread.overridden_keys(overrides):
+        if key == "model.name":
+            raise InputError("the model is the argument MODEL: leave out --set model.name")
+        if key in given:
+            raise InputError(f"give --set {key} or --{key.removeprefix('eval.').replace('_', '-')}, not both")
+    if run_settings and not file:
+        log.info("the prompt and the length limit are those of %s", run_settings)
+    unread.warn_of_changed(config, unread.in_sampling(config))
+    unread.warn_of_eval_overrides(config, overrides)
+    return config

@@ -95,6 +95,8 @@ def generate(
 
     if model and (url or teacher_url):
         raise InputError("--model is a teacher of its own: leave out --url and --teacher-url")
+    if model and teacher_model:
+        log.warning("--teacher-model does nothing: --model is the teacher")
     if model:
         from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
@@ -140,6 +142,8 @@ def import_(config: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: 
         raise InputError(f"{file} has no hints. They go in a column `hint`, or one named with --column hint=NAME.")
     if len(hinted) < len(problems):
         log.info("%d rows have no hint", len(problems) - len(hinted))
+    if ladders := sum(bool(problem.further_hints) for problem in hinted):
+        log.warning("%d rows have several hints, and only the first is stored. A run reads all from its data.", ladders)
     items = [HintItem(question=p.statement, answer=p.answer, hint=p.hint or "") for p in hinted]
 
     async def run() -> list["HintResult"]:

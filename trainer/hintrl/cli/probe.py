@@ -26,12 +26,14 @@ def probe(
 ) -> None:
     """Measure whether hints will help, before any training."""
     from hintrl.config.loading import load_config
+    from hintrl.config.unread import warn_of_probe_overrides
     from hintrl.hints.probe import run_probe
     from hintrl.hints.probe_conclusions import conclude
     from hintrl.hints.probe_session import open_probe_session
     from hintrl.runtime.display import show_progress
 
     config = load_config(config_file, overrides or ())
+    warn_of_probe_overrides(overrides or ())
     with show_progress() as progress, open_probe_session(config, "probe", db, progress) as session:
         conclusions = conclude(run_probe(session, problems), config, session.run.data.order.steps)
     if fmt == "json":

@@ -37,6 +37,7 @@ def select(
 ) -> None:
     """Try several hints on each hard problem, and store the best as its newest version."""
     from hintrl.config.loading import load_config
+    from hintrl.config.unread import warn_of_probe_overrides
     from hintrl.data.check import hint_item
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
@@ -48,11 +49,14 @@ def select(
     from hintrl_services.hints.settings import HintSettings
 
     config = load_config(config_file, overrides or ())
+    warn_of_probe_overrides(overrides or ())
     settings = HintSettings.from_environment(teacher_url=teacher_url, teacher_model=teacher_model)
     if not (candidates or teacher or policy):
         raise InputError("there is nothing to choose from: give --candidates FILE, --teacher N or --policy N")
     if teacher and not settings.teacher_url:
         raise InputError("--teacher needs --teacher-url and --teacher-model, or HINTRL_TEACHER_URL")
+    if (teacher_url or teacher_model) and not teacher:
+        log.warning("--teacher-url and --teacher-model do nothing without --teacher N")
     check_writable(output)
     listed, choices, writers = read_candidates(candidates or (), config.data), list["HintChoice"](), []
     with show_progress() as progress, open_probe_session(config, "select", db, progress) as session:

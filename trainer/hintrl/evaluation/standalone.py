@@ -1,10 +1,12 @@
 """Evaluates a saved model. Each model and choice of settings is one run in the audit, which a repeat continues."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+import sqlalchemy as sa
+
+from hintrl.audit import tables
 from hintrl.audit.writer import RunInfo, record_run
 from hintrl.config.settings import SamplingConfig
 from hintrl.evaluation.eval_sets import EvalSet, check_eval_prompts
@@ -16,24 +18,49 @@ from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.progress import Progress
 from hintrl.sampling.standalone import open_sampler
 from hintrl.stack.services import Connector
+from hintrl_client import AsyncInferenceClient
 from hintrl_client.grading import Grader
 from hintrl_engine import model_files
+from hintrl_engine.model.loading import local_device, resolve_precision
 from hintrl_services.common.database import Database
 from hintrl_services.reward.service import grader_version
 
 METHOD = "eval"
 
 
-def _fingerprint(config: SamplingConfig, name: str, prompts: PromptBuilder) -> str:
+def _fingerprint(config: SamplingConfig, name: str, prompts: PromptBuilder, sampler: object) -> str:
     """Returns a hash of everything that could change a sample or its verdict."""
     models = [name, *filter(None, [model_files.adapter_base(name)])]
     weights = [model_files.digests(model_files.weight_files(model)) for model in models]
-    weights.append(model_files.architecture(model_files.load_config(name)))
-    weights.append(model_files.adapter_settings(name))
-    text = [model_files.vocabulary_hash(prompts.tokenizer), prompts.tokenizer.chat_template, sorted(prompts.stop)]
-    settings = [config.seed, config.model.precision, config.rollout.max_tokens, grader_version()]
-    sections = [config.prompt.model_dump(), config.eval.model_dump(exclude={"every"})]
-    return hashlib.sha256(json.dumps([weights, text, settings, sections], sort_keys=True).encode()).hexdigest()[:32]
+    model = [weights, model_files.load_config(name).to_json_string(), model_files.adapter_settings(name)]
+    text = [prompts.definition(), sorted(prompts.stop)]
+    max_tokens = config.eval.max_tokens or config.rollout.max_tokens
+    settings = [config.seed, max_tokens, config.eval.model_dump(exclude={"every", "max_tokens"}), grader_version()]
+    return hashlib.sha256(repr([model, text, settings, sampler]).encode()).hexdigest()[:32]
+
+
+def _describe_sampler(config: SamplingConfig, connector: Connector) -> object:
+    """Returns which engine samples, and in what precision. `auto` depends on the machine."""
+    if url := config.services.inference_url:
+        client = connector.connect(AsyncInferenceClient, url)()
+        return connector.background.run(client.model()).model_dump(exclude={"id", "context", "base_checksum"})
+    if config.vllm.replicas:
+        vllm = config.public()["vllm"]
+        return [config.model.precision, vllm["command"], vllm["args"]]
+    return resolve_precision(config.model.precision, local_device())
+
+
+def first_date(database: Database) -> str | None:
+    """Returns the date in the prompts of the audit's first evaluation that had one.
+
+    Later ones use it too, so that they can be compared, and can continue on another day.
+    """
+    runs = tables.runs
+    with database.transaction() as connection:
+        if not sa.inspect(connection).has_table(runs.name):
+            return None
+        configs = connection.scalars(sa.select(runs.c.config).filter_by(method=METHOD).order_by(runs.c.id)).all()
+    return next(filter(None, (config["prompt"].get("date") for config in configs)), None)
 
 
 def evaluate_model(
@@ -48,9 +75,12 @@ def evaluate_model(
 ) -> list[EvalResult]:
     progress.begin(f"loading {name}")
     stored = config.public() | {"model": config.model.model_dump() | {"name": name}}
-    run = RunInfo(_fingerprint(config, name, prompts), name, METHOD, name, stored)
+    stored["prompt"]["date"] = prompts.date and prompts.date.isoformat()
     with ExitStack() as stack:
-        sampler, context = open_sampler(Connector(stack, background, config.services.retry_for), name, config, prompts)
+        connector = Connector(stack, background, config.services.retry_for)
+        key = _fingerprint(config, name, prompts, _describe_sampler(config, connector))
+        run = RunInfo(key, name, METHOD, name, stored)
+        sampler, context = open_sampler(connector, name, config, prompts)
         if context:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         evaluator = Evaluator(sampler, grader, prompts, progress, config.seed, samples_at_once(config))

@@ -26,6 +26,10 @@ class Exporter:
         self._network, self._base = network, network.name_or_path
         self._parameters = text_parameters(network)
         stored = set(self.base_tensors()) if self._base else set()
+        if untied := bool(self._base) and _was_untied(network, model_files.load_config(self._base)):
+            head = network.get_output_embeddings().weight
+            shapes = {name: torch.empty_like(p, device="meta") for name, p in self._parameters.items() if p is head}
+            stored |= set(to_checkpoint_layout(network, shapes, stored))
         names = self._stored_names(stored)
         quantised = bool(self._base) and hasattr(model_files.load_config(self._base), "quantization_config")
         self.in_base_layout = not quantised and all(any(keys <= stored for keys in aliases) for aliases in names)
@@ -40,6 +44,8 @@ class Exporter:
             self._config.architectures = [type(network).__name__]
         for config in (self._config, self._config.get_text_config()):
             config.dtype = network.dtype
+            if untied:
+                config.tie_word_embeddings = False
         self._processor = model_files.processor_files(self._base) if self._carried else {}
 
     def _stored_names(self, stored: set[str]) -> list[list[set[str]]]:
@@ -88,6 +94,12 @@ class Exporter:
             self._network.generation_config.save_pretrained(folder)
             for name, content in self._processor.items():
                 (folder / name).write_bytes(content)
+
+
+def _was_untied(network: Any, base: Any) -> bool:
+    """Whether the base ties its head to the embeddings and the network does not, as after merging an adapter on one."""
+    ties = any(getattr(config, "tie_word_embeddings", False) for config in (base, base.get_text_config()))
+    return ties and network.get_output_embeddings().weight is not network.get_input_embeddings().weight
 
 
 def _name_shards(folder: Path, shards: Mapping[Path, list[str]]) -> None:

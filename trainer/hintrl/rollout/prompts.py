@@ -98,7 +98,7 @@ class PromptBuilder:
         return [
             [Path(__file__).with_stem(name).read_bytes() for name in _SOURCES],
             [version(name) for name in ("transformers", "tokenizers")],
-            self._config.model_dump_json(),
+            self._config.model_dump_json(exclude={"date"}),
             tokenizer.chat_template,
             tokenizer.special_tokens_map,
             self._backend.to_str() if self._backend else (type(tokenizer), sorted(tokenizer.get_vocab().items())),

@@ -38,8 +38,6 @@ def check_settings(template: ChatTemplate, config: PromptConfig) -> Iterator[str
             yield unread_argument(name)
         elif word in ("true", "false") and not template.renders_alike({name: word == "true"}):
             yield f"prompt.template_args.{name} is the text {value!r}: write {word}, without quotes"
-    if config.date and not template.writes_date:
-        log.warning("prompt.date does nothing: the model's chat template writes no date")
     if any("</think>" in example.response for example in config.examples) and _drops_earlier_thinking(template):
         log.warning("the model's chat template leaves out the thinking of prompt.examples, and shows only the answers")
 

@@ -1,10 +1,13 @@
 """Finds out from config.json alone whether a model can be trained as the config asks, and served during training."""
 
+import logging
 from typing import Any
 
 from hintrl.config.settings import Config
 from hintrl_client import InputError
 from hintrl_engine.model.loading import load_causal_config
+
+log = logging.getLogger(__name__)
 
 
 def check_model(config: Config) -> None:
@@ -31,7 +34,11 @@ def _check_targets(config: Config, architecture: Any) -> None:
         servable, head = set(linear_layers(network)), network.get_output_embeddings()
         if head.weight is not network.get_input_embeddings().weight:
             servable |= {name for name, module in network.named_modules() if module is head}
-        add_adapter(network, config.lora)
+        matched = add_adapter(network, config.lora).base_model
+    if not matched.targeted_parameter_names:  # a mixture's stacked experts go by other names than their targets
+        for target in config.lora.targets:
+            if not any(f".{name}".endswith(f".{target}") for name in matched.targeted_module_names):
+                log.warning("lora.targets: %s does nothing, since the text model has no such layer", target)
     adapted = {name.partition(".lora_")[0] for name, _ in network.named_parameters() if ".lora_" in name}
     if config.samples_remotely and (others := sorted(adapted - servable)):
         raise InputError(

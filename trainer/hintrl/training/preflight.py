@@ -8,6 +8,7 @@ from enum import Enum, auto
 from itertools import chain
 from typing import Any
 
+from hintrl.config import unread
 from hintrl.config.settings import Config
 from hintrl.data.check import drop_ungradable
 from hintrl.data.order import DataOrder
@@ -95,6 +96,7 @@ def prepare(
         prompts, context = load_prompts(
             config.model.name, config.prompt, config.rollout.stop_tokens, resuming=previous is not None
         )
+        unread.warn_of_changed(config, unread.in_prompts(dated=prompts.date is not None))
         config = _dated(config, prompts.date)
         context = _check_sampler(config, inference, prompts, background) or context
 
@@ -126,6 +128,11 @@ def prepare(
         order = DataOrder(
             problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
         )
+        unread.warn_of_changed(config, unread.in_sampling(config))
+        if start is not StartMode.NEVER:
+            unread.warn_of_changed(config, unread.in_training(config, order.steps, functions.names()))
+            if config.guidance.cold_start >= order.steps:
+                log.warning("guidance.cold_start covers all %d steps, so none is guided", order.steps)
         _log_summary(config, problems, hints, order)
         data = RunData(order, eval_sets, prompts, limit.tokens, hashes, checks)
         connections = Connections(background, database, grader, eval_grader, hints, inference)
