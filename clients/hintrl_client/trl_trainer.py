@@ -86,6 +86,7 @@ class HintGRPOTrainer(GRPOTrainer):
     """
 
     model: Any
+    train_dataset: Any
 
     def __init__(
         self,

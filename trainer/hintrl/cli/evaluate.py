@@ -41,6 +41,7 @@ def evaluate(
     from hintrl.audit.query import locate_or_create
     from hintrl.cli.eval_report import DIFFERENCE, print_report
     from hintrl.config import unread
+    from hintrl.config.loading import read_settings
     from hintrl.data.suites import load_benchmarks
     from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
@@ -55,6 +56,9 @@ def evaluate(
     names = [_find_model(baseline)[0], name] if baseline else [name]
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
     config = _load_config(name, config_file, run_settings, overrides or [], flags)
+    of_run = read_settings(run_settings) if run_settings else {}
+    if of_run:
+        reader_config = reader_config.with_reading_of(of_run)
     benchmarks = load_benchmarks([*data, *(more_data or ())], reader_config)
 
     with ExitStack() as stack:
@@ -73,7 +77,8 @@ def evaluate(
         dated = any(prompts.date for prompts, _ in prompt_setups)
         unread.warn_of_changed(config, unread.in_prompts(dated=dated))
         if dated and not config.prompt.date:
-            prompt = config.prompt.dated(_run_date(run_settings) or first_date(database) or datetime.date.today())
+            date = of_run.get("prompt", {}).get("date") or first_date(database) or datetime.date.today()
+            prompt = config.prompt.dated(date)
             prompt_setups = [load_prompts(each, prompt, config.rollout.stop_tokens) for each in names]
             log.info("the date in the prompts is %s (prompt.date)", prompt.date)
         progress = stack.enter_context(show_progress())
@@ -103,13 +108,6 @@ def _find_model(name: str) -> tuple[str, Path | None]:
             f"Give that folder or {newest}, or finish the run with --resume."
         )
     return folder, settings
-
-
-def _run_date(settings: Path | None) -> str | None:
-    from hintrl.training.run_folder import RunFolder
-
-    manifest = settings and RunFolder(str(settings.parent)).read_manifest()
-    return manifest.settings.get("prompt", {}).get("date") if manifest else None
 
 
 def _load_config(

@@ -61,6 +61,7 @@ def prepare(
     previous = None if start is StartMode.NEVER else _previous_manifest(folder, start)
     if previous:
         config = _dated(config, previous.settings.get("prompt", {}).get("date"))
+        config = config.model_copy(update={"data": config.data.with_reading_of(previous.settings)})
         resuming.check_settings(previous.settings, config.public())
     passed = previous.checks if previous else {}
     check_installed(config.tracking)
