@@ -179,6 +179,8 @@ class ServedModel(JsonBody):
     architecture: dict[str, Any]
     """The settings of its config.json under which all weights are run."""
     base_checksum: str
+    precision: str | None = None
+    """The built-in engine's precision and kind of device, such as `bfloat16 on cuda`."""
 
 
 class ServedModels(JsonBody):

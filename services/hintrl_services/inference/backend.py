@@ -9,6 +9,10 @@ from hintrl_services.inference.weights import Weights
 class Backend(Protocol):
     kind: Literal["vllm", "builtin"]
     max_model_len: int | None
+    precision: str | None
+    """The precision and the kind of device, such as `bfloat16 on cuda`, where they are known."""
+    cache_scope: str
+    """Stands for all that decides a sample besides the request and the base model's and the weights' files."""
 
     async def load(self, weights: Weights) -> None:
         """Serves `weights`, or after a failure the earlier weights. Nothing samples meanwhile.

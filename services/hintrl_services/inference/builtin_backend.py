@@ -29,6 +29,8 @@ class BuiltinBackend:
     kind: Literal["vllm", "builtin"] = "builtin"
     _model: CausalModel
     _engine: Engine
+    precision: str | None
+    cache_scope: str
 
     def __init__(self, base: BaseCheckpoint, precision: Precision) -> None:
         config = load_causal_config(base.name).get_text_config()
@@ -52,6 +54,7 @@ class BuiltinBackend:
         engine = Engine(model)
         await engine.sample(ONE_TOKEN_REQUEST)
         self._model, self._engine = model, engine
+        self.precision = self.cache_scope = f"{str(model.network.dtype).removeprefix('torch.')} on {model.device.type}"
 
     async def _try_patching(self, weights: Weights) -> bool:
         if weights.patch_of is None or weights.patch_of != self._checksum:

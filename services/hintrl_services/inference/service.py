@@ -39,7 +39,9 @@ class InferenceService:
             vocabulary=vocabulary_hash(self.base.tokenizer),
             architecture=architecture(self.base.config),
             base_checksum=self.base.checksum,
+            precision=backend.precision,
         )
+        self._base_files = hashlib.sha256(f"{self.base.checksum}{self.base.config.to_json_string()}".encode()).digest()
         self._token_counter = Counter("hintrl_generated_tokens", "Tokens given", ["path"], registry=registry)
         version = Gauge("hintrl_weight_version", "The version served", registry=registry)
         version.set_function(lambda: self._weights.version)
@@ -113,7 +115,8 @@ class InferenceService:
     async def _sample_group(self, request: SampleRequest) -> list[Sample]:
         seeds = request.seeds if request.temperature else len(request.seeds)
         stop = sorted(request.stop)
-        asked = (self.backend.kind, request.prompt, seeds, request.temperature, request.max_tokens, stop)
+        setup = (self.backend.cache_scope, self._base_files)
+        asked = (setup, request.prompt, seeds, request.temperature, request.max_tokens, stop)
         key = f"hintrl:samples:{self._weights.checksum}:{hashlib.sha256(repr(asked).encode()).hexdigest()}"
         cached = parse_cached(CompactGeneration, (await self._cache.get([key]))[0]) if request.cache else None
         samples = to_samples(cached) if cached else await self.backend.sample(request)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
@@ -25,6 +26,8 @@ _POLL_SECONDS = 1.0
 
 class VllmBackend:
     kind: Literal["vllm", "builtin"] = "vllm"
+    precision: str | None = None
+    cache_scope: str
 
     def __init__(self, replicas: Sequence[Replica], store: WeightStore, update_seconds: float) -> None:
         """Each replica's `fetch_model_info` must have been called."""
@@ -150,6 +153,7 @@ class VllmBackend:
     async def _admit(self, replica: Replica) -> None:
         """Loads the weights and checks the set-up anew, since the replica may be a new process."""
         self._checked.discard(replica)
+        self.cache_scope = uuid.uuid4().hex  # a new process may have another precision or other flags
         await replica.fetch_model_info()
         async with self._update_lock:
             await check_weight_api(replica)
