@@ -20,13 +20,15 @@ def test_a_database_or_redis_url_is_refused_or_has_its_password_in_its_place():
     for url in mistyped_urls("postgresql", 1):
         try:
             parsed = parse_database_url(url)
+            assert parsed.host == "127.0.0.1", url
             shown = f"{postgres_name(parsed)} {parsed.host} {parsed.database}"
         except InputError as error:
             shown = f"{error} {error.__cause__} {error.__context__}"
         assert not leaked(shown), url
     for url in mistyped_urls("redis", 1):
         try:
-            shown = str(urlsplit(check_redis_url(url)).hostname)
+            shown = urlsplit(check_redis_url(url)).hostname
+            assert shown == "127.0.0.1", url
         except InputError as error:
             shown = f"{error} {error.__cause__} {error.__context__}"
         assert not leaked(shown), url

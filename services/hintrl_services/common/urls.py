@@ -44,8 +44,8 @@ def failure_cause(error: BaseException, url: sa.URL) -> str:
 def check_redis_url(text: str) -> str:
     """Returns the URL without the white space around it, or refuses it. It does not connect."""
     text = text.strip()
-    # Python ends the host at the first / ? or #, and would take the start of such a password for a port.
-    if is_well_formed(text) and not re.match(r"[^/]*//[^/?#@]*:[^@]*[/?#][^=]*@", text):
+    # Python ends the host at the first / ? or #, and would take the start of such a password for a host or port.
+    if is_well_formed(text) and not re.match(r"[^/]*//[^/?#]*[/?#](?:[^?]*@|[^=]*@)", text):
         with suppress(ValueError, TypeError, redis.RedisError):
             redis.ConnectionPool.from_url(text).make_connection()  # which refuses an unknown option
             return text

@@ -72,11 +72,11 @@ def fetch(url: sa.URL, statement: str) -> tuple[list[str], list[tuple[Any, ...]]
 
 
 def _connect(url: sa.URL) -> psycopg.Connection[Any]:
-    address = url.set(drivername="postgresql").render_as_string(hide_password=False)
+    _, options = sa.create_engine(url).dialect.create_connect_args(url)  # libpq quotes a URL that it cannot read
     try:
-        return PostgresServer(postgres_name(url)).connect(address, client_encoding="utf8")
+        return PostgresServer(postgres_name(url)).connect(**{**options, "client_encoding": "utf8"})
     except psycopg.Error as error:
-        raise HintrlError(f"cannot use the database {postgres_name(url)}: {failure_cause(error, url)}") from error
+        raise HintrlError(f"cannot use the database {postgres_name(url)}: {failure_cause(error, url)}") from None
 
 
 def _tokens(statement: str) -> Iterator[str]:
