@@ -33,7 +33,7 @@ _NOT_FOR_PROBES = dict.fromkeys(
         *("optimizer.max_grad_norm", "optimizer.weight_decay", "optimizer.beta1", "optimizer.beta2", "optimizer.eps"),
     ],
     "nothing is trained",
-) | dict.fromkeys(["method", "guidance.name"], "the guidance is always `hint`")
+)
 
 
 def warn_of_changed(config: SamplingConfig, unread: Iterable[tuple[str, str]]) -> None:
@@ -100,6 +100,8 @@ def warn_of_eval_overrides(config: SamplingConfig, overrides: Sequence[str]) -> 
 
 def warn_of_probe_overrides(overrides: Sequence[str]) -> None:
     _warn_of_overrides(overrides, _NOT_FOR_PROBES)
+    for key in {"method", "guidance.name"}.intersection(overridden_keys(overrides)):
+        log.warning("--set %s does not choose what is sampled here: hard problems are always tried with hints", key)
 
 
 def overridden_keys(overrides: Sequence[str]) -> list[str]:
