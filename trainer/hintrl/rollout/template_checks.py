@@ -24,11 +24,11 @@ def unread_argument(name: str) -> str:
 
 def check_settings(template: ChatTemplate, config: PromptConfig) -> Iterator[str]:
     """Yields each way in which the template would not honour the settings, with advice."""
-    if fault := _fault(template, config):
+    if fault := find_fault(template, config):
         # The advice is to leave out the least with which the template works.
-        if config.system and not _fault(template, config.model_copy(update={"system": ""})):
+        if config.system and not find_fault(template, config.model_copy(update={"system": ""})):
             yield f"{fault}. {_SYSTEM_ADVICE}"
-        elif config.examples and not _fault(template, config.model_copy(update={"examples": []})):
+        elif config.examples and not find_fault(template, config.model_copy(update={"examples": []})):
             yield f"{fault}. Leave prompt.examples out. {PLAIN_ADVICE}"
         else:
             yield f"{fault}. {PLAIN_ADVICE}"
@@ -44,7 +44,7 @@ def check_settings(template: ChatTemplate, config: PromptConfig) -> Iterator[str
 
 def check_earlier_turns(template: ChatTemplate, config: PromptConfig, problem: Problem) -> None:
     """Raises unless the template renders a conversation with the roles of this problem's."""
-    if fault := _fault(template, config, problem.earlier_turns):
+    if fault := find_fault(template, config, problem.earlier_turns):
         roles = ", ".join(turn.role for turn in problem.earlier_turns)
         raise InputError(
             f"{problem.source} has turns before its question ({roles}), and {fault}. "
@@ -52,7 +52,7 @@ def check_earlier_turns(template: ChatTemplate, config: PromptConfig, problem: P
         )
 
 
-def _fault(template: ChatTemplate, config: PromptConfig, earlier: tuple[Turn, ...] = ()) -> str | None:
+def find_fault(template: ChatTemplate, config: PromptConfig, earlier: tuple[Turn, ...] = ()) -> str | None:
     """Renders the prompts with a placeholder for each text, and says what goes wrong, if anything does."""
     parts: dict[str, str] = {}
 
