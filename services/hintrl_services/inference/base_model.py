@@ -53,8 +53,12 @@ class BaseCheckpoint:
         for what, names in (("lack", missing), ("have the unknown", unknown)):
             if wrong := sorted(name for name in names - tied if not _BUFFER.search(name)):
                 raise invalid(f"the weights {what} tensor {wrong[0]} ({len(wrong)} in all), unlike {self.name}")
-        for name in sorted(given.keys() & self.tensors.keys()):
-            ours, theirs = self.tensors[name], given[name]
+        # A tied head, which the base may leave out, is like the embeddings.
+        embeddings = [stored for stored in self.tensors.values() if stored.shape[:1] == (self.vocabulary_size,)]
+        expected = dict.fromkeys(tied, max(embeddings, key=lambda stored: stored.size)) if embeddings else {}
+        expected |= self.tensors
+        for name, theirs in sorted(tensors.items()):
+            ours = expected.get(strip_prefix(name), theirs)
             if ours.shape != theirs.shape or (theirs.dtype != ours.dtype and theirs.dtype not in _FLOATS):
                 raise invalid(f"the tensor {name} is {theirs.dtype} {theirs.shape}, and {self.name} has {ours.shape}")
 

@@ -6,15 +6,14 @@ hundred a bfloat16 change costs 3.1 bytes.
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from hintrl_services.common.errors import invalid
-from hintrl_services.inference.tensor_files import Bits, TensorInfo, write_vectors
+from hintrl_services.inference.tensor_files import Bits, TensorInfo, read_headers, write_vectors
 
 SEGMENT = 2**20
 _SKIP = 255
@@ -65,13 +64,7 @@ class Patch:
 
     def __init__(self, path: Path, tensors: Mapping[str, TensorInfo]) -> None:
         self.tensors = tensors
-        try:
-            vectors = load_file(path)
-        except (SafetensorError, TypeError) as error:
-            raise invalid(f"the patch is not a whole safetensors file of integers: {error}") from error
-        kinds = {name: (vector.dtype.str, vector.ndim) for name, vector in vectors.items()}
-        if kinds != {"lengths": ("<u4", 1), "gaps": ("|u1", 1), "values": ("|u1", 1)}:
-            raise invalid("a patch must have three vectors: lengths as U32, and gaps and values as U8")
+        vectors = _load_vectors(path, tensors)
         places = [(name, segment) for name in sorted(tensors) for segment in segments(tensors[name].size)]
         lengths = vectors["lengths"]
         if len(lengths) != len(places) or lengths.sum(dtype=np.int64) != len(vectors["gaps"]):
@@ -102,6 +95,18 @@ class Patch:
             indices = np.concatenate([_decode_gaps(changes.gaps) + start for start, changes in parts])
             values = np.concatenate([changes.values for _, changes in parts])
             yield TensorChanges(name, indices, values.view(self.tensors[name].bits_dtype))
+
+
+def _load_vectors(path: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, NDArray[Any]]:
+    """Checks the file's header, and only then reads it into memory."""
+    stored = read_headers([path]).values()
+    kinds = {vector.name: (vector.dtype, len(vector.shape)) for vector in stored}
+    if kinds != {"lengths": ("U32", 1), "gaps": ("U8", 1), "values": ("U8", 1)}:
+        raise invalid("a patch must have three vectors: lengths as U32, and gaps and values as U8")
+    largest = sum(4 * len(segments(tensor.size)) + tensor.size + tensor.nbytes for tensor in tensors.values())
+    if sum(vector.nbytes for vector in stored) > largest:
+        raise invalid(f"the patch is larger than the {largest} bytes of one that changes every weight")
+    return load_file(path)
 
 
 def _decode_gaps(gaps: NDArray[np.uint8]) -> NDArray[np.int64]:

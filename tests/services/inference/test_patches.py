@@ -64,6 +64,7 @@ def test_a_patch_has_exactly_the_bits_that_changed(zeros, long, short, value):
         ([1, 0, 0, 0], [14], 6, "call for 4"),
         ([2, 0, 0, 0], [14], 4, "do not fit"),
         ([1, 0, 0], [14], 4, "do not fit"),
+        ([1, 0, 0, 0], [14], 4 * LONG, "larger than"),
         ([[1, 0, 0, 0]], [14], 4, "three vectors"),
     ],
 )
