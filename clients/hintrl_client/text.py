@@ -10,12 +10,15 @@ import httpx
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # Normalising a run of combining marks takes quadratic time, so one that no language has is taken in pieces.
 _NORMALISED_AT_ONCE = re.compile(r"(?:[\w\s\x00-\x7f]++|[^\w\s\x00-\x7f]{1,200}+(?![^\w\s\x00-\x7f]))++|.{200}")
+# A list of all of a text's words would take 25 times its memory.
+_SPLIT_AT_ONCE = re.compile(r"\S.{0,65536}\S*", re.DOTALL)
 
 
 def problem_id(question: str) -> str:
     """Hashes the question. The answer is no part of the id, so that correcting a gold keeps it."""
     pieces = [question] if question.isascii() else _NORMALISED_AT_ONCE.findall(question)
-    canonical = " ".join("".join(unicodedata.normalize("NFC", piece) for piece in pieces).split())
+    normalised = "".join(unicodedata.normalize("NFC", piece) for piece in pieces)
+    canonical = " ".join(" ".join(part.split()) for part in _SPLIT_AT_ONCE.findall(normalised))
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 

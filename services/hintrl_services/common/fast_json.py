@@ -19,22 +19,33 @@ from hintrl_services.common.errors import invalid
 MAX_VALUES = 2**22
 MAX_STRINGS = 2**18
 MAX_CONTAINERS = 2**17
+_MAX_QUOTES = 2 * MAX_STRINGS
 
 
 def _too_many(limit: int, what: str) -> HTTPException:
     return invalid(f"the body has over {limit} {what}; send smaller batches")
 
 
+def _without_strings(body: bytes) -> bytes:
+    if len(pieces := body.split(b'"', _MAX_QUOTES + 1)) > _MAX_QUOTES + 1:
+        # Removing the escaped quotes takes ten times as long as parsing, so it is done only when their number matters.
+        pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', _MAX_QUOTES + 1)
+        if len(pieces) > _MAX_QUOTES + 1:
+            raise _too_many(MAX_STRINGS, "strings and keys")
+    outside, in_string = [], False
+    for piece in pieces:
+        if not in_string:
+            outside.append(piece)
+        escaped = piece.endswith(b"\\") and (len(piece) - len(piece.rstrip(b"\\"))) % 2 == 1
+        in_string = not in_string or escaped
+    return b"".join(outside)
+
+
 def _check_counts(body: bytes) -> None:
     """Refuses a body with too many parts, before any is built. LaTeX inside a string does not count."""
     if len(body) <= MAX_CONTAINERS:
         return
-    if b'\\"' in body:
-        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    pieces = body.split(b'"', 2 * MAX_STRINGS + 1)
-    if len(pieces) > 2 * MAX_STRINGS + 1:
-        raise _too_many(MAX_STRINGS, "strings and keys")
-    outside_strings = b"".join(pieces[::2])
+    outside_strings = _without_strings(body)
     if outside_strings.count(b"[") + outside_strings.count(b"{") > MAX_CONTAINERS:
         raise _too_many(MAX_CONTAINERS, "arrays and objects")
     if outside_strings.count(b",") >= MAX_VALUES:

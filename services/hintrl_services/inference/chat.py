@@ -29,7 +29,6 @@ _NEUTRAL: dict[str, list[Any]] = {
     "repetition_penalty": [1],
     "logit_bias": [{}],
     "top_logprobs": [0],
-    "stream": [False],
     "store": [False],
     "tools": [[]],
     "tool_calls": [[]],
@@ -68,7 +67,7 @@ class ChatMessage(_ChatBody):
 
 
 class ChatRequest(_ChatBody):
-    """Any other option, such as `top_p` or `stream`, is refused unless it is null or at a value that does nothing."""
+    """Any other option, such as `top_p`, is refused unless it is null or at a value that does nothing."""
 
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_BATCH_ITEMS, fail_fast=True)
     model: str | None = None
@@ -86,6 +85,7 @@ class ChatRequest(_ChatBody):
     """A reply ends before the first of these texts."""
     logprobs: bool = False
     """Whether to give each token's log-prob, at the request's temperature."""
+    stream: Literal[False] = False
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
@@ -125,7 +125,8 @@ def _encode(tokenizer: PreTrainedTokenizerBase, messages: list[ChatMessage]) -> 
         text = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
     except (jinja2.TemplateError, ValueError) as error:
         raise invalid(f"the model's chat template is missing or refuses the messages: {error}") from error
-    if not (prompt := tokenizer.encode(str(text), add_special_tokens=False)):
+    prompt: list[int] = tokenizer.encode(str(text), add_special_tokens=False)
+    if not prompt:
         raise invalid("the model's chat template makes no prompt of the messages")
     return prompt
 

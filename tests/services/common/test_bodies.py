@@ -57,9 +57,10 @@ def test_a_body_with_too_many_parts_is_refused_before_it_is_parsed(reward_url):
 
 
 def test_brackets_and_quotes_inside_a_text_do_not_count(reward_url):
-    item = {"completion": '\\"{[]},\\' * MAX_STRINGS + " \\boxed{1}", "answer": 1}
-    reply = send(f"{reward_url}/v1/rewards", json.dumps({"items": [item]}))
-    assert reply.json()["results"][0]["status"] == "correct"
+    for count in (MAX_CONTAINERS, 3 * MAX_STRINGS):
+        item = {"question": "\\", "completion": '\\"[[],\\' * count + " \\boxed{1}", "answer": 1}
+        reply = send(f"{reward_url}/v1/rewards", json.dumps({"items": [item]}))
+        assert reply.json()["results"][0]["status"] == "correct"
 
 
 @pytest.mark.parametrize("value", ["NaN", "Infinity", "-Infinity", "1e999"])
@@ -84,4 +85,5 @@ def test_a_query_parameter_that_would_be_ignored_is_refused(hints_url):
 def test_an_id_is_that_of_the_whole_normalised_question_and_endless_marks_do_not_hang():
     for question in ("e\u0301 \u1112\u1161\u11ab =\u0338", "\u2500" * 999 + "a\u0316\u0301\u0323", "\u0f73" * 200):
         assert problem_id(question) == sha256(unicodedata.normalize("NFC", question).encode()).hexdigest()[:32]
+    assert problem_id(" ab\u00a0\n" * 50_000) == sha256(b" ".join([b"ab"] * 50_000)).hexdigest()[:32]
     assert problem_id("a" + "\u0301\u0316" * 500_000) != problem_id("a")  # hours, if it were quadratic

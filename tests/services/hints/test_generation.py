@@ -86,7 +86,9 @@ def test_attempts_are_bounded_also_across_lookups(service):
         assert (result.status, result.hint, len(service.scripts["stubborn"])) == ("rejected", None, left)
 
 
-@pytest.mark.parametrize("fault", [(500, {}), (503, "down"), None, late(1.5, says("Too late."))])
+@pytest.mark.parametrize(
+    "fault", [(500, {}), (503, "down"), (524, "<html>"), (529, {}), None, late(1.5, says("Too late."))]
+)
 def test_passing_faults_are_retried(service, fault):
     assert service.ask(f"fault {len(service.scripts)}", fault, says(GOOD)).hint == GOOD
 

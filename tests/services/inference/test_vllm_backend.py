@@ -47,6 +47,23 @@ def tokens(service, groups=4):
     return {sample["token_ids"][0] for result in reply.json()["results"] for sample in result["samples"]}
 
 
+def test_a_sample_does_not_wait_for_a_replica_that_is_frozen_but_does_for_one_that_is_slow(guesser):
+    async def sample(url):
+        settings = InferenceSettings(vllm_urls=url, vllm_silence_seconds=5)
+        async with aclosing(Replica(url, settings)) as replica:
+            await replica.fetch_model_info()
+            return await replica.complete({"temperature": 1})
+
+    thaw = threading.Event()
+    slow = {"/v1/completions": [lambda: wait_for(lambda: vllm.calls.count("/health") > 5)]}
+    with ScriptedVllm(guesser, faults=slow).serving() as vllm:
+        assert asyncio.run(sample(vllm.url)).is_success
+        vllm.faults = {"/v1/completions": [thaw], "/health": [thaw] * 100}
+        with pytest.raises(HintrlError, match="hangs"):
+            asyncio.run(sample(vllm.url))
+        thaw.set()
+
+
 def test_a_group_is_one_request_and_groups_spread_over_the_replicas(pair):
     service, *replicas = pair
     for replica in replicas:

@@ -62,11 +62,11 @@ def _begin_reading(connection: sqlite3.Connection) -> None:
 
 def _writer_may_wait(path: Path) -> bool:
     """Tries for the lock that a waiting writer holds. That writes nothing, but it takes the right to write."""
-    with closing(_connect(path, wait=0)) as connection:
-        try:
+    try:
+        with closing(_connect(path, wait=0)) as connection:
             connection.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError:
-            return True
+    except sqlite3.Error:
+        return True
     return not os.access(path, os.W_OK)
 
 
