@@ -1,4 +1,5 @@
 import re
+import traceback
 
 import pytest
 
@@ -43,11 +44,14 @@ def test_an_input_beside_the_config_is_found_from_anywhere(load, tmp_path):
     (tmp_path / "train.jsonl").touch()
     assert load().data.train == str(tmp_path / "train.jsonl")
     assert load("data.train=train.jsonl").data.train == "train.jsonl"
+    (tmp_path / "a.xlsx").touch()
+    assert load(text=MINIMAL.replace("train.jsonl", "a.xlsx@Week 1")).data.train == f"{tmp_path}/a.xlsx@Week 1"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_config_saved_on_windows_reads_the_same(load, encoding):
-    assert load(text=MINIMAL.replace("\n", "\r\n"), encoding=encoding) == load()
+    text = f"{MINIMAL}prompt.system = 'Give Zoë the angle in °.'\n"
+    assert load(text=text.replace("\n", "\r\n"), encoding=encoding) == load("prompt.system=Give Zoë the angle in °.")
 
 
 @pytest.mark.parametrize(
@@ -67,6 +71,12 @@ def test_a_config_saved_on_windows_reads_the_same(load, encoding):
         ("services.reward_url=localhost:1", "http://HOST:PORT"),
         ("model=gpt2", "model should be a table"),
         ("output.folder=x", "output is a value"),
+        ("steps=1\nseed=2", "steps should be a valid integer"),
+        ("data.encoding=ansi", "data.encoding should name an encoding of text"),
+        ("prompt.system=caf\udce9", "a byte that is not UTF-8"),
+        pytest.param("seed=0x" + "f" * 5000, "too large a number", id="huge"),
+        pytest.param("data.eval=" + "[" * 5000, "nested too deeply", id="deep value"),
+        pytest.param("a." * 5000 + "a=1", "nested too deeply", id="deep key"),
         ("steps", "not of the form key=value"),
     ],
 )
@@ -83,11 +93,22 @@ def test_a_bad_setting_is_named(load, override, message):
         (MINIMAL + "[rollout", "not valid TOML"),
         (MINIMAL + 'prompt.system = "Use \\boxed{}"', "prompt: system has a control character"),
         (MINIMAL + 'prompt.system = "Use \\sqrt"', "single quotes"),
+        pytest.param(MINIMAL + "a = " + "[" * 5000, "nested too deeply", id="deep value"),
+        pytest.param(MINIMAL + "data.eval = " + "[" * 50 + "]" * 50, "nested too deeply", id="deep list"),
+        pytest.param(MINIMAL + "a." * 100_000 + "a = 1", "nested too deeply", id="deep key"),
+        pytest.param("#" * 2**21, "limit of 1 MB", id="huge"),
     ],
 )
 def test_a_bad_file_is_explained(load, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load(text=text)
+
+
+@pytest.mark.parametrize("override", ["vllm.args=--api-key sesame", "audit=redis://u:sesame@h", "redis://u:sesame@h"])
+def test_no_secret_is_in_the_message_about_a_bad_setting(load, override):
+    with pytest.raises(InputError) as raised:
+        load(override)
+    assert "sesame" not in "".join(traceback.format_exception(raised.value))
 
 
 def test_the_stored_config_holds_no_password(load):

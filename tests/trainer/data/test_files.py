@@ -6,13 +6,13 @@ import io
 import json
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.reader import read_problems
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
+from tests.support.reading import parquet
 
 ROWS = [
     {"question": 'Is "é, ü; 中" odd?\nSay so.', "answer": "025", "hint": "Look."},
@@ -29,12 +29,6 @@ def delimited(header=tuple(ROWS[0]), **options):
     text = io.StringIO()
     csv.writer(text, lineterminator="\n", **options).writerows([header, *(row.values() for row in ROWS)])
     return text.getvalue()
-
-
-def parquet(rows):
-    file = io.BytesIO()
-    pq.write_table(rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows), file)
-    return file.getvalue()
 
 
 TEXTS = {

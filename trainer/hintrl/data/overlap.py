@@ -19,7 +19,8 @@ _BOOKKEEPING = re.compile(
     r"|type|category|subject|topic|level|difficulty|tags?)(?:$|[\W_\d]))|[a-z]I[dD]$"
 )
 _WORD = re.compile(r"[a-z]+|\d+|[^\W_]")
-_MARKUP = re.compile(r"\\(?:left|right|displaystyle|math[a-z]+|text[a-z]*|[dt](?=frac))|(?s:\[asy\].*?\[/asy\])")
+_MARKUP = re.compile(r"\\(?:left|right|displaystyle|math[a-z]+|text[a-z]*|[dt](?=frac))")
+_DRAWING = re.compile(r"(?s)\[asy\].*?\[/asy\]")
 
 
 def deduplicate(problems: Iterable[Problem]) -> list[Problem]:
@@ -72,7 +73,9 @@ def with_several_answers(problems: Iterable[Problem]) -> list[list[Problem]]:
 def words(problem: Problem) -> tuple[str, ...]:
     """Returns the words without markup or system turns, so that another publisher's copy gives the same."""
     question = " ".join([*(text for role, text in problem.earlier_turns if role != "system"), problem.question])
-    return tuple(_WORD.findall(_MARKUP.sub(" ", unicodedata.normalize("NFKC", question)).casefold()))
+    # No drawing is sought after the last end of one, where each search would run to the end of the text.
+    drawn, end, rest = unicodedata.normalize("NFKC", question).rpartition("[/asy]")
+    return tuple(_WORD.findall(_MARKUP.sub(" ", _DRAWING.sub(" ", drawn + end) + rest).casefold()))
 
 
 def overlaps(training: Sequence[Problem], test: Sequence[Problem]) -> list[tuple[Problem, Problem]]:

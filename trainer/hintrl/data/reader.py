@@ -9,6 +9,7 @@ from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.files import read_rows
 from hintrl.data.layouts.parser import ProblemParser
 from hintrl.data.rows import Faults, Request
+from hintrl.data.suspects import spreadsheet_damage
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
 
@@ -32,6 +33,12 @@ def read_problems(
             advice = f"Mend what is broken ({count} rows), or leave it out with --skip-broken (data.skip_broken)."
             raise InputError(f"{name}, {_describe(faults)}. {advice}")
         log.warning("%d broken rows are left out of %s, %s", count, name, _describe(faults))
+    damaged: Faults = {}
+    for problem in problems:
+        if cause := spreadsheet_damage(problem):
+            damaged.setdefault(cause, []).append(problem.row)
+    if damaged:
+        log.warning("%s, %s. `hintrl data convert --drop spreadsheet` removes such rows.", name, _describe(damaged))
     return problems
 
 

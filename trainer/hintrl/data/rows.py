@@ -17,6 +17,18 @@ class NumericText(str):
     __slots__ = ()
 
 
+class CommaCell(str):
+    """A table's cell with a comma, which a person or a spreadsheet may have meant as a decimal mark."""
+
+    __slots__ = ()
+
+
+class SemicolonCell(CommaCell):
+    """A cell from a file with semicolons, which spreadsheets write where the comma is the decimal mark."""
+
+    __slots__ = ()
+
+
 class DamagedText(str):
     """A line or a cell that must not become part of a problem, for the reason in `cause`."""
 

@@ -45,7 +45,7 @@ _PICTURE_COLUMN = re.compile(r"(?:decoded)?(?:image|img|picture|figure|diagram|p
 _MONTH = "(?:Jan|Feb|Mar|Mrz|Apr|May|Mai|Jun|Jul|Aug|Sep|Oct|Okt|Nov|Dec|Dez)"
 _SPREADSHEET_ANSWERS = {
     r"-?\d(?:[.,]\d+)?E\+(?:0[7-9]|[1-9]\d)": "may have been rounded to what the cell showed",
-    r"\([$€£]?\d+(?:\.\d+)?\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)": "may be an accountant's negative number",
+    r"\d[\d,.]*-|\([$€£]?\d+(?:\.\d+)?\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)": "may be an accountant's negative number",
     rf"\d\d?([/.-])\d\d?\1(?:19|20)\d\d|\d{{4}}-\d\d-\d\d|{_MONTH}-\d\d|\d\d?(?:-|\. ?){_MONTH}(?:-\d+)?"
     r"|\d\d?:\d\d:00(?: [AP]M)?": "may be a fraction or a ratio that became a date or a time",
     r"=[A-Z\d(][^=]*": "is a formula",
@@ -98,12 +98,14 @@ def _missing_picture(problem: Problem) -> str | None:
     return _around(found) if found and not _DRAWN.search(text[:10_000]) else None
 
 
-def _from_a_spreadsheet(problem: Problem) -> str | None:
+def spreadsheet_damage(problem: Problem) -> str | None:
+    """Returns the sign that a spreadsheet has added the row or changed its answer, if there is one."""
     if _SUMMARY_ROW.fullmatch(problem.question) and re.search(r"\d", problem.answer):
         return f"{problem.question!r} looks like a row that sums up the sheet"
+    if problem.answer.isdecimal() or problem.kind != "math" or len(problem.answer) > 100:
+        return None
     for pattern, cause in _SPREADSHEET_ANSWERS.items():
-        is_meant = "date" in cause and _ASKS_FOR_TIME.search(problem.question)
-        if problem.kind == "math" and re.fullmatch(pattern, problem.answer) and not is_meant:
+        if re.fullmatch(pattern, problem.answer) and not ("date" in cause and _ASKS_FOR_TIME.search(problem.question)):
             return f"its answer {problem.answer} {cause}"
     return None
 
@@ -133,7 +135,7 @@ SUSPICIONS = {
     "prose": Suspicion("answers that are prose, such as a worked solution", _prose),
     "instructions": Suspicion("questions that ask for another answer format than a box", _rival_format),
     "pictures": Suspicion("questions that may need a picture, which the model does not get", _missing_picture),
-    "spreadsheet": Suspicion("rows that a spreadsheet may have changed or added", _from_a_spreadsheet),
+    "spreadsheet": Suspicion("rows that a spreadsheet may have changed or added", spreadsheet_damage),
     "garbled": Suspicion("text that was once read in the wrong encoding", _garbled),
     "options": Suspicion("questions with lettered options whose answer is no letter", _options_without_letter),
     "kinds": Suspicion("rows of an unknown kind", _unknown_kind),

@@ -10,19 +10,13 @@ from typing import Any
 from hintrl.data.files import tables
 from hintrl.data.files.limits import MAX_ROW, ROW_TOO_LONG
 from hintrl.data.files.lines import whole_lines
-from hintrl.data.rows import DamagedText, Request, RowError, Rows
+from hintrl.data.rows import DamagedText, Request, RowError, Rows, SemicolonCell
 
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_CHARACTERS = 100_000
 _UNPAIRED = 'its quotes do not pair up. A cell that begins with " must end with one, and those inside it are doubled'
 
 csv.field_size_limit(2**31 - 1)
-
-
-class SemicolonCell(str):
-    """A cell from a file with semicolons, which spreadsheets write where the comma is the decimal mark."""
-
-    __slots__ = ()
 
 
 def delimited_rows(request: Request, pieces: Iterator[str]) -> Rows:
@@ -112,12 +106,16 @@ def _records(lines: Iterator[str], dialect: dict[str, Any], width: int) -> Itera
 def _begins_row(line: str, dialect: dict[str, Any], width: int, *, is_last: bool) -> bool:
     """Returns whether the line is a row of its own, and not the rest of a cell.
 
-    The last line, at which the parser stopped, may also open a cell of several lines.
+    The parser stopped at the last line's first quote, which opens a cell if the line is a new row.
     """
+    if is_last and '"' in line:
+        before, _, after = line.partition('"')
+        opens_cell = before.rstrip(" ")[-1:] in ("", dialect["delimiter"])
+        return opens_cell and after[:1] not in ("", "\n", dialect["delimiter"])
     try:
         cells = next(csv.reader([line], **dialect))
     except csv.Error:
-        return is_last and line.count('"') % 2 == 1 and bool(re.search(f'(?:^|[{dialect["delimiter"]}])"\\w', line))
+        return False
     return not line.strip() or (len(cells) >= width and line.count('"') % 2 == 0)
 
 

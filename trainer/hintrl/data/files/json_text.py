@@ -54,8 +54,18 @@ def _are_json_lines(lines: Sequence[str]) -> bool:
     if len(lines) < 2 or lines[0].lstrip().startswith("["):
         return False
     objects = [isinstance(_parse_line(line), dict) for line in lines]
-    unindented = sum(is_object and line.startswith("{") for is_object, line in zip(objects, lines, strict=True))
-    return any(objects[:2]) or (unindented > 1 and lines[0].strip() != "{" and not lines[0].rstrip().endswith("["))
+    return any(objects[:2]) or (sum(objects) > 1 and not _begins_document("".join(lines)))
+
+
+def _begins_document(text: str) -> bool:
+    """Returns whether the text's first value is sound as far as the text goes."""
+    try:
+        _DECODER.raw_decode(text.lstrip())
+    except json.JSONDecodeError as error:
+        return error.pos >= len(error.doc.rstrip())
+    except (RecursionError, RowError):
+        return False
+    return True
 
 
 def _whole_text(name: str, pieces: Iterator[str]) -> str:

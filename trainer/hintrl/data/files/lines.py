@@ -1,5 +1,6 @@
 """Decodes a text file into lines of a bounded length."""
 
+import codecs
 import io
 import logging
 import re
@@ -21,7 +22,7 @@ _ADVICE = "Name its encoding with --encoding (data.encoding)"
 
 def text_lines(request: Request, file: BinaryIO) -> Iterator[str]:
     """Yields lines that end in a plain newline. One that is too long comes in pieces, which are `DamagedText`."""
-    encoding = request.config.encoding or _detected_encoding(request.name, file)
+    encoding = _encoding(request.name, file, request.config.encoding)
     with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
         try:
             for line in iter(partial(text.readline, MAX_ROW), ""):
@@ -47,12 +48,17 @@ def whole_lines(request: Request, pieces: Iterator[str]) -> Iterator[str]:
             yield line
 
 
-def _detected_encoding(name: str, file: BinaryIO) -> str:
+def _encoding(name: str, file: BinaryIO, named: str | None) -> str:
     sample = file.read(_SAMPLE_BYTES)
     file.seek(0)
     if len(sample) == _SAMPLE_BYTES:  # end it between two characters
         sample = sample[: next((end for end in range(len(sample) - 4, 0, -4) if sample[end] in b"\0 \n"), None)]
-    if (encoding := detect_encoding(sample)) is None:
+    encoding = detect_encoding(sample)
+    if named:  # a run's setting holds for its test sets too
+        if encoding == "utf_8" and not sample.isascii() and not codecs.lookup(named).name.startswith("utf-8"):
+            log.warning("%s is read as %s, as the setting says, but it looks like UTF-8", name, named)
+        return named
+    if encoding is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {_ADVICE}.")
     if encoding == "cp1252" and (first := re.search(rb"[\x80-\xff]", sample)):
         example = sample[max(0, first.start() - 15) : first.end() + 15].decode(encoding)

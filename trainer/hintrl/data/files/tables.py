@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from hintrl.data.rows import Request
+from hintrl.data.rows import CommaCell, Request
 from hintrl.records.columns import PART_NAMES, normalise
 from hintrl_client import InputError
 
@@ -58,4 +58,5 @@ class Table:
         return not any(texts) or (texts[: self.width] == self._header and not any(texts[self.width :]))
 
     def row(self, cells: Sequence[Any], empty: Any) -> dict[str, Any]:
+        cells = [CommaCell(cell) if type(cell) is str and "," in cell else cell for cell in cells]
         return dict(zip(self._names, [*cells, *[empty] * (self.width - len(cells))], strict=False))

@@ -5,11 +5,12 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from typing import Any, BinaryIO
 
 import openpyxl
@@ -43,8 +44,8 @@ def workbook_rows(request: Request, file: BinaryIO, sheet: str | None) -> Rows:
         titles = [each.title for each in values.worksheets if sheet or each.sheet_state == "visible"]
         if sheet and sheet not in titles:
             raise InputError(f"{name}: there is no such sheet. Its sheets are {', '.join(titles)}.")
-        sheets = {title: _cells(name, values[title], formulas[title]) for title in ([sheet] if sheet else titles)}
-        heads = {title: list(islice(rows, tables.MAX_HEADER_ROW)) for title, rows in sheets.items()}
+        sheets = {each: partial(_cells, name, values[each], formulas[each]) for each in ([sheet] if sheet else titles)}
+        heads = {title: list(islice(rows(None), tables.MAX_HEADER_ROW)) for title, rows in sheets.items()}
         if (title := _choose_sheet(request, heads)) is not None:
             yield from _sheet_rows(request, heads[title], sheets[title])
 
@@ -77,7 +78,7 @@ def _header_row(request: Request, head: list[list[Any]]) -> int:
     return next((number for number, cells in enumerate(head, 1) if tables.is_header(request, _texts(cells))), 0)
 
 
-def _sheet_rows(request: Request, head: list[list[Any]], rest: Iterator[list[Any]]) -> Rows:
+def _sheet_rows(request: Request, head: list[list[Any]], rows: Callable[[int], Iterator[list[Any]]]) -> Rows:
     start, width = _header_row(request, head), max(map(len, head))
     widest = next(number for number, cells in enumerate(head, 1) if len(cells) == width)
     if not start and (header := tables.numbered_header(request, width)):
@@ -87,9 +88,8 @@ def _sheet_rows(request: Request, head: list[list[Any]], rest: Iterator[list[Any
         start = start or widest  # so that the error can list its columns
         header = _texts(head[start - 1])
     table = tables.Table(request, header, start)
-    for number, cells in enumerate(chain(head[start:], rest), start + 1):
-        # Notes beside the table are no row, and no part of one.
-        if not table.is_blank(_texts(cells[: table.width])):
+    for number, cells in islice(enumerate(rows(table.width), 1), start, None):  # without any notes beside the table
+        if not table.is_blank(_texts(cells)):
             yield number, table.row(cells, None)
 
 
@@ -97,11 +97,11 @@ def _texts(cells: list[Any]) -> list[str]:
     return ["" if cell is None else str(cell).strip() for cell in cells]
 
 
-def _cells(name: str, values: Any, formulas: Any) -> Iterator[list[Any]]:
+def _cells(name: str, values: Any, formulas: Any, width: int | None) -> Iterator[list[Any]]:
     """Yields each row's values, up to the last that is not empty."""
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # the size that a sheet states is often wrong
-    rows = zip(values.iter_rows(), formulas.iter_rows(values_only=True), strict=True)
+    rows = zip(values.iter_rows(max_col=width), formulas.iter_rows(max_col=width, values_only=True), strict=True)
     for _ in range(_MAX_ROWS + 1):
         with _explaining_damage(name):
             if (pair := next(rows, None)) is None:

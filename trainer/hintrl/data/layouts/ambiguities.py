@@ -13,7 +13,7 @@ from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
 
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _LONGER_FILE = 5
 
 
@@ -96,7 +96,7 @@ def check_decimal_commas(problems: Sequence[Problem], candidates: Sequence[int])
     advice = "may have a decimal comma. Say which with --decimal-mark , or --decimal-mark . (data.decimal_mark)."
     if any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", problem.answer) for problem in problems):
         how = "it stands, as other answers have a decimal point"
-    elif problem := next((p for p in doubtful if not _THOUSANDS.fullmatch(p.answer)), None):
+    elif problem := next((p for p in doubtful if not THOUSANDS.fullmatch(p.answer)), None):
         raise InputError(f"{problem.source}: its answer {problem.answer} {advice}")
     else:
         how = "thousands"

@@ -68,7 +68,8 @@ def gold_and_solution(answer: str, solution: str, cleaner: CellCleaner, *, has_a
 
 def _extract_answer(text: str, cleaner: CellCleaner) -> tuple[str, str] | None:
     """Returns the answer that a worked solution ends in, and the solution with that answer boxed."""
-    ending = max(0, len(text) - _ENDING)  # the patterns are quadratic, and a final answer is short
+    # The patterns are quadratic, and a final answer is short.
+    ending = max(0, len(text) - _ENDING) if cleaner.reading > 1 else 0
     if "####" in text and (marked := _MARKED.search(text, ending)):
         gold = re.sub(r"(?<=\d),(?=\d{3}\b)", "", marked[1].strip())
         working = re.sub(r"<<[^<>]*>>", "", text[: marked.start()]).strip()  # GSM8K's calculator marks

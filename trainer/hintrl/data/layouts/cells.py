@@ -70,7 +70,8 @@ class CellCleaner:
             if value != value:  # NaN is how pandas says that a cell is empty
                 return ""
             if isinstance(value, list | dict):
-                raise RowError(f"its {part} is a {'list' if isinstance(value, list) else 'mapping'}, and not text")
+                advice = f". --column {part}=NAME.KEY takes a part of it" if part in ("question", "answer") else ""
+                raise RowError(f"its {part} is a {'list' if isinstance(value, list) else 'mapping'}, not text{advice}")
             if isinstance(value, bytes):
                 raise RowError(f"its {part} is binary data, and not text")
             value = re.sub(r"^(-?\d+)\.0$", r"\1", str(value)) if is_number(value) else str(value)
@@ -93,7 +94,7 @@ class CellCleaner:
 def _in_formula(control: re.Match[str]) -> bool:
     """Returns whether a control character stands within a formula, as far as its line shows."""
     text, start = control.string, control.start()
-    if _LABEL.match(text, start) and text[start - 1 : start] not in ("$", " "):
+    if _LABEL.match(text, start) and text[start - 1 : start] != " ":
         return False
     before = re.split(r"\n(?!eq|mid|otin|abla)", text[max(0, start - 500) : start])[-1]
     is_open = before.replace("$$", "$").count("$") % 2 == 1 or _OPEN_FORMULA.search(before)

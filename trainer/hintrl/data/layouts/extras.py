@@ -2,7 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -11,12 +12,20 @@ from hintrl.data.rows import NumericText, RowError
 from hintrl.records.columns import OTHER_COLUMNS
 from hintrl_client.text import storable
 
+_UNNAMED = re.compile(r"(?:column )?\d+")
+_PROBLEM_ID = re.compile("[0-9a-f]{32}")
 _MAX_DIGITS = 4000  # Python converts few more to an int
 
 
-def extra_columns(others: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns `Problem.extra`, with the columns that `Problem.as_row` had to set aside under their own names again."""
-    extra: dict[str, Any] = _json_value(others, 0)
+def extra_columns(row: Mapping[str, Any], used: Collection[str]) -> dict[str, Any]:
+    """Returns `Problem.extra`. Of a row that `Problem.as_row` wrote, that is the `extra` which it was written from."""
+    extra = {
+        storable(name): _json_value(value, 1)
+        for name, value in row.items()
+        if name not in used and not (value in (None, "") and _UNNAMED.fullmatch(name))
+    }
+    if "kind" in used and _PROBLEM_ID.fullmatch(str(extra.get("id"))):
+        del extra["id"]
     if isinstance(extra.get(OTHER_COLUMNS), dict):
         extra |= extra.pop(OTHER_COLUMNS)
     return extra

@@ -24,6 +24,7 @@ class Guess(Enum):
         "the answer is a list of numbers, whose order counts ({}). If it should not, write the text `1, 2`. "
         "If any one will do, give --column answer=NAME.0 to take the first."
     )
+    COMMA = "the answer is read as a list ({}). If its comma is a decimal mark, give --decimal-mark ,"
     LAST_BOX = "the text boxes several answers, of which the last is taken ({})."
     MARKED_TEXT = "the answer is taken to be what follows ####, though it is no number ({})."
     UNIT = "words in brackets after the answer are dropped as its unit ({})."

@@ -2,7 +2,6 @@
 
 import hashlib
 import pickle
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,8 +21,6 @@ from hintrl.records.problem import Problem
 
 DoubtT = TypeVar("DoubtT", bound=Doubt)
 
-_PROBLEM_ID = re.compile("[0-9a-f]{32}")
-
 
 class ProblemParser:
     def __init__(self, file: str, config: ReaderConfig, *, strict: bool, exact_repeats: bool) -> None:
@@ -34,7 +31,8 @@ class ProblemParser:
         self._strict = strict
         self._exact_repeats = exact_repeats
         self._layouts: dict[tuple[str, ...], Layout | RowError] = {}
-        self._parsed: dict[bytes, tuple[ParsedRow, int, dict[str, Any]]] = {}
+        self._by_row: dict[bytes, tuple[ParsedRow, dict[str, Any]]] = {}
+        self._by_parts: dict[bytes, tuple[ParsedRow, dict[str, Any]]] = {}
         self._waiting: list[tuple[int, Mapping[str, Any]]] = []
         self._problems: list[Problem] = []
         self._doubts: dict[int, Doubt] = {}
@@ -129,25 +127,21 @@ class ProblemParser:
 
     def _parse(self, row: Mapping[str, Any], layout: Layout) -> tuple[ParsedRow, dict[str, Any]]:
         """Returns the row and its `extra`. Published sets repeat rows up to 100 times, so repeats reuse the work."""
-        key = hashlib.sha256(_bounded([(name, row[name]) for name in layout.consulted])).digest()
-        known = self._parsed.get(key)
-        parsed = known[0] if known else RowParser(row, layout, self._config).parse()
-        others = {name: value for name, value in row.items() if name not in parsed.used and self._config.reading > 1}
-        others_key = hash(_bounded(others))
-        if known and known[1] == others_key:
-            return parsed, known[2]
-        if "kind" in parsed.used and _PROBLEM_ID.fullmatch(str(others.get("id"))):  # as `Problem.as_row` wrote it
-            del others["id"]
-        extra = extra_columns(others)
-        if not known:
-            self._parsed[key] = parsed, others_key, extra
-        elif not self._exact_repeats and not differing_columns(known[2], extra):
-            extra = known[2]
+        row_key = _digest(row)
+        if exact := self._by_row.get(row_key):
+            return exact
+        parts_key = _digest([(name, row[name]) for name in layout.consulted])
+        first = self._by_parts.get(parts_key)
+        parsed = first[0] if first else RowParser(row, layout, self._config).parse()
+        extra = extra_columns(row, parsed.used) if self._config.reading > 1 else {}
+        if first is None:
+            self._by_row[row_key] = self._by_parts[parts_key] = parsed, extra
+        elif not self._exact_repeats and not differing_columns(first[1], extra):
+            return first
         return parsed, extra
 
 
-def _bounded(cells: object) -> bytes:
-    """Returns the cells as bytes, of which there must not be too many."""
+def _digest(cells: object) -> bytes:
     if len(dumped := pickle.dumps(cells)) > MAX_ROW:
         raise RowError(ROW_TOO_LONG)
-    return dumped
+    return hashlib.sha256(dumped).digest()

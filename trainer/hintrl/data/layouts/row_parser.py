@@ -8,22 +8,22 @@ from string import ascii_uppercase
 from typing import Any
 
 from hintrl.config.data_settings import ReaderConfig
-from hintrl.data.files.delimited import SemicolonCell
 from hintrl.data.layouts import choices
-from hintrl.data.layouts.ambiguities import Doubt, MaybeChoice, MaybeDecimal, NumberedGold
+from hintrl.data.layouts.ambiguities import THOUSANDS, Doubt, MaybeChoice, MaybeDecimal, NumberedGold
 from hintrl.data.layouts.answers import answer_text, gold_and_solution, solution_text
 from hintrl.data.layouts.cells import CellCleaner, is_number, number_list, parse_nested
 from hintrl.data.layouts.columns import ColumnPath, Layout, cell
 from hintrl.data.layouts.guesses import Guess
 from hintrl.data.layouts.lettered import split_lettered
 from hintrl.data.layouts.questions import history_turns, split_conversation, strip_instructions
-from hintrl.data.rows import RowError
+from hintrl.data.rows import CommaCell, RowError, SemicolonCell
 from hintrl.records.columns import normalise
 from hintrl.records.problem import Problem, Turn
 from hintrl_client.wire import Kind
 from hintrl_services.reward.choice import parse_choice
 
 _COMMA_NUMBER = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
+_GROUPED_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+(?:,\d+)?")
 # A column of such a name may as well hold a topic or a verdict.
 _VAGUE_NAMES = ("answerindex", "answeridx", "correctoption", "target", "label", "gold", "gt", "correct")
 _SYSTEM_WORDS = 3
@@ -75,6 +75,7 @@ class RowParser:
             value = self._take(path)
             if len(self.layout.question) > 1 and (numbers := number_list(value, self.cleaner)):
                 value = numbers
+                self.used.discard(path[0])  # a reward function may want the list itself
             earlier, last = split_conversation(value, self.cleaner)
             turns += earlier
             if text := self.cleaner.text(last, "question"):
@@ -115,19 +116,20 @@ class RowParser:
         hints = inner if isinstance(inner := parse_nested(value), list) else [value]
         return [text for hint in hints if (text := self.cleaner.unless_placeholder(self.cleaner.text(hint, "hint")))]
 
-    def _declared_kind(self) -> Kind | None:
+    def _own_kind(self) -> Kind | None:
         declared = self.cleaner.text(self.layout.get(self.row, "kind"), "kind")
         if declared.lower() not in ("", "math", "choice"):
             self.cleaner.guesses[Guess.UNKNOWN_KIND] = declared
-            return self.config.kind
+            return None
         self._part("kind")
-        return "choice" if declared.lower() == "choice" else "math" if declared else self.config.kind
+        return "choice" if declared.lower() == "choice" else "math" if declared else None
 
     def _task(self, question: str) -> tuple[str, str, Kind, str]:
         """Returns the question with any options, the gold, the kind and the solution."""
-        declared = self._declared_kind()
+        own_kind = self._own_kind()
+        declared = own_kind or self.config.kind
         is_shuffled = bool(self.layout.distractors and answer_text(self._part("answer"), self.cleaner))
-        options = None if is_shuffled or declared == "math" else self._options()
+        options = None if is_shuffled or own_kind == "math" else self._options()
         answer_cell, answer = self._answer(has_options=options is not None)
         solution = solution_text(self._part("solution"), self.cleaner)
         if answer:  # without one, a solution of `None` may be the answer
@@ -199,11 +201,16 @@ class RowParser:
         return None
 
     def _with_decimal_point(self, answer: str, answer_cell: Any) -> str:
-        if "," in answer and _COMMA_NUMBER.fullmatch(answer):
-            if self.config.decimal_mark == ",":
-                return answer.replace(".", "").replace(",", ".")
-            if self.config.decimal_mark is None and isinstance(answer_cell, SemicolonCell):
+        is_spelt = self.config.reading > 1 and not is_number(answer_cell) and _GROUPED_NUMBER.fullmatch(answer)
+        if not (is_spelt or ("," in answer and _COMMA_NUMBER.fullmatch(answer))):
+            return answer
+        if self.config.decimal_mark == ",":
+            return "".join(answer.split()).replace(".", "").replace(",", ".")
+        if self.config.decimal_mark is None and "," in answer:
+            if isinstance(answer_cell, SemicolonCell):
                 self.doubt = self.doubt or MaybeDecimal()
+            elif isinstance(answer_cell, CommaCell) and not THOUSANDS.fullmatch(answer):
+                self.cleaner.guesses[Guess.COMMA] = answer
         return answer
 
 

@@ -1,0 +1,94 @@
+"""The findings of `hintrl data check` that need no grader."""
+
+import json
+
+import pytest
+
+from hintrl.data.suspects import SUSPICIONS, copyable
+from hintrl.records.problem import Problem, Turn
+from tests.support.processes import hintrl, succeeded
+from tests.support.reading import CASES
+from tests.support.runs import write_jsonl
+
+
+def suspicions(problem):
+    return [name for name, suspicion in SUSPICIONS.items() if suspicion.find(problem)]
+
+
+@pytest.mark.parametrize(
+    ("case", "found"),
+    [
+        ("worked-solution-as-gold.jsonl", [["prose"]] * 2),
+        ("foreign-format-instruction.jsonl", [["instructions"]] * 2),
+        ("needs-a-picture.jsonl", [["pictures"]]),
+        ("from-a-spreadsheet.csv", [[], *[["spreadsheet"]] * 3]),
+        ("must-not-be-repaired.jsonl", [["kinds"], []]),
+    ],
+)
+def test_each_case_has_its_finding(reader, case, found):
+    assert list(map(suspicions, reader.case(case))) == found
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "answer"),
+    [
+        ("prose", "Q", "She has 3 left, so the answer is 3."),
+        ("prose", "Q", "First add them\n5"),
+        ("instructions", "Q Give the result after ####.", "1"),
+        ("instructions", 'Q End with "The answer is X".', "1"),
+        ("instructions", "Q Final answer: <number>", "1"),
+        ("instructions", "Q Respond in JSON.", "1"),
+        ("instructions", "Q Answer with only the letter.", "1"),
+        ("instructions", "<|im_start|>user\nQ", "1"),
+        ("pictures", "<image>\nFind x.", "1"),
+        ("pictures", "Find x. ![](a.png)", "1"),
+        ("pictures", "The graph below gives f. Find f(2).", "1"),
+        ("pictures", "Find x, as shown in Figure 2.", "1"),
+        ("spreadsheet", "Grand total:", "99"),
+        *[("spreadsheet", "Q", answer) for answer in ("4.5E+15", "($12.50)", "1/2/2024", "Mar-16", "3:04:00", "=B2*2")],
+        ("spreadsheet", "Q", "nan"),
+        ("garbled", "An angle of 30Â°", "1"),
+        ("options", "A cube? (A) 16 (B) 25 (C) 27", "27"),
+    ],
+)
+def test_other_rows_of_each_kind_are_found(name, question, answer):
+    assert suspicions(Problem(question, answer)) == [name]
+
+
+def test_an_instruction_in_a_system_turn_is_found():
+    assert suspicions(Problem("Q", "1", earlier_turns=(Turn("system", "Use <answer> tags."),))) == ["instructions"]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("Express your answer in the form $a + b$.", "\\text{no real solutions exist}"),
+        ("End with 'Answer: \\boxed{<number>}'.", "(1,250)"),
+        ("In the figure, find x. [asy]draw((0,0)--(1,1));[/asy]", "4.5e33"),
+        ("Find the image of 3, and figure out the area of the graph of f.", "x = 1 \\text{ or } x = 2"),
+        ("On which date?", "2024-03-05"),
+        ("Find the total.", "(3, 4)"),
+        ("(a) Find x. (b) Find y. (c) Add them.", "5"),
+    ],
+)
+def test_sound_rows_raise_no_alarm(question, answer):
+    assert suspicions(Problem(question, answer)) == []
+
+
+def test_answers_are_copyable_only_if_nearly_all_stand_in_their_questions(reader):
+    countdown = reader.case("countdown.jsonl")
+    assert copyable(countdown) == countdown
+    assert copyable([*countdown, *[Problem("What is 12 - 10?", "2")] * 3]) == []
+    assert copyable([Problem("A) 1 B) 2", "A", "choice")] * 5) == []
+
+
+def test_check_reports_them_and_convert_drops_them(tmp_path):
+    rows = [json.loads(line) for line in (CASES / "countdown.jsonl").read_text().splitlines()]
+    file = write_jsonl(tmp_path / "a.jsonl", [*rows, rows[0] | {"nums": [1]}])
+    checked = hintrl("data", "check", file, "--format", "json")
+    found = [(each["finding"], each["row"]) for each in json.loads(checked.stdout)]
+    assert checked.returncode == 1
+    assert found == [("duplicates", 7), ("unseen", 7), ("copyable", 1), *(("instructions", n) for n in range(1, 7))]
+    sheet = CASES / "from-a-spreadsheet.csv"
+    converted = succeeded(hintrl("data", "convert", sheet, "--drop", "spreadsheet", "--encoding", "cp1252"))
+    assert json.loads(converted.stdout)["answer"] == "42"
