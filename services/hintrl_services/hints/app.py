@@ -22,9 +22,15 @@ def create_app(settings: HintSettings) -> FastAPI:
     version = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}"
 
     @app.post("/v1/hints/lookup", tags=["hints"])
-    async def lookup(request: wire.LookupRequest) -> wire.Results[wire.HintResult]:
-        """Return the newest hint for each question and answer."""
-        return wire.Results[wire.HintResult](results=await service.lookup(request.items, generate=request.generate))
+    async def lookup(
+        request: wire.LookupRequest, teacher_silence: Annotated[float | None, Query(ge=0)] = None
+    ) -> wire.Results[wire.HintResult]:
+        """Return the newest hint for each question and answer.
+
+        With `teacher_silence`, missing hints are an `error` once the teacher has hung for that many seconds.
+        """
+        results = await service.lookup(request.items, generate=request.generate, teacher_silence=teacher_silence)
+        return wire.Results[wire.HintResult](results=results)
 
     @app.put("/v1/hints", tags=["hints"])
     async def put(request: wire.ImportRequest) -> wire.Results[wire.HintResult]:

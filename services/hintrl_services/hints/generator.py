@@ -4,7 +4,7 @@ import asyncio
 
 from prometheus_client import CollectorRegistry, Counter
 
-from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, problem_id
+from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, ServiceError, problem_id
 from hintrl_client.wire import HintStatus
 from hintrl_services.hints.lock import sql_lock
 from hintrl_services.hints.screen import Screen, format_error
@@ -28,14 +28,24 @@ class HintGenerator:
         self._settings = settings
         self._concurrency = asyncio.Semaphore(settings.teacher_concurrency)
         self._calls = Counter("hintrl_teacher_calls", "Hints asked of the teacher", registry=registry)
+        self._replies = 0
+        self._outage: ServiceError | None = None
+        """The last failure of a request during which the teacher finished no other either."""
 
     async def generate(self, query: HintQuery) -> HintResult:
         """Returns the hint. A failure becomes this item's `error` and is not stored, so the next lookup retries."""
-        try:
-            async with self._concurrency, sql_lock(self._store.database, hint_key(query)):
-                return await self._generate(query)
-        except HintrlError as error:
-            return no_hint_result(query, "error", error)
+        earlier_outage = self._outage
+        async with self._concurrency:
+            if self._outage is not earlier_outage:  # or each in the queue would wait for the deadline in its turn
+                return no_hint_result(query, "error", self._outage)
+            replies = self._replies
+            try:
+                async with sql_lock(self._store.database, hint_key(query)):
+                    return await self._generate(query)
+            except HintrlError as error:
+                if isinstance(error, ServiceError) and error.status is None and self._replies == replies:
+                    self._outage = error
+                return no_hint_result(query, "error", error)
 
     async def _generate(self, query: HintQuery) -> HintResult:
         key, settings = hint_key(query), self._settings
@@ -56,6 +66,7 @@ class HintGenerator:
                 max_tokens=max_tokens,
                 temperature=settings.teacher_temperature,
             )
+            self._replies += 1
             hint, unusable = parse_hint(reply, max_tokens)
             if reply.cut_off and not reply.text.strip():
                 max_tokens = settings.thinking_max_tokens

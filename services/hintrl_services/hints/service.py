@@ -1,12 +1,13 @@
 """The hint service's logic, without HTTP. The `hints` commands use it directly."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Counter
 
 from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, StoredHint
 from hintrl_client.grading import get_grader
+from hintrl_client.watchdog import MIN_SILENCE, POLL_SECONDS
 from hintrl_client.wire import HintPage
 from hintrl_services.common.cache import open_cache
 from hintrl_services.common.single_flight import SingleFlight
@@ -14,7 +15,7 @@ from hintrl_services.hints.generator import HintGenerator, no_hint_result
 from hintrl_services.hints.screen import Screen
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
-from hintrl_services.hints.teacher import Teacher
+from hintrl_services.hints.teacher import HttpTeacher, Teacher
 from hintrl_services.reward.service import RewardService
 
 
@@ -33,12 +34,14 @@ class HintService:
     async def check(self) -> None:
         await asyncio.to_thread(self._store.check)
 
-    async def lookup(self, queries: Sequence[HintQuery], *, generate: bool = True) -> list[HintResult]:
+    async def lookup(
+        self, queries: Sequence[HintQuery], *, generate: bool = True, teacher_silence: float | None = None
+    ) -> list[HintResult]:
         keys = [hint_key(query) for query in queries]
         found = await self._load_newest(keys)
-        if generate and self._queue:
+        if generate:
             missing = {key: query for key, query in zip(keys, queries, strict=True) if key not in found}
-            found |= await self._queue.run(missing)
+            found |= await self._generate(missing, teacher_silence)
         results = [found.get(key) or no_hint_result(query, "missing") for key, query in zip(keys, queries, strict=True)]
         return self._record_metrics("lookup", results)
 
@@ -74,6 +77,22 @@ class HintService:
         if self._teacher:
             await self._teacher.aclose()
         self._store.close()
+
+    async def _generate(self, missing: Mapping[str, HintQuery], silence: float | None) -> dict[str, HintResult]:
+        """Stops waiting for a teacher that has hung for `silence` seconds. The hints are still stored if they come."""
+        if not (self._queue and missing):
+            return {}
+        if silence is None or not isinstance(teacher := self._teacher, HttpTeacher):
+            return await self._queue.run(missing)
+        task = asyncio.create_task(self._queue.run(missing))
+        try:
+            while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
+                if teacher.watchdog.silence >= max(silence, MIN_SILENCE):
+                    error = f"the teacher hangs: it has not answered for {teacher.watchdog.silence:.0f} s"
+                    return {key: no_hint_result(query, "error", error) for key, query in missing.items()}
+            return task.result()
+        finally:
+            task.cancel()
 
     async def _load_newest(self, keys: Sequence[str]) -> dict[str, HintResult]:
         """Reads each key's newest version number from SQL, and that version's text through the cache.

@@ -63,6 +63,24 @@ def test_the_deadline_is_on_the_whole_reply(script):
         ask_raw(*script, seconds=0.3)
 
 
+def test_a_queue_does_not_wait_for_a_stalled_teacher_one_by_one(tmp_path):
+    async def lookups(url):
+        limits = {"teacher_timeout": 0.3, "teacher_retry_for": 0, "teacher_concurrency": 2}
+        store, registry = f"sqlite:///{tmp_path}/hints.db", CollectorRegistry()
+        settings = HintSettings(database_url=store, teacher_url=url, teacher_model="sage", **limits)
+        async with aclosing(HintService(settings, settings.http_teacher(), registry)) as service:
+            for calls in (2, 4):
+                results = await service.lookup([HintQuery(question=f"Q{n}", answer="42") for n in range(20)])
+                assert {(result.status, "in time" in result.reason) for result in results} == {("error", True)}
+                assert registry.get_sample_value("hintrl_teacher_calls_total") == calls
+
+    async def run():
+        async with raw_server(HEAD + b"\r\n", b" ") as url:
+            await lookups(url)
+
+    asyncio.run(run())
+
+
 def test_a_reply_without_end_is_refused_and_so_is_one_that_expands():
     for script in [(HEAD + b"\r\n", b" " * 2**20, 0), (compressed(b" " * (MAX_REPLY_BYTES + 1)),)]:
         with pytest.raises(ServiceError, match=f"over {MAX_REPLY_BYTES} bytes"):
