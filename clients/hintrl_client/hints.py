@@ -12,10 +12,13 @@ Queries = Iterable[HintQuery | Mapping[str, Any]]
 Items = Iterable[HintItem | Mapping[str, Any]]
 
 
-def _lookup_calls(queries: Queries, generate: bool) -> Iterator[Call[Results[HintResult]]]:
+def _lookup_calls(
+    queries: Queries, generate: bool, silence: float | None = None
+) -> Iterator[Call[Results[HintResult]]]:
+    path = "/v1/hints/lookup" + (f"?teacher_silence={silence:f}" if generate and silence is not None else "")
     # A teacher takes seconds for a hint, so batches that may need it are small enough to meet the timeout.
     for batch in batched(HintQuery, queries, 32 if generate else 1024):
-        yield Call("POST", "/v1/hints/lookup", Results[HintResult], wire.LookupRequest(items=batch, generate=generate))
+        yield Call("POST", path, Results[HintResult], wire.LookupRequest(items=batch, generate=generate))
 
 
 def _put_calls(items: Items, origin: str) -> Iterator[Call[Results[HintResult]]]:
@@ -65,9 +68,12 @@ class AsyncHintClient(AsyncClient):
 
     service = HintClient.service
     connections = 256  # a lookup may wait long for the teacher
+    teacher_silence: float | None = None
+    """Seconds after which a lookup stops waiting for a teacher that hangs. Unset, the service decides."""
 
     async def lookup(self, queries: Queries, *, generate: bool = True) -> list[HintResult]:
-        return [result for call in _lookup_calls(queries, generate) for result in (await self.send(call)).results]
+        calls = _lookup_calls(queries, generate, self.teacher_silence)
+        return [result for call in calls for result in (await self.send(call)).results]
 
     async def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:
         return [result for call in _put_calls(items, origin) for result in (await self.send(call)).results]

@@ -135,7 +135,8 @@ class _BaseClient:
 
     def _probe(self) -> bool:
         if self._probe_session is None:
-            self._probe_session = httpx.Client(**self._options | {"limits": _NO_KEEPALIVE, "event_hooks": None})
+            options: dict[str, Any] = self._options | {"limits": _NO_KEEPALIVE, "event_hooks": None}
+            self._probe_session = httpx.Client(**options)
         try:
             with self._probe_session.stream("GET", self.health_path, timeout=self.watchdog.deadline) as reply:
                 return reply.status_code not in _GATEWAY_STATUSES
@@ -172,7 +173,7 @@ class _BaseClient:
 
     def hung(self) -> ServiceError:
         """Returns the error for a server that the watchdog has given up on."""
-        return ServiceError(f"{self._name} hangs: it has not answered for {self.watchdog.deadline:.0f} s.")
+        return ServiceError(f"{self._name} hangs: it has not answered for {self.watchdog.silence:.0f} s.")
 
     def _parse(self, call: Call[ReplyT], response: httpx.Response) -> ReplyT:
         status = response.status_code
@@ -185,7 +186,7 @@ class _BaseClient:
             except ValidationError:
                 cause, code = response.text, None
             cause, code = quote_reply(cause, response.request), code and quote_reply(code, response.request)
-            message = f"{self._name} answered {status} to {call.path}: {cause}"
+            message = f"{self._name} answered {status} to {call.path.partition('?')[0]}: {cause}"
             raise ServiceError(message, status=status, retry_after=_retry_after(response), code=code)
         try:
             return call.reply.model_validate_json(response.content)

@@ -14,7 +14,7 @@ POLL_SECONDS = 0.5
 MIN_SILENCE = 5.0
 """A healthy peer on a loaded machine can be silent for a few seconds, so no deadline is shorter than this."""
 
-_MAX_PROBE_INTERVAL = 5.0
+_MAX_PROBE_INTERVAL = 2.0
 _MAX_WARNING_DELAY = 15.0
 _IDLE_SECONDS = 10.0
 
@@ -27,11 +27,16 @@ class Watchdog:
 
     def __init__(self, name: str, probe: Callable[[], bool], deadline: float) -> None:
         self.deadline = max(deadline, MIN_SILENCE)
-        self.silence = 0.0
+        self._silence = 0.0
         self._name, self._probe = name, probe
         self._prober: threading.Thread | None = None
         self._polled_at = time.monotonic()
         self._warned = False
+
+    @property
+    def silence(self) -> float:
+        # After a long gap nobody was waiting, or this process was itself suspended.
+        return 0.0 if time.monotonic() - self._polled_at > _IDLE_SECONDS else self._silence
 
     @property
     def expired(self) -> bool:
@@ -40,9 +45,8 @@ class Watchdog:
     def is_hung(self) -> bool:
         """Counts the time since the last call as silence, and probes or warns if that is due."""
         now = time.monotonic()
-        elapsed, self._polled_at = now - self._polled_at, now
-        # After a long gap nobody was waiting, or this process was itself suspended.
-        self.silence = 0.0 if elapsed > _IDLE_SECONDS else self.silence + min(elapsed, 2 * POLL_SECONDS)
+        self._silence = self.silence + min(now - self._polled_at, 2 * POLL_SECONDS)
+        self._polled_at = now
         probing = self._prober is not None and self._prober.is_alive()
         if not probing and self.silence >= min(self.deadline / 5, _MAX_PROBE_INTERVAL):
             self._prober = threading.Thread(target=self._run_probe, name="probe", daemon=True)
@@ -55,6 +59,7 @@ class Watchdog:
     async def watch(self, hung: Callable[[], Exception]) -> AsyncIterator[None]:
         """Cancels the block if the peer hangs, and raises `hung()`."""
         loop, timeout = asyncio.get_running_loop(), asyncio.timeout(None)
+        timer: asyncio.TimerHandle
 
         def poll() -> None:
             nonlocal timer
@@ -82,7 +87,7 @@ class Watchdog:
 
     def heard(self, *, healthy: bool = True) -> None:
         """Notes a sign of life. One that is not `healthy`, such as an error, does not end the outage."""
-        self.silence = 0.0
+        self._silence = 0.0
         if healthy and self._warned:
             self._warned = False
             log.info("%s answers again", self._name)

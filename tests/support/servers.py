@@ -30,6 +30,11 @@ class Postgres:
     url: str
     start: Callable
     stop: Callable
+    folder: Path
+
+    @property
+    def pid(self):
+        return int((self.folder / "data/postmaster.pid").read_text().split()[0])
 
 
 @contextmanager
@@ -49,7 +54,7 @@ def postgres_server():
         stop = partial(run, pg_ctl, "-D", "data", "-m", "immediate", "stop")
         start()
         try:
-            yield Postgres(f"postgresql://hintrl:sesame@127.0.0.1:{port}", start, stop)
+            yield Postgres(f"postgresql://hintrl:sesame@127.0.0.1:{port}", start, stop, Path(folder))
         finally:
             stop()
 

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite autoincrements only INTEGER keys
 
+_FIRST_PAUSE = 0.1
 _WRITE_LOCK = 0x68696E74726C
 
 parse_url = parse_database_url
@@ -103,21 +104,20 @@ class Database:
 
         Once it has given up, later calls make one attempt, until one succeeds.
         """
-        retry_for, failing_since, pause = 0 if self._given_up else retry_for, None, 0.1
+        retry_for, pause = 0 if self._given_up else retry_for, _FIRST_PAUSE
+        deadline = time.monotonic() + retry_for
         while True:
-            started = time.monotonic()
-            left = retry_for - (started - (failing_since or started))
+            left = deadline - time.monotonic()
             # SQLite's wait for a lock cannot be interrupted, so it is made of short ones.
             self._retrying.patience = Patience(left, MIN_SILENCE if self._sqlite else 0, self.stopping)
             try:
                 with self.transaction(exclusive=exclusive or self._sqlite) as connection:
                     result = work(connection)
             except OutageError as error:
-                waited_out = isinstance(getattr(error.__cause__, "orig", None), HungError)
-                if failing_since is None and retry_for and not waited_out:
+                waited_out = isinstance(getattr(error.__cause__, "orig", None), HungError)  # and has had its warning
+                if pause == _FIRST_PAUSE and retry_for and not waited_out:
                     log.warning("%s; waiting up to %.0f s for it", error, retry_for)
-                failing_since = failing_since or max(started, time.monotonic() - MIN_SILENCE)
-                if waited_out or self.stopping() or time.monotonic() - failing_since >= retry_for:
+                if waited_out or self.stopping() or time.monotonic() >= deadline:
                     self._given_up = True
                     raise
             else:

@@ -1,5 +1,6 @@
 """PostgreSQL connections that give up on a server that hangs, and wait for one that is only slow."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Generator
@@ -12,6 +13,7 @@ import psycopg
 
 from hintrl_client.watchdog import MIN_SILENCE, POLL_SECONDS, Watchdog
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # Without tcp_user_timeout, a server that vanishes from the network blocks a statement for a quarter of an hour.
@@ -19,6 +21,7 @@ _TIMEOUTS: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 60_000, "
 _ACTIVITY = "SELECT state, wait_event_type FROM pg_stat_activity WHERE pid = %s"
 _UNKNOWN_SECONDS = 600.0
 """How long a statement counts as running if the server cannot say, as behind a connection pooler."""
+_SLOW_SECONDS = 60.0
 _COOLDOWN_SECONDS = 2.0
 
 
@@ -90,7 +93,7 @@ class PostgresServer:
     def _watch(self, connect: Callable[[], _Connection], connection: _Connection) -> Callable[[float], None]:
         """Returns the check of one wait, which raises once that should end."""
         patience, pid, began = self._patience(), connection.info.backend_pid, time.monotonic()
-        locked = False
+        locked, slow_after = False, max(patience.silence, _SLOW_SECONDS)
 
         def probe() -> bool:
             nonlocal locked
@@ -102,10 +105,14 @@ class PostgresServer:
         watchdog = Watchdog(f"the database {self._name}", probe, patience.silence)
 
         def check(waited: float) -> None:
+            nonlocal slow_after
             if watchdog.is_hung() or (waited > MIN_SILENCE and patience.stopping()):
                 cause = "another session has held a lock" if locked else "it has not answered"
                 self._hung_at, self._hung_error = time.monotonic(), HungError(f"{cause} for {waited:.0f} s")
                 raise self._hung_error
+            if waited > slow_after:
+                log.warning("the database %s says that it is still at work, after %.0f s", self._name, waited)
+                slow_after *= 2
 
         return check
 

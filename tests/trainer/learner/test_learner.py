@@ -165,7 +165,7 @@ def test_bfloat16_keeps_updates_that_are_too_small_for_it(stage, offload, ranks)
 def test_a_gradient_that_is_not_finite_is_never_applied(stage, ranks):
     model, group = models.model(), make_group(0, [1, 0])
     worker = make_worker(model, make_config(learner__zero_stage=stage), ranks)
-    with pytest.raises(DivergedError, match="not finite") as caught:
+    with pytest.raises(DivergedError, match="not finite"):
         learn(worker, 1, [replace(group, rollouts=(replace(group.rollouts[0], advantage=math.nan),))])
-    assert caught.value.harmless
+    assert worker.learner.zero.updates == 0
     assert all(map(torch.equal, map(worker.learner.zero.full_param, model.parameters()), models.network().parameters()))

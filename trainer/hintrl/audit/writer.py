@@ -42,12 +42,15 @@ def record_run(database: Database, run: RunInfo, retry_for: float = 0) -> Iterat
     runs, now, machine = tables.runs, datetime.now(UTC), environment()
     resume = update.values(status="running", ended_at=None, resumes=runs.c.resumes + 1, **asdict(run))
     create = runs.insert().values(status="running", resumes=0, started_at=now, **asdict(run))
-    with database.transaction(exclusive=True) as connection:
+
+    def begin(connection: sa.Connection) -> AuditWriter:
         known = connection.execute(resume.returning(runs.c.id, runs.c.resumes)).first()
         run_id, start = known or connection.execute(create.returning(runs.c.id, runs.c.resumes)).one()
         began = {"start": start, "started_at": now, "config": run.config, "environment": machine}
         connection.execute(tables.starts.insert().values(run_id=run_id, **began))
-    audit = AuditWriter(database, run_id, retry_for, start)
+        return AuditWriter(database, run_id, retry_for, start)
+
+    audit = database.run_with_retry(begin, retry_for, exclusive=True)
 
     def end(status: str, retry_for: float) -> None:
         database.run_with_retry(
@@ -94,6 +97,8 @@ class AuditWriter:
         start = self.start if rows.start is None else rows.start
 
         def write(connection: sa.Connection) -> None:
+            if connection.scalar(sa.select(tables.runs.c.resumes).filter_by(id=self.run_id)) != self.start:
+                raise HintrlError(f"a copy of the run's folder has been resumed in the audit {self.database.name}")
             if connection.scalar(sa.select(tables.steps.c.step).filter_by(**place)):
                 return
             self.add_problems(connection, rows.questions)

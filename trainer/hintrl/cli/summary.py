@@ -1,7 +1,9 @@
 """Builds the summary that is printed when a run ends, from its audit."""
 
+import math
 import shlex
 import textwrap
+from statistics import fmean
 from typing import Any
 
 import sqlalchemy as sa
@@ -41,12 +43,17 @@ def _held_out(run: PreparedRun, result: RunResult, connection: sa.Connection) ->
     query = sa.select(rows.dataset, rows.step, rows.value).filter_by(run_id=result.run_id, metric=ACCURACY)
     scores = {(dataset, step): value for dataset, step, value in connection.execute(query)}
     steps = {"before": 0, "last": run.data.order.steps}
-    if result.best:
-        steps[f"best (step {result.best})"] = result.best
+    titles, best = [eval_set.suite.title for eval_set in run.data.eval_sets], result.best
+    stored = [scores.get((title, best.step), math.nan) for title in titles] if best else []
+    is_stored = best is not None and bool(stored) and math.isclose(fmean(stored), best.accuracy)
+    if best and is_stored:
+        steps[f"best (step {best.step})"] = best.step
     lines = []
-    for title in (eval_set.suite.title for eval_set in run.data.eval_sets):
+    for title in titles:
         shown = (f"{name} {scores[title, step]:.1%}" for name, step in steps.items() if (title, step) in scores)
         lines.append(f"  {printable(title)}: {', '.join(shown)}")
+    if best and lines and not is_stored:
+        lines.append(f"  best (step {best.step}, before a resume went back): {best.accuracy:.1%} over all sets")
     return ["", "Accuracy without hints:", *lines] if lines else []
 
 
@@ -61,7 +68,7 @@ def summary(run: PreparedRun, result: RunResult) -> str:
     def command(query: str) -> str:
         return textwrap.indent(f'hintrl sql --db {shlex.quote(where)} "{query.format(run=run_id)}"', "  ")
 
-    lines = [f"Finished {run.data.order.steps} steps: {rollouts} rollouts and {updates:.0f} updates."]
+    lines = [f"Finished {run.data.order.steps} steps: {rollouts} rollouts and {updates or 0:.0f} updates."]
     if not updates:
         lines.append("No group had both a right and a wrong answer, so the weights are unchanged.")
     if retried:

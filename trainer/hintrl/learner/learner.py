@@ -17,12 +17,13 @@ from hintrl.learner.micro_batches import DUMMY_SAMPLE, ResponseT, assign_to_rank
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.scorer import Scorer, TokenScores, by_key, checkpoint_layers
-from hintrl.learner.zero import DivergedError, ZeroEngine
+from hintrl.learner.zero import ZeroEngine
 from hintrl.metrics.step_result import StepResult
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.objectives.losses import Scored, kl_estimate, tis_weights
 from hintrl.objectives.objective import AuxLossInputs, Objective
 from hintrl.records.training_sample import Logprobs, LossScales, MiniBatch, Response, Role, TrainingSample
+from hintrl_client import HintrlError
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.memory import explain_oom
 from hintrl_engine.sampler import LogprobArray
@@ -56,6 +57,9 @@ class Learner:
         self._budget = 0
         self._in_lockstep = config.zero_stage == 3
         """Whether all ranks must make the same calls. Under ZeRO-3 every forward pass of a layer is a collective."""
+        self._failure: Exception | None = None
+        self.shared_failure: Exception | None = None
+        """The last error that all ranks have raised together, and after which they can still make a checkpoint."""
         if config.activation_checkpointing:
             checkpoint_layers(model)
         self._reference = Scorer(reference, setup.temperature, config.logit_chunk) if reference else None
@@ -67,12 +71,8 @@ class Learner:
     ) -> StepResult:
         """Takes an update on each mini-batch. `on_progress` gets each finished micro-batch's share of the work."""
         result = StepResult(lr=self._optimizer.lr * min(1.0, step / max(1, self._optimizer.warmup_steps)))
-        try:
-            with self._token_budget():
-                self._train(self._local_mini_batches(mini_batches), result, on_progress)
-        except DivergedError as error:
-            error.harmless &= not result.losses
-            raise
+        with self._token_budget():
+            self._train(self._local_mini_batches(mini_batches), result, on_progress)
         return reduce(StepResult.merge, self._ranks.all_gather(result))
 
     def score(self, responses: Sequence[Response]) -> Logprobs:
@@ -125,12 +125,18 @@ class Learner:
                 self.zero.backward(loss, last=index == len(update.micro_batches))
                 total += loss.item()
                 on_progress(share)
+            self._raise_if_a_loss_failed()
             result.grad_norms.append(self.zero.step(result.lr))
             result.losses.append(total)
 
         for key, reference in ref_logprobs.items():
             kl = kl_estimate(torch.from_numpy(result.old_logprobs[key]), torch.from_numpy(reference))
             result.kl.append(float(kl.mean()))
+
+    def _raise_if_a_loss_failed(self) -> None:
+        self.shared_failure, self._failure = self._ranks.share_failure(self._failure), None
+        if self.shared_failure is not None:
+            raise self.shared_failure
 
     def _local_micro_batches(self, responses: Sequence[ResponseT]) -> list[Sequence[ResponseT | TrainingSample]]:
         budget, shared = self._budget, self._model.unpackable_reason is None
@@ -151,7 +157,7 @@ class Learner:
     ) -> Tensor:
         """Returns a micro-batch's share of its update's loss, and adds its measurements to `result`."""
         logprobs, entropy = scores = self._forward(batch)
-        if batch[0] is DUMMY_SAMPLE:
+        if batch[0] is DUMMY_SAMPLE or self._failure is not None:
             return scores.zero_loss()
         old_logprobs, denominators = [], []  # the latter are those of the importance ratio
         for sample, current in zip(batch, by_key(batch, logprobs).values(), strict=True):
@@ -176,4 +182,11 @@ class Learner:
         reference = concat([ref_logprobs[sample.key] for sample in batch]) if self._reference else None
         roles = [sample.role for sample in batch]
         extras = AuxLossInputs(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, reference, entropy)
-        return self._objective.loss(scored, extras, scales)
+        try:
+            loss = self._objective.loss(scored, extras, scales)
+            if not loss.requires_grad:
+                raise HintrlError("a loss must depend on `logprobs`, through operations that have a gradient")
+        except Exception as error:  # noqa: BLE001 - raised before the update; the other ranks wait in the backward pass
+            self._failure = error
+            return scores.zero_loss()
+        return loss

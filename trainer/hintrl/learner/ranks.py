@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,6 +41,17 @@ class Ranks:
             with _explain_lost_rank():
                 dist.all_gather_object(values, value, group=self.control_group)
         return values
+
+    def share_failure(self, error: Exception | None) -> Exception | None:
+        """Returns an error on every rank if any has one: its own, or else one with the text of the first rank's."""
+        expected = isinstance(error, HintrlError)
+        text = None
+        if error is not None:
+            text = str(error) if expected else "".join(traceback.format_exception(error)).rstrip()
+        for rank, (is_message, theirs) in enumerate(self.all_gather((expected, text))):
+            if error is None and theirs is not None:
+                error = HintrlError(theirs) if is_message else RuntimeError(f"rank {rank} has failed:\n{theirs}")
+        return error
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Runs a Worker's methods on every rank. Rank 0 decides what is called, and the others follow."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from hintrl.learner.ranks import Ranks
@@ -25,8 +24,10 @@ class WorkerGroup:
         self._ranks.broadcast((method, arguments, options))
         try:
             result = method(self.local, *arguments, **options)
-        except (DivergedError, OSError):  # all ranks diverge together, and rank 0 fails to write after its collectives
-            self.ranks_in_sync = True
+        except Exception as error:
+            # Rank 0 fails to write only after its collectives.
+            failed_writing = isinstance(error, OSError)
+            self.ranks_in_sync = self._ranks.size == 1 or failed_writing or _is_on_every_rank(error, self.local)
             raise
         self.ranks_in_sync = True
         return result
@@ -41,5 +42,12 @@ def serve_calls(worker: Worker, ranks: Ranks) -> None:
     """Makes the calls that rank 0 broadcasts, until it closes the group."""
     while (call := ranks.broadcast(None)) is not None:
         method, arguments, options = call
-        with suppress(DivergedError):  # rank 0 has it too, and reports it
+        try:
             method(worker, *arguments, **options)
+        except Exception as error:
+            if not _is_on_every_rank(error, worker):  # otherwise rank 0 reports it
+                raise
+
+
+def _is_on_every_rank(error: Exception, worker: Worker) -> bool:
+    return isinstance(error, DivergedError) or error is worker.learner.shared_failure

@@ -22,10 +22,8 @@ MASTER = "master"
 
 
 class DivergedError(HintrlError):
-    def __init__(self, *, harmless: bool) -> None:
+    def __init__(self) -> None:
         super().__init__("the gradient is not finite, so training has diverged. Lower optimizer.lr.")
-        self.harmless = harmless
-        """Whether the weights are still those that the step began with."""
 
 
 def zero_stage(learner: LearnerConfig, ranks: int, *, bf16: bool) -> int:
@@ -134,13 +132,13 @@ class ZeroEngine:
         else:
             norm = self._gradient_sum
         if not all(self._ranks.all_gather(bool(norm.isfinite()))):
-            raise DivergedError(harmless=True)
+            raise DivergedError
+        self.updates += 1  # first, since an update that breaks off has changed some weights
         self.engine.step()
-        self.updates += 1
         self._gradient_sum.zero_()
         grad_norm = float(self.engine.get_global_grad_norm() if self._stage else norm)
         if not 0 <= grad_norm < math.inf:  # finite entries whose squares overflow
-            raise DivergedError(harmless=False)
+            raise DivergedError
         return grad_norm
 
     def full_param(self, parameter: Tensor) -> Tensor:

@@ -56,7 +56,8 @@ class Collector:
             count = max(1, round(batch_size * self.config.group_size * share / (1 - share)))
             kept += await roll_out(self.extra_problems(step, len(slots), count), demonstrate)
 
-        self.memory.commit(step, {slot.problem.id: slot.memory for slot in slots if slot.memory})
+        changed = [slot for slot in slots if slot.memory != self.memory.recall(slot.problem.id)]
+        self.memory.commit(step, {slot.problem.id: slot.memory for slot in changed})
         used = {(group.slot, group.stage): group for group in with_advantages(kept, objective, self.config)}
         return [used.get((group.slot, group.stage), group) for slot in slots for group in slot.groups]
 

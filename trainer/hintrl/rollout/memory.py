@@ -1,25 +1,52 @@
 """What a guidance remembers of each problem from one visit to the next."""
 
+import copy
+import json
+import logging
 from collections.abc import Mapping
+from typing import Any
 
-Notes = dict[str, dict[str, int]]
+from hintrl_client import HintrlError
+
+log = logging.getLogger(__name__)
+
+Notes = dict[str, dict[str, Any]]
 """Each problem's `Slot.memory`, by the problem's id."""
+
+_STEPS_APART = 2
+"""A checkpoint may be of the step before the one that failed, while the step after that has been sampled ahead."""
 
 
 class GuidanceMemory:
     """A step reads only what earlier steps committed, so the order in which its slots finish changes nothing."""
 
     def __init__(self) -> None:
-        self._earlier: Notes = {}
-        self._latest: Notes = {}
-        self._step = 0
+        # Replaced and never changed, since a checkpoint reads it from another thread.
+        self._commits: tuple[tuple[int, Notes], ...] = ((0, {}),)
+        self._warned = False
 
-    def recall(self, problem: str) -> dict[str, int]:
-        return dict(self._latest.get(problem) or self._earlier.get(problem, {}))
+    def recall(self, problem: str) -> dict[str, Any]:
+        return copy.deepcopy(next((notes[problem] for _, notes in reversed(self._commits) if problem in notes), {}))
 
-    def commit(self, step: int, notes: Mapping[str, dict[str, int]]) -> None:
-        self._earlier, self._latest, self._step = self._earlier | self._latest, dict(notes), step
+    def commit(self, step: int, notes: Mapping[str, dict[str, Any]]) -> None:
+        """Stores the notes that the step has changed. Empty ones forget their problem."""
+        self._check_storable(notes)
+        commits = [*self._commits, (step, dict(notes))]
+        if len(commits) > _STEPS_APART + 1:
+            (_, oldest), (next_step, next_notes), *later = commits
+            commits = [(next_step, oldest | next_notes), *later]
+        self._commits = tuple(commits)
 
     def state_after(self, step: int) -> Notes:
-        """Returns the notes for a checkpoint of `step`, without those of a next step that was sampled ahead."""
-        return self._earlier | self._latest if self._step <= step else self._earlier
+        """Returns the notes for a checkpoint of `step`, without those of later steps."""
+        merged = {problem: each for made, notes in self._commits if made <= step for problem, each in notes.items()}
+        return {problem: each for problem, each in merged.items() if each}
+
+    def _check_storable(self, notes: Mapping[str, dict[str, Any]]) -> None:
+        try:
+            restored = json.loads(json.dumps(notes))
+        except (TypeError, ValueError) as error:
+            raise HintrlError(f"slot.memory must hold what JSON can, for checkpoints to store it: {error}") from error
+        if restored != notes and not self._warned:
+            self._warned = True
+            log.warning("slot.memory is stored as JSON, so a resume turns its tuples into lists and its keys into text")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from hintrl.config.settings import Config
 from hintrl.records.group import DEMONSTRATION, Group, Hint, Rollout
@@ -26,7 +27,7 @@ class Slot:
     generator: RolloutGenerator
     hints: HintLookup | None
     prompt_limit: int
-    memory: dict[str, int] = field(default_factory=dict)
+    memory: dict[str, Any] = field(default_factory=dict)
     """The guidance's own notes on this problem. They last from one visit to the next, and across a resume."""
     groups: list[Group] = field(default_factory=list)
     """Every group sampled so far, one for each stage."""

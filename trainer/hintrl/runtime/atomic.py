@@ -63,5 +63,6 @@ def write_text(target: Path, text: str) -> None:
         partial.write_text(text)
         _fsync(partial)
         partial.replace(target)
+        _fsync(target.parent)
     except OSError as error:
         raise HintrlError(f"cannot write {target}: {error.strerror}.") from error

@@ -7,6 +7,7 @@ import asyncio
 import concurrent.futures
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
@@ -46,12 +47,17 @@ class BackgroundLoop:
     def __enter__(self) -> Self:
         ready = threading.Event()
 
-        async def wait_for_exit() -> None:
-            self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-            ready.set()
-            await self._closing.wait()
+        def run() -> None:
+            with asyncio.Runner() as runner:
+                self._loop, self._closing = runner.get_loop(), asyncio.Event()
+                closed = self._loop.create_task(self._closing.wait())
+                ready.set()
+                while not closed.done():
+                    # A task that calls sys.exit stops the loop too. Whoever waits for that task gets the SystemExit.
+                    with suppress(SystemExit):
+                        self._loop.run_until_complete(closed)
 
-        self._thread = threading.Thread(target=asyncio.run, args=[wait_for_exit()], name="background", daemon=True)
+        self._thread = threading.Thread(target=run, name="background", daemon=True)
         self._thread.start()
         ready.wait()
         return self

@@ -72,7 +72,8 @@ class Connector:
         async def wait_for_start(pid: int) -> None:
             """A service answers nothing while it starts, so its sign of life is that its process is not frozen."""
             watchdog = Watchdog(f"the embedded {name} service", lambda: not _is_frozen(pid), self.retry_for)
-            async with watchdog.watch(client.hung):
+            frozen = ServiceError(f"the embedded {name} service hangs: a signal has stopped it as it started")
+            async with watchdog.watch(lambda: frozen):
                 await client.check(timeout)
 
         def ready() -> ClientT:

@@ -4,14 +4,13 @@ import json
 import logging
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from hintrl.audit.rows import StepRows
-from hintrl.audit.writer import AuditWriter, recorded_steps
+from hintrl.audit.writer import AuditWriter
 from hintrl.config.settings import CheckpointConfig
 from hintrl.learner.export import Exporter
 from hintrl.learner.worker import Worker
@@ -20,24 +19,20 @@ from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.memory import GuidanceMemory
 from hintrl.runtime import atomic
 from hintrl.runtime.progress import Progress
+from hintrl.training.checkpoint_files import STATE_FOLDER, TrainingState, write_state
 from hintrl.training.prepared_run import RunData
-from hintrl.training.run_folder import RunFolder, RunManifest
-from hintrl_client import InputError
+from hintrl.training.resume_point import ResumePoint
+from hintrl.training.run_folder import SCORE_FILE, BestScore, RunFolder
 from hintrl_engine.model.loading import load_peft_model
-from hintrl_engine.model_files import ADAPTER_CONFIG, adapter_settings
-from hintrl_services.common.database import Database
+from hintrl_engine.model_files import adapter_settings
 
 log = logging.getLogger(__name__)
 
-_STATE_FOLDER = "training"
-_PROGRESS_FILE = "progress.json"
-_SCORE_FILE = "score.json"
-
 
 def adapts_experts(output: RunFolder) -> bool:
-    """Whether the run's checkpoints have adapters on a mixture's experts, as the default targets once included."""
-    saved = output.checkpoints.glob(f"step-*/{ADAPTER_CONFIG}")
-    return any(adapter_settings(str(file.parent)).get("target_parameters") for file in saved)
+    """Whether the run's checkpoint has adapters on a mixture's experts, as the default targets once included."""
+    newest = list(output.saved_steps().values())[-1:]
+    return any(adapter_settings(str(folder)).get("target_parameters") for folder in newest)
 
 
 @dataclass
@@ -57,14 +52,10 @@ class Checkpoints:
         # The model has learnt to end on these, so whatever serves it should stop there.
         self.workers.local.model.network.generation_config.eos_token_id = sorted(self.data.prompts.stop) or None
 
-    def _by_step(self) -> dict[int, Path]:
-        folders = self.folder.checkpoints.glob("step-*")
-        return dict(sorted((int(n), path) for path in folders if (n := path.name.removeprefix("step-")).isdecimal()))
-
     @property
     def newest(self) -> int:
         """The step of the newest checkpoint. 0 stands for the model that the run began with."""
-        return max(self._by_step(), default=0)
+        return max(self.folder.saved_steps(), default=0)
 
     def save_if_due(self, step: int) -> None:
         config = self.config
@@ -79,83 +70,56 @@ class Checkpoints:
         """Writes a checkpoint, and removes the oldest. `unrecorded` has the step's rows if the audit lacks them."""
         if step <= self.newest:
             return
-        updates = self.workers.local.learner.zero.updates
-        state = {
-            "updates": updates,
-            "hints": self.hints.state() if self.hints else [],
-            "memory": self.memory.state_after(step),
-            "rows": unrecorded and unrecorded.to_json(),
-        }
+        self.folder.check_in_place()
+        updates, hints = self.workers.local.learner.zero.updates, self.hints.state() if self.hints else []
+        rows = unrecorded.to_json() if unrecorded else None
+        state = TrainingState(updates, hints, rows, self.memory.state_after(step))
         with atomic.new_folder(self.folder.checkpoint(step)) as folder:
             self._write_model(folder)
-            (folder / _STATE_FOLDER).mkdir()
+            (folder / STATE_FOLDER).mkdir()
             if updates:
-                self.workers.call_all(Worker.save_optimizer, folder / _STATE_FOLDER)
-            (folder / _STATE_FOLDER / _PROGRESS_FILE).write_text(json.dumps(state))
-        for old in list(self._by_step().values())[: -self.config.keep]:
+                self.workers.call_all(Worker.save_optimizer, folder / STATE_FOLDER)
+            write_state(folder, state)
+        for old in list(self.folder.saved_steps().values())[: -self.config.keep]:
             atomic.remove(old)
         self._saved_at = time.monotonic()
 
-    def check_resumable(self, previous: RunManifest, database: Database) -> None:
-        """Raises unless the newest checkpoint, the audit and the run's length fit together. It changes nothing."""
-        step = self.newest
-        if step > self.data.order.steps:
-            raise InputError(f"the run has a checkpoint of step {step}, and now only {self.data.order.steps} steps")
-        if (previous.finished_steps or 0) > step:
-            raise InputError(
-                f"the run finished after {previous.finished_steps} steps without a checkpoint of the last one "
-                "(checkpoint.final), so it cannot go on. Start a new run from its model/."
-            )
-        if step:
-            recorded = recorded_steps(database, previous.key)
-            holds_own_rows = bool(self._read_progress(step)["rows"])
-            if recorded < (step - 1 if holds_own_rows else step):
-                raise InputError(
-                    f"the audit {database.name} has {recorded} of the run's first {step} steps. Is audit.url right?"
-                )
-
-    def _read_progress(self, step: int) -> dict[str, Any]:
-        folder = self._by_step()[step]
-        try:
-            return dict(json.loads((folder / _STATE_FOLDER / _PROGRESS_FILE).read_bytes()))
-        except (OSError, ValueError) as error:
-            raise InputError(f"the checkpoint {folder} is damaged: {error}") from error
-
-    def restore(self, audit: AuditWriter) -> int:
-        """Takes the weights, the hints and the audit back to the newest checkpoint, and returns its step."""
+    def restore(self, point: ResumePoint, audit: AuditWriter) -> None:
+        """Takes the weights, the hints and the audit back to the checkpoint."""
         atomic.recover(self.folder.best)
         for leftover in self.folder.checkpoints.glob(".step-*"):
             shutil.rmtree(leftover, ignore_errors=True)
-        if step := self.newest:
-            state, progress = self._by_step()[step] / _STATE_FOLDER, self._read_progress(step)
-            if progress["updates"]:
-                self.workers.call_all(Worker.load_optimizer, state, progress["updates"])
+        step = point.step
+        if state := point.state:
+            if state.updates:
+                folder = self.folder.saved_steps()[step] / STATE_FOLDER
+                self.workers.call_all(Worker.load_optimizer, folder, state.updates)
             if self.hints:
-                self.hints.load_state(progress["hints"])
-            self.memory.commit(step, progress.get("memory", {}))
-            if progress["rows"]:
-                audit.record_step(StepRows.from_json(progress["rows"]))
+                self.hints.load_state(state.hints)
+            self.memory.commit(step, state.memory)
+            if state.rows:
+                audit.record_step(StepRows.from_json(state.rows))
         audit.rewind(step)
+        self.folder.update_manifest(position=(audit.start, step))
         log.info("resuming after step %d", step)
-        if (best := self.best().get("step", 0)) > step:
-            log.info("best/ stays, though its step %d is taken again; its scores are in abandoned_evaluations", best)
-        return step
-
-    def best(self) -> dict[str, Any]:
-        """Returns the `step` and `accuracy` of the model in best/, or an empty dict if there is none."""
-        file = self.folder.best / _SCORE_FILE
-        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+        if (best := self.folder.read_best()) and best.step > step:
+            log.info(
+                "best/ stays, though its step %d is taken again; its scores are in abandoned_evaluations", best.step
+            )
 
     def save_if_best(self, step: int, accuracy: float) -> None:
-        """Replaces best/ with the present model if its accuracy is higher."""
-        if not (best := self.best()) or accuracy > best["accuracy"]:
+        """Replaces best/ with the present model if its accuracy is higher, or as high in a step taken again."""
+        self.folder.check_in_place()
+        best = self.folder.read_best()
+        if not best or accuracy > best.accuracy or (accuracy == best.accuracy and step <= best.step):
             with atomic.new_folder(self.folder.best) as folder:
                 self._write_model(folder)
-                (folder / _SCORE_FILE).write_text(json.dumps({"step": step, "accuracy": accuracy}))
+                (folder / SCORE_FILE).write_text(json.dumps(asdict(BestScore(step, accuracy))))
 
     def save_final_model(self) -> None:
         """Writes model/. An adapter is merged into a fresh copy of its base in float32, which keeps small changes."""
         self.progress.begin("saving the model")
+        self.folder.check_in_place()
         output, network = self.folder, self.workers.local.model.network
         with atomic.new_folder(output.adapter if self.workers.local.adapter else output.model) as folder:
             self._write_model(folder)

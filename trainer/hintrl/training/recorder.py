@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter
@@ -41,7 +41,7 @@ class Recorder:
         started = time.perf_counter()
         reports = {(g.slot, g.stage): report.groups[g.slot] for g in groups if g.used and g.slot in report.groups}
         rows = StepRows.of(step, groups, reports, metrics, self.data.prompts, tokens=self.config.tokens)
-        with self.recovery.recording(replace(rows, start=self.audit.start)):
+        with self.recovery.recording(rows, self.audit.start):
             self.audit.record_step(rows)
         seconds = time.perf_counter() - started
         self.audit.add_metric(step, "time_audit", seconds)

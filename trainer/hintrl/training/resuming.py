@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hintrl.config.sections import flatten_settings
+from hintrl.data.order import DataOrder
 from hintrl.evaluation.eval_sets import EvalSet
 from hintrl.records.problem import Problem
+from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,15 @@ _FIXED = (
     "prompt.",
     "lora.",
 )
+# These change what is sampled or learnt. That may be meant, as with a lower learning rate after a divergence.
+_WARNED = (
+    "objective.",
+    "guidance.",
+    "imitation.",
+    "optimizer.",
+    "model.precision",
+    *(f"rollout.{name}" for name in ("group_size", "max_tokens", "temperature", "cut_off", "stop_tokens", "staleness")),
+)
 
 
 def digest(values: Iterable[object]) -> str:
@@ -38,7 +49,7 @@ def data_inputs(problems: Sequence[Problem], eval_sets: Sequence[EvalSet]) -> di
     tests = [(sorted(test.problems), test.samples, test.temperature, test.max_tokens) for test in eval_sets]
     return {
         "the number of training problems": str(len(problems)),
-        "the training questions or their order": digest(problem.question for problem in problems),
+        "the training questions or their order": digest(problem.statement for problem in problems),
         "the training answers": digest((problem.answer, problem.kind) for problem in problems),
         "the training data's hints": digest((problem.hint, *problem.further_hints) for problem in problems),
         "the training data's solutions": digest(problem.solution for problem in problems),
@@ -55,8 +66,17 @@ def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     }
     if refused := [change for key, change in changes.items() if key.startswith(_FIXED)]:
         raise InputError(f"cannot resume with other settings: {'; '.join(refused)}")
-    for change in changes.values():
-        log.info(change)
+    for key, change in changes.items():
+        if key.startswith(_WARNED):
+            log.warning("%s, so the remaining steps are not trained as the earlier ones were", change)
+        else:
+            log.info(change)
+
+
+def extend_order(order: DataOrder, previous: RunManifest, folder: RunFolder) -> None:
+    """Has the order go on where the earlier one stopped, which after a smaller last batch is not at a whole one."""
+    taken, settings = max([previous.finished_steps or 0, *folder.saved_steps()]), previous.settings
+    order.extend(previous.short_batches, taken=taken, steps=settings["steps"], epochs=settings["epochs"])
 
 
 def check_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> None:

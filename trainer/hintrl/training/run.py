@@ -22,13 +22,15 @@ from hintrl.runtime.stopping import StopRequest, handle_signals
 from hintrl.runtime.timers import StepTimer
 from hintrl.training import resuming
 from hintrl.training.checkpoints import Checkpoints, adapts_experts
+from hintrl.training.copies import claim_run
 from hintrl.training.health import HealthMonitor
 from hintrl.training.loop import Loop
 from hintrl.training.periodic_eval import PeriodicEval
 from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.recorder import Recorder
 from hintrl.training.recovery import Recovery
-from hintrl.training.run_folder import RunFolder, RunManifest
+from hintrl.training.resume_point import ResumePoint, find_resume_point
+from hintrl.training.run_folder import BestScore, RunFolder, RunManifest
 from hintrl.training.scheduler import RolloutScheduler
 from hintrl.training.trackers import Trackers, open_trackers
 from hintrl.training.update import Updater
@@ -48,55 +50,73 @@ _BASE_CHECKSUM = "the model's weights"
 @dataclass(frozen=True)
 class RunResult:
     run_id: int
-    best: int | None
-    """The step of the model in best/."""
+    best: BestScore | None
 
 
 def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
     """Trains as rank 0. It joined the other ranks before the preflight, so that they notice if that fails."""
     config, folder, data, database = run.config, run.folder, run.data, run.connections.database
-    progress.begin("loading the model")
-    manifest = _manifest(run)
-    key, settings, inputs = manifest.key, manifest.settings, manifest.inputs
-    info = RunInfo(key, config.run_name, config.method, config.model.name, settings, data.order.steps, inputs)
     with ExitStack() as stack:
-        ranks = init_distributed()
-        ranks.broadcast("go")  # the other ranks load no weights until the preflight has passed
-        workers = stack.enter_context(closing(WorkerGroup(_load_worker(config, run.functions, ranks), ranks)))
-        workers.local.on_progress = progress.advance
-        if reason := workers.local.model.unpackable_reason:
-            log.info("sequences go through this model one by one, which is slower: %s", reason)
-        stack.enter_context(folder.locked())
-        if run.previous is None:
+        previous, point = None, ResumePoint(0)
+        if run.previous:
+            stack.enter_context(folder.locked())
+            previous = folder.read_manifest() or run.previous  # a live run may have written it since the first look
+            resuming.extend_order(data.order, previous, folder)
+            point = find_resume_point(folder, previous, data.order.steps, database, progress)
+        progress.begin("loading the model")
+        manifest = _manifest(run)
+        if point.finished:
+            init_distributed().broadcast("finished")
+        else:
+            workers = stack.enter_context(closing(_start_workers(run, progress)))
+        if previous:
+            claimed = claim_run(folder, previous, database, point.step)
+            manifest = replace(manifest, key=claimed.key, position=claimed.position)
+        else:
+            stack.enter_context(folder.locked())
             folder.check_free()  # another run may have come and gone since the first look
+        key, settings, inputs = manifest.key, manifest.settings, manifest.inputs
+        info = RunInfo(key, config.run_name, config.method, config.model.name, settings, data.order.steps, inputs)
+        if point.finished:
+            folder.write_manifest(replace(manifest, finished_steps=point.step))
+            with record_run(database, info, config.services.retry_for) as audit:
+                return RunResult(audit.run_id, folder.read_best())
+
+        if config.vllm.replicas:
+            progress.begin(f"starting vLLM, whose logs go to {folder.path}")
+        policy = open_policy_sampler(stack, run, workers, key, inputs[_BASE_CHECKSUM])
+        folder.write_manifest(manifest)
         hints, memory = run.connections.hints, GuidanceMemory()
         checkpoints = Checkpoints(config.checkpoint, folder, workers, data, hints, memory, progress)
-        finished = run.previous and run.previous.finished_steps == data.order.steps and folder.model.is_dir()
-        if not finished:
-            if run.previous:
-                checkpoints.check_resumable(run.previous, database)
-            if config.vllm.replicas:
-                progress.begin(f"starting vLLM, whose logs go to {folder.path}")
-            policy = open_policy_sampler(stack, run, workers, key, inputs[_BASE_CHECKSUM])
-            folder.write_manifest(manifest)
         with record_run(database, info, config.services.retry_for) as audit:
-            if not finished:
-                start = checkpoints.restore(audit) if run.previous else 0
-                with open_trackers(config, key, folder.path, start) as trackers:
-                    loop = _build_loop(run, policy, checkpoints, audit, trackers)
-                    with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
-                        loop.run(start)
-        folder.write_manifest(replace(manifest, finished_steps=data.order.steps))
-    return RunResult(audit.run_id, checkpoints.best().get("step"))
+            if previous:
+                checkpoints.restore(point, audit)
+            with open_trackers(config, key, folder.path, point.step) as trackers:
+                loop = _build_loop(run, policy, checkpoints, audit, trackers)
+                with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
+                    loop.run(point.step)
+                    folder.update_manifest(finished_steps=data.order.steps)
+        return RunResult(audit.run_id, folder.read_best())
 
 
 def run_worker_rank(config: Config, functions: UserFunctions) -> None:
     """Trains as any other rank. It ignores signals: rank 0 decides when to stop, and this returns when it does."""
     ranks = init_distributed()
-    ranks.broadcast("go")
+    if ranks.broadcast("") == "finished":
+        return
     worker = _load_worker(config, functions, ranks)
     with handle_signals(signal.SIG_IGN):
         serve_calls(worker, ranks)
+
+
+def _start_workers(run: PreparedRun, progress: Progress) -> WorkerGroup:
+    ranks = init_distributed()
+    ranks.broadcast("go")  # the other ranks load no weights until the checks have passed
+    workers = WorkerGroup(_load_worker(run.config, run.functions, ranks), ranks)
+    workers.local.on_progress = progress.advance
+    if reason := workers.local.model.unpackable_reason:
+        log.info("sequences go through this model one by one, which is slower: %s", reason)
+    return workers
 
 
 def _load_worker(config: Config, functions: UserFunctions, ranks: Ranks) -> Worker:
@@ -115,9 +135,18 @@ def _manifest(run: PreparedRun) -> RunManifest:
         _BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(name))),
         "the model's tokenizer": model_files.vocabulary_hash(run.data.prompts.tokenizer),
     }
+    if run.functions.guidance or run.functions.reward:  # nothing else reads them
+        inputs["the training data's other columns"] = resuming.digest(p.extra for p in run.data.order.problems)
     resuming.check_inputs(previous.inputs if previous else {}, inputs)
-    key = previous.key if previous else uuid.uuid4().hex
-    return RunManifest(key, run.config.public(), inputs, checks=run.data.checks)
+    return RunManifest(
+        previous.key if previous else uuid.uuid4().hex,
+        run.config.public(),
+        inputs,
+        checks=run.data.checks,
+        folder=str(run.folder.path.resolve()),
+        position=(0, 0),
+        short_batches=dict(run.data.order.short_batches),
+    )
 
 
 def _build_loop(

@@ -4,17 +4,24 @@ import errno
 import fcntl
 import json
 import os
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import PositiveFloat, PositiveInt, Strict
 
 from hintrl.audit.query import AUDIT_FILE
 from hintrl.runtime import atomic
-from hintrl_client import InputError
+from hintrl.runtime.json_files import UnreadableError, read_json, validate
+from hintrl.runtime.progress import Progress
+from hintrl.training.checkpoint_files import STATE_FOLDER, DamagedError, verify
+from hintrl_client import HintrlError, InputError
 
 _MANIFEST_FILE = "run.json"
+SCORE_FILE = "score.json"
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,47 @@ class RunManifest:
     finished_steps: int | None = None
     checks: dict[str, Any] = field(default_factory=dict)
     """The slow checks that the run has passed, each with a hash of what it saw, so that a resume can skip them."""
+    folder: str | None = None
+    """Where the run was last started. If it is still there, any other folder with its key is a copy."""
+    position: tuple[int, int] | None = None
+    """The start and the step that this folder has written to the audit, or was about to."""
+    short_batches: dict[int, PositiveInt] = field(default_factory=dict)
+    """As in `DataOrder`."""
+
+    @property
+    def kept_last_step(self) -> bool:
+        return bool(self.settings["checkpoint"].get("final", True))
+
+
+@dataclass(frozen=True)
+class _ReadSettings:
+    """The stored settings that are read, and not only compared."""
+
+    output: str
+    steps: Annotated[PositiveInt, Strict()] | None
+    epochs: Annotated[PositiveFloat, Strict()] | None
+    checkpoint: dict[str, Any]
+    eval: dict[str, Any]
+    prompt: dict[str, Any]
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Screened:
+    key: str | None
+    failed: int
+
+
+@dataclass(frozen=True)
+class _ReadChecks:
+    hints: _Screened | None = None
+
+
+@dataclass(frozen=True)
+class BestScore:
+    step: int
+    accuracy: float
+    """The mean over the test sets."""
 
 
 def find_model(name: str) -> tuple[str, Path | None]:
@@ -40,13 +88,26 @@ def find_model(name: str) -> tuple[str, Path | None]:
         folder = run.adapter if run.adapter.is_dir() else run.model
     if not folder.is_dir():
         return name, None
+    if (folder / STATE_FOLDER).is_dir() and folder.name.startswith("step-"):
+        try:
+            verify(folder, Progress(), model_only=True)
+        except DamagedError as error:
+            raise InputError(f"the checkpoint {folder} is damaged: {error}") from error
     above = (parent / _MANIFEST_FILE for parent in folder.resolve().parents[:2])
-    return str(folder), next((path for path in above if path.is_file()), None)
+    if manifest := next((path for path in above if path.is_file()), None):
+        RunFolder(str(manifest.parent)).read_manifest()  # which raises if it is damaged
+    return str(folder), manifest
 
 
 class RunFolder:
     def __init__(self, output: str) -> None:
-        self.path = path = Path(output).expanduser()
+        self._place(Path(output).expanduser())
+        self._descriptor: int | None = None
+        self._is_gone = False
+        self._written: RunManifest | None = None
+
+    def _place(self, path: Path) -> None:
+        self.path = path
         self.manifest = path / _MANIFEST_FILE
         self.audit = path / AUDIT_FILE
         self.model = path / "model"
@@ -57,24 +118,57 @@ class RunFolder:
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:06}"
 
+    def saved_steps(self) -> dict[int, Path]:
+        """Returns the checkpoints by their steps, oldest first."""
+        folders = self.checkpoints.glob("step-*")
+        return dict(sorted((int(n), path) for path in folders if (n := path.name.removeprefix("step-")).isdecimal()))
+
     def read_manifest(self) -> RunManifest | None:
-        try:
-            return RunManifest(**json.loads(self.manifest.read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
+        """Returns None if the folder holds no run."""
+        if not self._holds_a_run():
             return None
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"cannot read {self.manifest}: {error}") from error
+        try:
+            manifest = read_json(self.manifest, RunManifest)
+            validate(manifest.settings, _ReadSettings)
+            validate(manifest.checks, _ReadChecks)
+        except UnreadableError as error:
+            raise InputError(
+                f"cannot read {self.manifest}: {error}. Restore that file, or start a new run with --set output=FOLDER."
+            ) from error
+        return manifest
 
     def write_manifest(self, manifest: RunManifest) -> None:
+        self.check_in_place()
         atomic.write_text(self.manifest, json.dumps(asdict(manifest), indent=2))
+        self._written = manifest
+
+    def update_manifest(self, **changes: Any) -> None:
+        """Changes some fields of the manifest that was last written."""
+        if self._written:
+            self.write_manifest(replace(self._written, **changes))
+
+    def read_best(self) -> BestScore | None:
+        """Returns the score of the model in best/, if there is one."""
+        if not self.best.exists():
+            return None
+        try:
+            return read_json(self.best / SCORE_FILE, BestScore)
+        except UnreadableError as error:
+            best = self.best.absolute()
+            raise InputError(
+                f"cannot read {self.best / SCORE_FILE}: {error}. To set that model aside and let the next evaluation "
+                f"make a new best/, resume after: {shlex.join(['mv', str(best), f'{best}-unscored'])}"
+            ) from error
+
+    def _holds_a_run(self) -> bool:
+        ours = (self.manifest, self.audit, self.model, self.adapter, self.best, self.checkpoints)
+        return any(map(os.path.lexists, ours))
 
     def check_free(self) -> None:
         """Raises unless a new run can be written here."""
-        ours = (self.manifest, self.audit, self.model, self.adapter, self.best, self.checkpoints)
-        if any(map(os.path.lexists, ours)):
-            raise InputError(
-                f"{self.path} already holds a run. Continue it with --resume, or give --set output=FOLDER."
-            )
+        if self._holds_a_run():
+            advice = "Continue it with --resume, or give" if self.manifest.exists() else "It has no run.json, so give"
+            raise InputError(f"{self.path} already holds a run. {advice} --set output=FOLDER.")
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"output {self.path}: {nearest} is not a folder that can be written to")
@@ -94,4 +188,34 @@ class RunFolder:
                 if error.errno in (errno.EAGAIN, errno.EACCES):
                     raise InputError(f"another run is going on in {self.path}") from error
                 raise InputError(f"{self.path} is on a file system without locks: {error.strerror}") from error
-            yield
+            self._descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                yield
+            finally:
+                os.close(self._descriptor)
+                self._descriptor = None
+
+    def check_in_place(self) -> None:
+        """Raises if the locked folder is no longer at its path, where writing would begin a second, partial one."""
+        if not self._is_at(self.path):
+            raise HintrlError(f"the run's folder is no longer at {self.path}")
+
+    def follow(self) -> Literal["in place", "moved", "gone"]:
+        """Points at the locked folder, wherever it has been moved. If it is gone, points at a new one beside it."""
+        if self._is_at(self.path):
+            return "in place"
+        with suppress(OSError):
+            if self._is_at(moved := Path(f"/proc/self/fd/{self._descriptor}").readlink()):
+                self._place(moved)
+                return "moved"
+        self._place(self.path.absolute().with_name(f"{self.path.absolute().name}-rescued-{os.getpid()}"))
+        self._is_gone = True
+        return "gone"
+
+    def _is_at(self, path: Path) -> bool:
+        if self._descriptor is None or self._is_gone:
+            return True
+        try:
+            return os.path.samestat(path.stat(), os.fstat(self._descriptor))
+        except OSError:
+            return False
