@@ -27,6 +27,8 @@ class Gradable(Protocol):
     """The fields of a problem that a grader reads."""
 
     @property
+    def statement(self) -> str: ...
+    @property
     def answer(self) -> str: ...
     @property
     def kind(self) -> Kind: ...
@@ -84,7 +86,10 @@ class _ServiceGrader(Grader):
     _request: asyncio.Task[list[Verdict]] | None = None
 
     async def grade(self, responses: Responses) -> list[Verdict]:
-        items = [RewardItem(completion=text, answer=problem.answer, kind=problem.kind) for problem, text in responses]
+        items = [
+            RewardItem(completion=text, answer=problem.answer, kind=problem.kind, question=problem.statement or None)
+            for problem, text in responses
+        ]
         return await self.backend.grade(items, extraction=self.extraction)
 
     async def grade_group(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
@@ -120,6 +125,12 @@ class _FunctionGrader(Grader):
 
     async def grade(self, responses: Responses) -> list[Verdict]:
         return await asyncio.gather(*(self._verdict(problem, text) for problem, text in responses))
+
+    async def grade_group(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
+        """Gives a response that is cut off or empty the group's lowest reward, so that it never beats a wrong one."""
+        verdicts = await super().grade_group(problem, responses)
+        lowest = Verdict(reward=min((verdict.reward or 0.0 for verdict in verdicts), default=0.0), status="no_answer")
+        return [verdict if text else lowest for verdict, text in zip(verdicts, responses, strict=True)]
 
     async def _verdict(self, problem: Gradable, text: str) -> Verdict:
         if not text:

@@ -20,12 +20,22 @@ def _client(url: str, api_key: str | None, pid: int) -> RewardClient:
 
 
 def compute_rewards(
-    completions: Iterable[str], golds: Iterable[Any], kinds: Iterable[Any], url: str | None, api_key: str | None = None
+    completions: Iterable[str],
+    golds: Iterable[Any],
+    kinds: Iterable[Any],
+    questions: Iterable[Any],
+    url: str | None,
+    api_key: str | None = None,
 ) -> list[float | None]:
     """Returns the rewards, with None for a gold that cannot be graded. It raises if the grader keeps failing."""
     items = [
-        RewardItem(completion=completion, answer="" if gold is None else gold, kind=kind or "math")
-        for completion, gold, kind in zip(completions, golds, kinds, strict=True)
+        RewardItem(
+            completion=completion,
+            answer="" if gold is None else gold,
+            kind=kind or "math",
+            question=question if isinstance(question, str) else None,
+        )
+        for completion, gold, kind, question in zip(completions, golds, kinds, questions, strict=True)
     ]
     if not (url := url or os.environ.get("HINTRL_REWARD_URL")):
         raise InputError("give the reward service's url, or set HINTRL_REWARD_URL")

@@ -14,7 +14,7 @@ class TrlReward:
     """The reward service's URL. Unset, it is HINTRL_REWARD_URL."""
     api_key: str | None = field(default=None, repr=False)
     column: str = "answer"
-    """The data set's column of golds. One called `kind` is read too, if it is there."""
+    """The data set's column of golds. Those called `kind` and `question` are read too, if they are there."""
     stop_ids: Collection[int] = ()
     """The stop tokens. If given, a completion that ends on none was cut off, and is wrong whatever it has boxed."""
 
@@ -28,5 +28,5 @@ class TrlReward:
         texts = [each if isinstance(each, str) else each[-1].get("content") or "" for each in completions]
         if self.stop_ids and completion_ids:
             texts = [text if ids[-1] in self.stop_ids else "" for text, ids in zip(texts, completion_ids, strict=True)]
-        kinds = columns.get("kind") or [None] * len(texts)
-        return compute_rewards(texts, columns[self.column], kinds, self.url, self.api_key)
+        kinds, questions = (columns.get(name) or [None] * len(texts) for name in ("kind", "question"))
+        return compute_rewards(texts, columns[self.column], kinds, questions, self.url, self.api_key)

@@ -1,4 +1,4 @@
-"""The reward service as verl's `custom_reward_function`, which is loaded from this file's path. It needs no verl."""
+"""The reward service as verl's `reward.custom_reward_function`. It needs no verl."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,8 +21,9 @@ def compute_scores(
     ground_truths: Sequence[Any],
     extra_infos: Sequence[ExtraInfo],
     url: str | None = None,
+    api_key: str | None = None,
     **_: object,
 ) -> list[float]:
-    """Grades for verl's `batch` manager. A gold that cannot be graded gives its whole group 0, and so no advantage."""
-    kinds = [(info or {}).get("kind") for info in extra_infos]
-    return [reward or 0.0 for reward in compute_rewards(solution_strs, ground_truths, kinds, url)]
+    """Grades for the `batch` manager of older verls. A gold that cannot be graded gives its whole group 0."""
+    kinds, questions = ([(info or {}).get(name) for info in extra_infos] for name in ("kind", "question"))
+    return [reward or 0.0 for reward in compute_rewards(solution_strs, ground_truths, kinds, questions, url, api_key)]

@@ -6,20 +6,25 @@ Only killing the process is certain.
 
 import asyncio
 import inspect
+import logging
 import multiprocessing
 import os
 import resource
 import signal
 import sys
 from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pebble
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+
+_STALLED_SECONDS = 30
 
 
 class OverLimitError(Exception):
@@ -69,20 +74,22 @@ class WorkerPool:
         self._starting = asyncio.Lock()
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        pool = await self._active_pool()
-        # The wall-clock timeout is for a worker that has stalled without using the processor.
-        job = pool.schedule(_run_limited, (self._deadline, function, arguments), timeout=30 + 10 * self._deadline)
-        try:
-            result: T = await asyncio.wrap_future(job)
-        except pebble.ProcessExpired as error:
-            if error.exitcode == -signal.SIGPROF:
-                raise OverLimitError from error
-            raise WorkerError(f"a worker died with exit code {error.exitcode}") from error
-        except (TimeoutError, BrokenProcessPool) as error:
-            raise WorkerError("a worker stalled") from error
-        except Exception as error:
-            raise WorkerError(repr(error)) from error
-        return result
+        """Runs the job. One that gets no processor in time, or whose worker is frozen, starts again with longer."""
+        timeout = _STALLED_SECONDS + 10 * self._deadline
+        while True:
+            pool = await self._active_pool()
+            job: Future[T] = pool.schedule(_run_limited, (self._deadline, function, arguments), timeout=timeout)
+            try:
+                return await asyncio.wrap_future(job)
+            except TimeoutError:
+                log.warning("a worker was not done after %.0f s, and is replaced", timeout)
+                timeout *= 2
+            except pebble.ProcessExpired as error:
+                if error.exitcode == -signal.SIGPROF:
+                    raise OverLimitError from error
+                raise WorkerError(f"a worker died with exit code {error.exitcode}") from error
+            except Exception as error:
+                raise WorkerError(repr(error)) from error
 
     async def _active_pool(self) -> pebble.ProcessPool:
         async with self._starting:

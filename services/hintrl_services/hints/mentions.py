@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from hintrl_services.hints.spoken import words_to_digits
 
+_CONTEXT_CHARACTERS = 80
 _PROSE = re.compile(
     r"(?<![\\a-zA-Z{}])(?:[^\W\d_]{2,}|[aAI](?= [a-z]{2}| \d))(?![a-zA-Z}(^])"
     r"|\$|\\[()\[\]]|[;?\"]|[.:](?!\d)|\\boxed|(?<=\d)-(?=[a-z]{3})"
 )
+# The letters of `4ab` and `xy + 1`, which may also be a unit or a word.
+_PRODUCT = re.compile(r"(?<![\\a-zA-Z])(?:(?<=[\d+-])[a-z]{2,3}|(?<=[+=-] )[a-z]{2,3}|[a-z]{2,3}(?=\^| ?[+=]| - ))\b")
 _WORD = re.compile(r"\w")
 _EQUALITY = re.compile(r"=|\\(?:approx|equiv)\b")
 _STANDALONE = re.compile(r"(?<![\w.^{/])(?<!\\times )-?\d+(?:,\d{3})*(?:\.\d+)?(?![\d^}/]|\.\d)")
@@ -24,12 +27,17 @@ _RESULT_PHRASE = re.compile(
 @dataclass(frozen=True)
 class Mention:
     value: str
-    is_result: bool
-    """Whether the text presents it as a result, as in "the answer is 5"."""
+    before: str
+    """The end of the text that leads up to it."""
+
+    @property
+    def is_result(self) -> bool:
+        """Whether the text presents it as a result, as in "the answer is 5"."""
+        return bool(_RESULT_PHRASE.search(self.before))
 
 
 def stated_as_result(text: str, position: int) -> bool:
-    return bool(_RESULT_PHRASE.search(text, max(0, position - 80), position))
+    return bool(_RESULT_PHRASE.search(text, max(0, position - _CONTEXT_CHARACTERS), position))
 
 
 def canonical(value: str) -> str:
@@ -42,6 +50,11 @@ def find_mentions(text: str, *, given: frozenset[str] = frozenset()) -> list[Men
     An equation whose canonical form is in `given` only repeats the question, and is skipped.
     """
     text = words_to_digits(text, stated_as_result)
+    readings = dict.fromkeys([text, _PRODUCT.sub(lambda letters: " ".join(letters[0]), text)])
+    return [mention for reading in readings for mention in _mentions(reading, given)]
+
+
+def _mentions(text: str, given: frozenset[str]) -> list[Mention]:
     found = []
     for start, run in _split_with_offsets(_PROSE, text, 0):
         if not _WORD.search(run) or ("=" in run and canonical(run.strip(" ,")) in given):
@@ -53,7 +66,7 @@ def find_mentions(text: str, *, given: frozenset[str] = frozenset()) -> list[Men
         listed = re.fullmatch(r"[-\d\s.,()!%*_'`]+", run) and not re.search(r"\d ?[-*] ?\d", run)
         found += [(start + m.start(), m[0]) for m in _STANDALONE.finditer(run) if listed or len(m[0].lstrip("-")) > 1]
     distinct = [(at, value) for at, value in dict.fromkeys(found) if _WORD.search(value)]
-    return list(dict.fromkeys(Mention(value, stated_as_result(text, at)) for at, value in distinct))
+    return [Mention(value, text[max(0, at - _CONTEXT_CHARACTERS) : at]) for at, value in distinct]
 
 
 def _split_with_offsets(separator: re.Pattern[str], text: str, offset: int) -> Iterator[tuple[int, str]]:

@@ -12,13 +12,13 @@ from pathlib import Path
 from hintrl_client import HintItem, HintrlError
 from hintrl_client.grading import Grader, as_response
 from hintrl_client.wire import Kind
-from hintrl_services.hints.formulas import surely_differs
 from hintrl_services.hints.mentions import canonical, find_mentions, stated_as_result
+from hintrl_services.hints.steps import is_innocent
 from hintrl_services.reward.extract import final_answer
-from hintrl_services.reward.fast_path import exact_value, fast_equal
+from hintrl_services.reward.fast_path import exact_value
+from hintrl_services.reward.jobs import Job
 from hintrl_services.reward.normalisation import normalise
-from hintrl_services.reward.rules import apply_rules
-from hintrl_services.reward.service import FAST_PATH_CHARACTERS, grader_version, is_gradable
+from hintrl_services.reward.service import grader_version, is_gradable, quick_verdict
 
 MAX_CHARACTERS = 4000
 MAX_GENERATED_WORDS = 30
@@ -53,6 +53,7 @@ class _Candidates:
     values: list[str]
     kind: Kind = "math"
     source: str = "a hint"
+    statement: str = ""
 
 
 class Screen:
@@ -111,25 +112,21 @@ def _scan(item: HintItem) -> str | _Candidates:
 
     # A value that the question gives is no leak, unless the hint calls it the result.
     given = frozenset(canonical(mention.value) for mention in find_mentions(question))
-    candidates = [m for m in find_mentions(item.hint, given=given) if m.is_result or canonical(m.value) not in given]
+    candidates = [m for m in find_mentions(item.hint, given=given) if canonical(m.value) not in given or m.is_result]
     values = [mention.value for mention in candidates]
     if restated := _restatement(values, answer):
         return f"{_LEAK}, as {restated}"
-    return _Candidates(gold, [value for value in dict.fromkeys(values) if value in possible])
+    suspects = [m.value for m in candidates if m.value in possible and not is_innocent(m, question, gold)]
+    return _Candidates(gold, list(dict.fromkeys(suspects)))
 
 
 def _may_equal(gold: str, value: str) -> bool:
     """Returns False only if the grader would find `value` wrong."""
     if (answer := final_answer(as_response(value))) is None:
         return False
-    if max(len(gold), len(answer)) > FAST_PATH_CHARACTERS:
-        return True
     if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):
         return int(gold) == int(answer)
-    pairs = apply_rules(gold, answer)
-    if isinstance(pairs, bool):
-        return pairs
-    return not all(fast_equal(*pair) is False or surely_differs(*pair) for pair in pairs)
+    return quick_verdict(Job("boxed", gold, answer)) is not False
 
 
 def _restatement(values: Sequence[str], answer: str) -> str | None:

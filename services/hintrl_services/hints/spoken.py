@@ -47,7 +47,7 @@ _SIMPLE_DENOMINATOR = re.compile(rf"(?i)[ -]?(?<!y-)(?<!the )\b{_PART}\b")
 # The hyphen of "ten-sided".
 _HYPHEN_OF_ADJECTIVE = re.compile(rf"(?i)(?<=[a-z]{{2}})-(?!(?:{_ONES})\b|[a-z]*(?:st|nd|rd|th)\b)(?=[a-z]{{2}})")
 _WORDS = re.compile(r"(?i)(?<![\d.,])\b([a-z]+(?:[ -][a-z]+)*)")
-_MIXED_NUMBER = re.compile(r"(\d+) and (a|\d+) \0(\d+)\0")
+_MIXED_NUMBER = re.compile(r"\b(\d+) and (a|\d+) \0(\d+)\0")
 _FRACTION = re.compile(r"(?:\b(\d+)|\ban?)? ?\0(\d+)\0")
 # Small numbers are as often grammar as values: "each one", "one side", "the two amounts", "the first step".
 _GRAMMAR = re.compile(

@@ -27,7 +27,7 @@ def create_app(settings: GraderSettings) -> FastAPI:
 
     @app.post("/v1/rewards", tags=["rewards"])
     async def grade(request: RewardRequest) -> Results[Verdict]:
-        """Grade each completion's last complete `\\boxed{}`, after `</think>` where there is one."""
+        """Grade each completion's last complete `\\boxed{}`, after any thinking."""
         return Results[Verdict](results=await service.grade(request.items, request.extraction))
 
     return app

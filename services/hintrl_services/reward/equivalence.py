@@ -1,58 +1,71 @@
-"""The slow path: Math-Verify decides whether two values are equal. This runs in worker processes."""
+"""The slow path: Math-Verify confirms that two values, or two relations, are equal. This runs in worker processes."""
 
 import logging
+import re
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
+import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from latex2sympy2_extended.math_normalization import NormalizationConfig
 from math_verify import parse, verify
 from math_verify.grader import should_treat_as_complex
 
-from hintrl_services.reward.fast_path import same_text
-from hintrl_services.reward.guards import is_huge, is_solved, values_differ
-from hintrl_services.reward.rules import apply_rules
-
 logging.getLogger("math_verify").setLevel(logging.ERROR)  # it warns that its own timeouts are off
+
+T = TypeVar("T")
 
 # These are Math-Verify's settings, except that units have already been removed and symbols keep their case.
 _NORMALIZATION = NormalizationConfig(basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="none")
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
 _verify = partial(verify, timeout_seconds=None, raise_on_error=True)
+# Its parser takes these for the imaginary unit, Euler's constant and a transposition.
+_MISREAD_LETTERS = re.compile(r"(?<![a-zA-Z\\])I(?![a-z])|\\[gG]amma(?![a-zA-Z(])|(?<=\^\{)T(?=\})")
+_STAND_INS = {"I": " \\iota ", "\\gamma": " \\upsilon ", "\\Gamma": " \\Upsilon ", "T": "1T"}
+
+
+def _or_none(function: Callable[[], T]) -> T | None:
+    try:
+        return function()
+    except MemoryError:
+        raise
+    except Exception:  # noqa: BLE001 - neither the parser nor SymPy has one class for what it cannot handle
+        return None
 
 
 @lru_cache(maxsize=256)
 def _parse_latex(text: str) -> Any:
     """Returns the SymPy expression, or None for text that is not mathematics."""
-    try:
-        real = not should_treat_as_complex(text)
-        return latex2sympy(text, is_real=real, normalization_config=_NORMALIZATION, conversion_config=_CONVERSION)
-    except MemoryError:
-        raise
-    except Exception:  # noqa: BLE001 - the parser raises a bare Exception for a syntax error
-        return None
+    text = _MISREAD_LETTERS.sub(lambda letter: _STAND_INS[letter[0]], text)
+    configs = {"normalization_config": _NORMALIZATION, "conversion_config": _CONVERSION}
+    return _or_none(lambda: latex2sympy(text, is_real=not should_treat_as_complex(text), **configs))
+
+
+def _with_positive_variables(expression: Any) -> Any:
+    positive = {symbol: sympy.Symbol(symbol.name, positive=True) for symbol in expression.free_symbols}
+    return expression.xreplace(positive).subs(sympy.Symbol("i", positive=True), sympy.I).doit()
 
 
 def equal(gold: str, answer: str) -> bool:
-    if same_text(gold, answer):
+    """Asks Math-Verify about formulas that agree numerically, at negative points too."""
+    expressions = _parse_latex(gold), _parse_latex(answer)
+    if any(expression is None for expression in expressions):
+        return False
+    if _or_none(lambda: _verify(*expressions)):
         return True
-    gold_expr, answer_expr = _parse_latex(gold), _parse_latex(answer)
-    if gold_expr is None or answer_expr is None:
-        return False
-    try:
-        if not is_huge(gold_expr) and (is_huge(answer_expr) or values_differ(gold_expr, answer_expr)):
-            return False
-        return bool(_verify(gold_expr, answer_expr, allow_set_relation_comp=is_solved(answer_expr)))
-    except MemoryError:
-        raise
-    except Exception:  # noqa: BLE001 - SymPy has no one class for "these cannot be compared"
-        return False
+    # SymPy splits a root or a logarithm only for positive variables. Those would also make ln|x| equal ln x.
+    return "|" not in gold + answer and bool(_or_none(lambda: _verify(*map(_with_positive_variables, expressions))))
 
 
-def matches(gold: str, answer: str) -> bool:
-    """Returns whether a boxed answer matches the gold, by all the rules and then Math-Verify."""
-    pairs = apply_rules(gold, answer)
-    return pairs if isinstance(pairs, bool) else any(equal(*pair) for pair in pairs)
+def work_out(formula: str) -> str:
+    """Returns the formula with its integrals, limits and sums evaluated, or an empty text if it is none."""
+    if not isinstance(expression := _parse_latex(formula), sympy.Basic):
+        return ""
+    if any(not each.expr.has(*each.variables) for each in expression.atoms(sympy.Derivative)):
+        return ""  # dy/dx would be 0
+    latex = _or_none(lambda: sympy.latex(expression.doit(), ln_notation=True))
+    return re.sub(r"\\left|\\right", "", latex or "")
 
 
 def grade_with_math_verify(gold: str, completion: str) -> tuple[bool, str | None]:

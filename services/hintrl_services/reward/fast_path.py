@@ -3,14 +3,12 @@
 import re
 from fractions import Fraction
 
-TOLERANCE = 1e-4
-"""The largest relative error at which a decimal may still match a value."""
-
 _INTEGER = r"(-?\d{1,40})"
 _DECIMAL = re.compile(r"[+-]?(?:\d{1,40}|\d{0,7}\.\d{1,7})")
 _FRACTION = re.compile(rf"(-?)(?:\\frac ?\{{{_INTEGER}\}} ?\{{{_INTEGER}\}}|\\frac(\d)(\d)|(\d{{1,40}})/(\d{{1,40}}))")
 _SCIENTIFIC = re.compile(rf"{_INTEGER}\\times10\^\{{(-?\d{{1,3}})\}}")
 _SPACE = re.compile(r"(\d \d|\\[a-zA-Z]+ (?=[a-zA-Z]))| ")
+_NEEDLESS_BRACES = re.compile(r"(?<=[_^])\{(\w)\}(?!\d)|(?<=mod)\{(\d+)\}")
 
 
 def exact_value(text: str) -> Fraction | None:
@@ -28,12 +26,18 @@ def exact_value(text: str) -> Fraction | None:
 
 
 def same_text(gold: str, answer: str) -> bool:
-    """Compares texts, ignoring spaces that separate neither two digits nor a command from a letter."""
-    return _SPACE.sub(r"\1", gold) == _SPACE.sub(r"\1", answer)
+    """Compares texts, ignoring the braces of `x_{1}`, and spaces but between two digits or after a command."""
+    return _compact(gold) == _compact(answer)
+
+
+def _compact(text: str) -> str:
+    if " " in text:
+        text = _SPACE.sub(r"\1", text)
+    return _NEEDLESS_BRACES.sub(r"\1\2", text) if "{" in text else text
 
 
 def fast_equal(gold: str, answer: str) -> bool | None:
-    """Returns what `equivalence.equal` would, or None if only that can tell."""
+    """Compares identical texts and plain numbers, and returns None for anything else."""
     if same_text(gold, answer):
         return True
     gold_value, answer_value = exact_value(gold), exact_value(answer)
@@ -41,5 +45,5 @@ def fast_equal(gold: str, answer: str) -> bool | None:
         return None
     if gold_value == answer_value:
         return True
-    close = abs(gold_value - answer_value) <= 2 * TOLERANCE * max(abs(gold_value), abs(answer_value))
-    return None if close and "." in gold + answer else False  # Math-Verify judges a rounded decimal
+    close = abs(gold_value - answer_value) <= Fraction(1, 5000) * max(abs(gold_value), abs(answer_value))
+    return None if close and "." in gold + answer else False  # it may be a rounded decimal

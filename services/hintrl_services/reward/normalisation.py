@@ -1,4 +1,4 @@
-"""Normalises the many spellings of an answer to the one that Math-Verify reads correctly."""
+"""Normalises the many spellings of an answer to one."""
 
 import re
 import unicodedata
@@ -25,9 +25,15 @@ _DECORATION = re.compile(
     r"(\\\\|\\\$)|(\\[,;: ]|\\q?quad\b|~)|\\!|\$|\\[()\[\]]|\\(?:text)?color ?\{\w+\}"
     r"|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:displaystyle|textstyle|rm|bf)(?![a-zA-Z])"
 )
+_INVISIBLE = re.compile(r"\\(?:[hv]?phantom|[hv]space\*?) ?\{")
+_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)|[(\[]|\\\{|\\[lr]angle|[)\]]|\\\}")
 _SCIENTIFIC = re.compile(
     r"(?<![\w.^])(\d+)(?:\.(\d*))?"
     r"(?:[eE]([+-]?\d{1,12})| ?(?:\\times|\\cdot|\*|x) ?10 ?\^ ?(?:\{ ?([+-]?\d{1,12}) ?\}|([+-]?\d{1,12})))(?![\d.^])"
+)
+_SET_IN_WORDS = re.compile(r"(?i)(?:\\text\{ ?)?(?:(no (?:real )?solutions?)|all real(?:s| numbers))(?:\.? ?\})?")
+_WITHOUT_BACKSLASH = re.compile(
+    r"(?<![\\a-zA-Z])(?:(?:(?:arc)?(?:sin|cos|tan)|ln|log|exp)(?=[(_^])|(?<=[\d*])pi\b|pi(?=/))"
 )
 _CONSTANTS = ("e", "i", "d", "\\pi")
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
@@ -37,7 +43,7 @@ def unicode_to_latex(text: str) -> str:
     """Rewrites `√7`, `½`, `x²`, `−3`, `72°` and full-width digits as LaTeX."""
     if text.isascii():
         return text
-    text = re.sub("[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+", lambda m: " " + unicodedata.normalize("NFKC", m[0]), text)
+    text = re.sub("[⁰¹²³⁴-⁹]{1,9}[⁄/][₀-₉]+", lambda m: " " + unicodedata.normalize("NFKC", m[0]), text)
     text = re.sub("[₀-₉]+", lambda m: f"_{{{unicodedata.normalize('NFKC', m[0])}}}", text)
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda m: f"^{{{unicodedata.normalize('NFKC', m[0])}}}", text)
     text = re.sub("[¼-¾⅐-⅞]", lambda m: "\\frac{" + unicodedata.normalize("NFKC", m[0]).replace("⁄", "}{") + "}", text)
@@ -49,10 +55,20 @@ def unicode_to_latex(text: str) -> str:
     return text
 
 
+def _strip_invisible(text: str) -> str:
+    """Removes `\\phantom{...}` and explicit spaces, with their arguments."""
+    parts, start = [], 0
+    while (command := _INVISIBLE.search(text, start)) and (end := closing_brace(text, command.end())) is not None:
+        parts.append(text[start : command.start()])
+        start = end + 1
+    return " ".join([*parts, text[start:]])
+
+
 def _strip_decoration(text: str) -> str:
     """Removes maths delimiters, spacing, sizes, colours and a closing full stop."""
+    text = re.sub(r"(?<=\d),\\! ?(?=\d{3}(?!\d))", "{,}", text.replace("...", "\\dots "))
     text = _DECORATION.sub(lambda m: m[1] or (" " if m[2] else ""), text)
-    text = re.sub(r"\\[dtc]frac", r"\\frac", " ".join(text.split()))
+    text = re.sub(r"\\[dtc](frac|binom)", r"\\\1", " ".join(text.split()))
     return re.sub(r"^\*\*(.*)\*\*$|^\{([^{},]*)\}$", r"\1\2", text).removesuffix(".").strip()
 
 
@@ -75,10 +91,16 @@ def _strip_lead_in(text: str) -> str:
 
 
 def _unify_synonyms(text: str) -> str:
-    """Gives one spelling to the empty set and to infinity, and rewrites the Python in some published golds."""
+    """Gives one spelling to sets, infinity, dots, bars and primes, and rewrites the Python in some published golds."""
+    if words := _SET_IN_WORDS.fullmatch(text):
+        return "\\emptyset" if words[1] else "\\mathbb{R}"
+    text = re.sub(r"\\mathbb ?R|\\R(?![a-zA-Z])", r"\\mathbb{R}", re.sub(r"\\[lc]dots", r"\\dots", text))
+    text = re.sub(r"\\[lr]?vert(?![a-zA-Z])", "|", re.sub(r"^<([^<>]*,[^<>]*)>$", r"\\langle \1\\rangle", text))
+    text = re.sub(r"\^ ?(?:\{((?: ?\\prime)+) ?\}|(\\prime))", lambda m: "'" * m[0].count("prime"), text)
     text = re.sub(r"\\varnothing|\\\{ ?\\\}|\\text\{ ?(?i:empty set) ?\}", r"\\emptyset", text)
     text = re.sub(r"\\text\{ ?(?i:infinity) ?\}", r"\\infty", text)
     text = re.sub(r"\b(?:np|math)\.(?=[a-z])", r"\\", text).replace("**", "^")
+    text = _WITHOUT_BACKSLASH.sub(r"\\\g<0>", text)
     return re.sub(r"(?<=\d)\.(?=/)", "", text)
 
 
@@ -90,6 +112,20 @@ def join_digit_groups(text: str) -> str:
     text = re.sub(r"(?<=\d) ?\{ ?, ?\} ?(?=\d{3}(?!\d))", "", text)
     text = re.sub(r"(?<![\w.^_}])(?<!frac )[1-9]\d{0,2}(?: \d{3})+(?!\d)", lambda m: m[0].replace(" ", ""), text)
     return re.sub(r"^(-?\d+) (\d+)/(\d+)\b", r"\1\\frac{\2}{\3}", text)
+
+
+def join_thousands(text: str) -> str:
+    """Reads `27,400` as one number, except in brackets, where it is a pair."""
+    depth = 0
+
+    def join(match: re.Match[str]) -> str:
+        nonlocal depth
+        if match[0][0].isdigit():
+            return match[0] if depth else match[0].replace(",", "")
+        depth += 1 if match[0] in ("(", "[", "\\{", "\\langle") else -1
+        return match[0]
+
+    return _THOUSANDS.sub(join, text) if "," in text else text
 
 
 def _exact_scientific(text: str) -> str:
@@ -109,9 +145,9 @@ def _exact_scientific(text: str) -> str:
 
 
 def _rewrite_parentheses(text: str) -> str:
-    """Rewrites `2(3)`, which Math-Verify reads as a mixed number, and `\\sqrt(3)`, at which it stops reading."""
+    """Rewrites `2(3)` and `(2)(3)`, which Math-Verify adds up, and `\\sqrt(3)`, at which it stops reading."""
     text = re.sub(r"\\?(?<![a-zA-Z])sqrt ?\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}", text)
-    return re.sub(r"(?<![\w.^_])(\d+) ?(?=\((?:[-\d. /{}]|\\frac)+\))", r"\1\\cdot", text)
+    return re.sub(r"((?<![\w.^_])\d+|\)) ?(?=\((?:[-\d. /{}]|\\frac)+\))", r"\1\\cdot", text)
 
 
 def _repeating_to_fraction(text: str) -> str:
@@ -124,15 +160,8 @@ def _repeating_to_fraction(text: str) -> str:
     return re.sub(r"(?<!\d)(\d{0,40})\.(\d{0,40}) ?\\(?:overline|bar) ?(?:\{(\d{1,40})\}|(\d))", fraction, text)
 
 
-def _expand_plus_minus(text: str) -> str:
-    """Expands a value with one `\\pm` to a list of two. Math-Verify does so only outside fractions and brackets."""
-    if len(parts := re.split(r"\\(?:pm|mp)(?![a-zA-Z])", text)) != 2 or not re.search(r"[({]", parts[0]):
-        return text
-    return text if "=" in text or "\\{" in text else f"{'+'.join(parts)}, {'-'.join(parts)}"
-
-
 def strip_markup(text: str) -> str:
-    return _strip_fonts(_strip_decoration(unicode_to_latex(text)))
+    return _strip_fonts(_strip_decoration(_strip_invisible(unicode_to_latex(text))))
 
 
 _RULES = (
@@ -143,7 +172,6 @@ _RULES = (
     _exact_scientific,
     _rewrite_parentheses,
     _repeating_to_fraction,
-    _expand_plus_minus,
 )
 
 

@@ -1,9 +1,10 @@
-"""The grading rules that need no algebra: words, units, clock times, bases, equations and percentages."""
+"""The rules for two single values that need no algebra: words, units, clock times, bases and percentages."""
 
 import re
+from dataclasses import replace
 
+from hintrl_services.reward import numeric
 from hintrl_services.reward.fast_path import exact_value, same_text
-from hintrl_services.reward.normalisation import normalise
 from hintrl_services.reward.units import Quantity, split_unit
 
 ValuePair = tuple[str, str]
@@ -11,43 +12,50 @@ ValuePair = tuple[str, str]
 
 _CLOCK = re.compile(r"([01]?\d|2[0-3]) ?: ?([0-5]\d)")
 _BASE = re.compile(r"(\d[\dA-F]*) ?_ ?\{?\(?(\d{1,2})\)?\}?")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+_WORDS = re.compile(r"[^\W\d_](?:[^\W\d_]|[ ,.'’]|(?<=\w\w)-(?=\w\w))*")
+_SYNONYMS = {"yes": "true", "no": "false"}
 
 
 def apply_rules(gold: str, answer: str) -> bool | list[ValuePair]:
-    """Returns the verdict if a rule decides it, or else the pairs of values that Math-Verify must compare."""
-    if same_text(gold, answer):  # before normalising, which reads `2e-1` and `2e - 1` differently
+    """Returns the verdict on two normalised values if a rule decides it, or else the pairs to compare."""
+    if same_text(gold, answer):
         return True
-    gold, answer = normalise(gold), normalise(answer)
-    if gold == answer:
-        return True
-    if (verdict := _compare_words(gold, answer)) is not None:
+    if (verdict := compare_words(gold, answer)) is not None:
         return verdict
+    if len(gold) > 2 and gold.isalpha() and _is_word(gold):
+        return False
     expected = split_unit(gold)
-    actual = split_unit(answer, bare_letters=exact_value(expected.value.replace(",", "")) is not None)
+    actual = split_unit(answer, bare_letters=exact_value(expected.value) is not None)
     if expected.conflicts_with(actual) or not actual.value:
         return False
-    for rule in (_compare_times, _compare_bases, _reject_unsolved_equation, _reject_spaced_digits):
+    for rule in (_compare_times, _compare_bases):
         if (verdict := rule(expected.value, actual.value)) is not None:
             return verdict
-    gold, answer = _resolve_commas(expected.value, actual.value), _resolve_commas(actual.value, expected.value)
-    return _percentage_pairs(expected, actual, gold, answer)
+    return _percentage_pairs(expected, actual)
 
 
-def _compare_words(gold: str, answer: str) -> bool | None:
+def compare_words(gold: str, answer: str) -> bool | None:
     """Compares words as words, ignoring case. As products of letters, `Amy` would equal `May`."""
     bare = [re.sub(r"\\text\{([^{}]*)\}", r" \1 ", side).strip(" .()") for side in (gold, answer)]
-    if not all(re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ ,.'’])*", side) for side in bare):
+    if not all(map(_WORDS.fullmatch, bare)):
         return None
-    # Outside \text, `mgh` (no vowel) and `abc` (alphabetical order) are products and not words.
-    wordlike = re.search("[aeiouAEIOU]|[^\0-\x7f]", gold) and (
-        gold.lower() == "no" or any(len(run) > 2 and list(run) != sorted(run) for run in re.findall(r"\w+", gold))
-    )
-    if not wordlike and "\\text" not in gold + answer:
+    if "\\text" not in gold + answer and not any(map(_is_word, re.findall(r"\w+", gold))):
         return None
-    lists = [re.split(r",? and |,", side.casefold()) for side in bare]
-    expected, actual = (sorted(re.sub(r"\W|(?<=\w{4})s\b", "", word) for word in words) for words in lists)
+    if "-" in bare[0] and "\\text" not in gold and not gold[0].isupper():  # `ab-cd` is a difference
+        return None
+    lists = [[re.sub(r"\W", "", word) for word in re.split(r",? and |,", side.casefold())] for side in bare]
+    expected, actual = (sorted(_SYNONYMS.get(word, word) for word in words) for words in lists)
     return expected == actual
+
+
+def _is_word(letters: str) -> bool:
+    """Returns whether the order of the letters counts. It does not in products such as `mgh`, `xy`, `abc` and `nRT`."""
+    if len(letters) < 2 or "abcdef".startswith(letters):
+        return False
+    if not letters.isascii() or re.fullmatch("[A-J]+", letters):  # capitals may rank the options
+        return True
+    has_vowel = re.search("(?i)[aeiou]", letters) or ("y" in letters and not re.search("[xz]", letters))
+    return bool(has_vowel) and (letters[1:].islower() or len(letters) > (2 if letters.isupper() else 3))
 
 
 def _compare_times(gold: str, answer: str) -> bool | None:
@@ -65,31 +73,17 @@ def _compare_bases(gold: str, answer: str) -> bool | None:
     return len(digits) == 1 and not (expected and actual and expected[2] != actual[2])
 
 
-def _reject_unsolved_equation(gold: str, answer: str) -> bool | None:
-    """Rejects `3x + y - 5 = 0` for 0, though not `x = 9` for 9: the left side must be a name, or arithmetic."""
-    if ("=" in gold) == ("=" in answer):
-        return None
-    left = (gold if "=" in gold else answer).partition("=")[0]
-    outside_brackets = re.sub(r"_\{[^{}]*\}|_\w|(?<=[a-zA-Z])\([^()]*\)|\\text\{[^{}]*\}|\^\{-1\}", "", left)
-    has_variable = re.search("[a-zA-Z]", re.sub(r"\\[a-zA-Z]+", "", outside_brackets))
-    return False if has_variable and re.search(r"[-+^\d]", outside_brackets) else None
-
-
-def _reject_spaced_digits(gold: str, answer: str) -> bool | None:
-    """Rejects `3 8`, which Math-Verify would read as a sum."""
-    return False if any(re.fullmatch(r"-?\d+(?: \d+)+", side) for side in (gold, answer)) else None
-
-
-def _resolve_commas(text: str, other: str) -> str:
-    """Reads `27,400` as one number, unless `other` is a list of as many entries."""
-    if not _THOUSANDS.fullmatch(text):
+def _in_base_ten(text: str) -> str:
+    """Converts a number such as `132_5`, and leaves any other text as it is."""
+    try:
+        return str(int(number[1], int(number[2]))) if (number := _BASE.fullmatch(text)) else text
+    except ValueError:
         return text
-    is_list = ", " in other and other.count(",") == text.count(",") and ",0" not in text
-    return text.replace(",", ", " if is_list else "")
 
 
-def _percentage_pairs(expected: Quantity, actual: Quantity, gold: str, answer: str) -> list[ValuePair]:
+def _percentage_pairs(expected: Quantity, actual: Quantity) -> list[ValuePair]:
     """Returns the pairs to compare: 35% is 0.35, and also the 35 that answers "what percent?"."""
+    gold, answer = expected.value, actual.value
     if ("percent" in expected.units) == ("percent" in actual.units):
         return [(gold, answer)]
     if "percent" in expected.units:
@@ -102,3 +96,25 @@ def _percentage_pairs(expected: Quantity, actual: Quantity, gold: str, answer: s
 def _divide_by_100(text: str) -> str:
     value = exact_value(text)
     return f"\\frac{{{text}}}{{100}}" if value is None else f"{value.numerator}/{100 * value.denominator}"
+
+
+def could_be_equal(step: str, result: str, *, is_approximate: bool) -> bool:
+    """Returns whether `step = result` may be true. It may where a formula gives a number, or units are converted."""
+    left, right = split_unit(step), split_unit(result)
+    if left.conflicts_with(right):
+        return {unit for unit in left.units if unit.isalpha()} != {unit for unit in right.units if unit.isalpha()}
+    left, right = (replace(side, value=_in_base_ten(side.value)) for side in (left, right))
+    step_names, result_names = numeric.variables(left.value), numeric.variables(right.value)
+    if step_names is None or result_names is None:
+        return False
+    if step_names and not result_names:
+        return True
+    pairs = _percentage_pairs(left, right)
+    if ("deg" in left.units) != ("deg" in right.units):
+        degrees, radians = (left, right) if "deg" in left.units else (right, left)
+        pairs.append((f"({degrees.value})\\cdot\\pi/180", radians.value))
+    pairs += [(second, first) for first, second in pairs]
+    return any(
+        numeric.values_agree(first, second) or ((is_approximate or "." in second) and numeric.rounds_to(first, second))
+        for first, second in pairs
+    )

@@ -3,8 +3,9 @@
 import asyncio
 import hashlib
 import logging
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -20,17 +21,18 @@ from hintrl_services.common.single_flight import SingleFlight
 from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
 from hintrl_services.reward import jobs
 from hintrl_services.reward.choice import parse_choice
+from hintrl_services.reward.copying import repeated_expressions
 from hintrl_services.reward.extract import closing_brace, final_answer
-from hintrl_services.reward.fast_path import fast_equal
-from hintrl_services.reward.rules import apply_rules
+from hintrl_services.reward.jobs import Job
 
 log = logging.getLogger(__name__)
 
 _MAX_GOLD_CHARACTERS = 10_000
-FAST_PATH_CHARACTERS = 300
+_FAST_PATH_CHARACTERS = 300
 _INLINE_CHARACTERS = 50_000
 _FIRST_SLICE_SECONDS = 0.25
 _SLOW_POOL_NICENESS = 5
+_SEVERAL_PARTS = re.compile(r",(?!\d{3}(?!\d)|\\!|\})|;|\\pm|±|\b(?:and|or)\b")
 _CACHEABLE = ("correct", "incorrect", "no_answer")
 
 
@@ -45,18 +47,10 @@ class GraderSettings(ServiceSettings):
     """The most answers waiting for a worker, or hints for the teacher. Beyond that the service answers 429."""
 
 
-@dataclass(frozen=True)
-class _Job:
-    extraction: Extraction
-    gold: str
-    text: str
-    """The boxed answer, or the whole completion for Math-Verify's extraction."""
-
-
 def grader_version() -> str:
     """Hashes this package's source and the libraries' versions, so that no verdict of another grader is reused."""
     sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    libraries = [version(name) for name in ("math-verify", "latex2sympy2_extended", "sympy")]
+    libraries = [version(name) for name in ("math-verify", "latex2sympy2_extended", "sympy", "mpmath")]
     return hashlib.sha256(repr([sources, libraries]).encode()).hexdigest()[:12]
 
 
@@ -69,35 +63,34 @@ def is_gradable(gold: str, kind: Kind = "math") -> bool:
     return closing_brace(gold + "}", 0) == len(gold)
 
 
-def triage(item: RewardItem, extraction: Extraction) -> Verdict | _Job:
+def triage(item: RewardItem, extraction: Extraction) -> Verdict | Job:
     """Returns the verdict if it needs no worker, or else the worker's job. Its time is linear in the item's length."""
     if not is_gradable(item.answer, item.kind):
         return Verdict.of("bad_gold")
     if extraction == "math_verify" and item.kind == "math":
-        return _Job(extraction, item.answer, storable(item.completion))
-    if (answer := final_answer(item.completion)) is None:
+        return Job(extraction, item.answer, storable(item.completion))
+    in_parts = item.kind == "math" and bool(_SEVERAL_PARTS.search(item.answer))
+    if (answer := final_answer(item.completion, in_parts=in_parts)) is None:
         return Verdict.of("no_answer")
-    answer = storable(answer)
-    correct: bool | None = None
+    answer, question = storable(answer), item.question
     if item.kind == "choice":
-        correct = parse_choice(answer) == parse_choice(item.answer)
-    elif answer == item.answer:
-        correct = True
-    elif max(len(item.answer), len(answer)) <= FAST_PATH_CHARACTERS:
-        correct = _fast_path(item.answer, answer)
-    if correct is None:
-        return _Job("boxed", item.answer, answer)
+        correct = parse_choice(answer, question) == parse_choice(item.answer)
+    elif not (correct := answer == item.answer):
+        job = Job("boxed", item.answer, answer)
+        if question and quick_verdict(job) is not False:
+            job = replace(job, repeated=repeated_expressions(storable(question), item.answer, answer))
+        if (verdict := quick_verdict(job)) is None:
+            return job
+        correct = verdict
     return Verdict.of("correct" if correct else "incorrect", answer)
 
 
-@lru_cache(maxsize=4096)  # a group's samples share a gold, and often an answer
-def _fast_path(gold: str, answer: str) -> bool | None:
-    if isinstance(pairs := apply_rules(gold, answer), bool):
-        return pairs
-    results = [fast_equal(*pair) for pair in pairs]
-    if any(results):
-        return True
-    return None if None in results else False
+def quick_verdict(job: Job) -> bool | None:
+    """Returns whether a boxed answer is right, or None if it is long or needs algebra."""
+    return _cached_verdict(job) if max(len(job.gold), len(job.text)) <= _FAST_PATH_CHARACTERS else None
+
+
+_cached_verdict = lru_cache(maxsize=4096)(Job.is_correct)  # a group's samples share a gold, and often an answer
 
 
 class RewardService:
@@ -116,18 +109,18 @@ class RewardService:
         queued.set_function(lambda: len(self._queue.tasks))
 
     async def grade(self, items: Sequence[RewardItem], extraction: Extraction = "boxed") -> list[Verdict]:
-        def triage_all() -> list[Verdict | _Job]:
+        def triage_all() -> list[Verdict | Job]:
             return [triage(item, extraction) for item in items]
 
         small = sum(len(item.completion) + len(item.answer) for item in items) < _INLINE_CHARACTERS
         outcomes = triage_all() if small else await asyncio.to_thread(triage_all)
-        keys = {job: self._key(job) for job in outcomes if isinstance(job, _Job)}
+        keys = {job: self._key(job) for job in outcomes if isinstance(job, Job)}
         stored = zip(keys, await self._cache.get(list(keys.values())), strict=True)
         cached = {job: verdict for job, value in stored if (verdict := parse_cached(Verdict, value))}
         computed = await self._queue.run({key: job for job, key in keys.items() if job not in cached})
         known = {job: cached.get(job) or computed[key] for job, key in keys.items()}
 
-        verdicts = [known[outcome] if isinstance(outcome, _Job) else outcome for outcome in outcomes]
+        verdicts = [known[outcome] if isinstance(outcome, Job) else outcome for outcome in outcomes]
         for outcome, verdict in zip(outcomes, verdicts, strict=True):
             path = "fast" if outcome is verdict else "cache" if outcome in cached else "worker"
             self._verdicts.labels(verdict.status, path).inc()
@@ -135,17 +128,17 @@ class RewardService:
 
     async def start(self) -> None:
         """Starts the workers and checks that they work. Otherwise the first answer that needs one waits for that."""
-        await self._run_within_limits(_Job("boxed", "1", "1"))
+        await self._run_within_limits(Job("boxed", "1", "1"))
 
     async def aclose(self) -> None:
         await self._queue.aclose()
         for pool in self._pools:
             pool.close()
 
-    def _key(self, job: _Job) -> str:
-        return self._prefix + hashlib.sha256(f"{job.extraction}\0{job.gold}\0{job.text}".encode()).hexdigest()
+    def _key(self, job: Job) -> str:
+        return self._prefix + hashlib.sha256(repr(job).encode()).hexdigest()
 
-    async def _compute(self, job: _Job) -> Verdict:
+    async def _compute(self, job: Job) -> Verdict:
         extracted = job.text if job.extraction == "boxed" else None
         try:
             result = await self._run_within_limits(job)
@@ -158,15 +151,15 @@ class RewardService:
             await self._cache.put({self._key(job): verdict.model_dump_json()})
         return verdict
 
-    async def _run_within_limits(self, job: _Job) -> tuple[VerdictStatus, str | None] | None:
+    async def _run_within_limits(self, job: Job) -> tuple[VerdictStatus, str | None] | None:
         for pool in self._pools:
             try:
-                return await pool.run(jobs.grade, job.extraction, job.gold, job.text)
+                return await pool.run(jobs.grade, job)
             except OverLimitError:
                 continue
         return None
 
-    async def _timeout_status(self, job: _Job) -> VerdictStatus:
+    async def _timeout_status(self, job: Job) -> VerdictStatus:
         """Returns `timeout`, which is a 0, only if the answer is at fault and not a gold that hangs on any answer."""
-        trivial = _Job(job.extraction, job.gold, "1")
+        trivial = Job(job.extraction, job.gold, "1")
         return "timeout" if job != trivial and await self._run_within_limits(trivial) else "bad_gold"

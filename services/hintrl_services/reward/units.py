@@ -15,12 +15,27 @@ _KNOWN_UNITS = {
     """.split(",")
     for spelling in spellings.split()
 }
-# After a number, these words hedge it or change it.
-_NOT_UNITS = re.compile(
-    r"(?i)\b(?:or|and|not|no|least|most|than|maybe|perhaps|possibly|probably|wrong|incorrect|if|unless|except|plus|minus|to|above|"
-    r"below|over|under|half|halves|thirds?|fourths?|fifths?|tenths?|dozen|factorial|pi|mod|sqrt|sinh?|cosh?|tanh?|"
-    r"log|ln|alpha|beta|theta)\b|^ ?(?:squared|cubed)"
+# A unit is a noun. The words of grammar hedge the number before them, and those of arithmetic change it.
+_GRAMMAR = frozenset(
+    """
+    is are was were be been being isn aren wasn has have had does do did doesn cannot can could may might must should
+    would will won seems looks fails works i we you it that this which what or and nor not no never but so then yet
+    if unless except because although though however instead rather either neither otherwise else too very almost
+    maybe perhaps nope wrong incorrect false invalid impossible unsure unknown guess least most than max minimum maximum
+    to above below over under beyond up upward upwards onward onwards ish
+    """.split()
 )
+_ARITHMETIC = frozenset(
+    """
+    zero one two three four five six seven eight nine ten eleven twelve twenty thirty forty fifty sixty seventy eighty
+    ninety hundred thousand million billion trillion dozen lakh crore half halve third fourth fifth sixth seventh eighth
+    ninth tenth hundredth thousandth plus minus negative twice factorial pi mod modulo sqrt sin sinh cos cosh tan tanh
+    log ln alpha beta theta
+    """.split()
+)
+_VERB_OR_ADVERB = re.compile(r"[a-z]{3,}(?:ed|ly)")
+_MAX_UNIT_WORDS = 5
+_MAX_UNIT_CHARACTERS = 120
 _CURRENCIES = {"\\$": "dollar", "€": "euro", "£": "pound"}
 _DEGREE = r"\^ ?\{? ?\\circ ?\}?|\\degree"
 _WRAPPED = rf"\\text\{{(?:[^{{}}]|\{{-?\d\}})*\}}|{_DEGREE}|\\?%"
@@ -55,8 +70,10 @@ def split_unit(text: str, *, bare_letters: bool = False) -> Quantity:
     for sign, name in _CURRENCIES.items():
         if sign in value:
             value, unit = value.replace(sign, "").strip(), name
-    if (tail := _LATEX_UNIT.search(value)) and re.search(r"[\w})\]!] ?$", head := value[: tail.start()]):
-        if _is_unit(words := _unit_words(tail[0]), bare=False):
+    tail = _LATEX_UNIT.search(value, max(0, len(value) - _MAX_UNIT_CHARACTERS))
+    if tail and re.search(r"[\w})\]!] ?$", head := value[: tail.start()]):
+        is_argument = "circ" in tail[0] and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", head)
+        if not is_argument and _is_unit(words := _unit_words(tail[0]), bare=False):
             return _quantity(head.replace(tail[0], "").strip(), f"{unit} {words}")
     elif bare := _NUMBER_WITH_BARE_UNIT.fullmatch(value):
         words = _unit_words(bare[2])
@@ -78,7 +95,12 @@ def _known_unit(word: str) -> str | None:
 def _is_unit(words: str, *, bare: bool) -> bool:
     """Returns whether the words are a unit. Short ones must be known, since `2 ab` and `2\\text{x}` are products."""
     plain = [word for word in words.split() if not word.startswith("^")]
-    if not plain or _NOT_UNITS.search(words) or re.search(r"[\d=<>+,]", "".join(plain)):
+    if not 0 < len(plain) <= _MAX_UNIT_WORDS or re.search(r"[\d=<>+,;:?!~或万千百亿]", "".join(plain)):
+        return False
+    spelt = set(re.findall("[a-z]+", words))
+    if spelt & _GRAMMAR or (spelt | {word.removesuffix("s") for word in spelt}) & _ARITHMETIC:
+        return False
+    if len(plain) == 1 and _VERB_OR_ADVERB.fullmatch(plain[0]):  # "46 doubled", "46 possibly"
         return False
     if bare and plain[0] in ("a", "c", "f", "j", "k", "n", "t", "v", "w"):
         return False

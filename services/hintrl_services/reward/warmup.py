@@ -6,17 +6,16 @@ count against an answer's deadline nor be repeated by each new worker.
 
 import gc
 
-from hintrl_services.reward.jobs import grade
+from hintrl_services.reward.equivalence import equal, grade_with_math_verify
 
 for _gold, _answer in (
     ("\\frac{3\\sqrt{2}}{4} - 1.5", "-\\frac{3}{2} + \\frac{\\sqrt{18}}{4}"),
     ("(x + 1)^2", "x^{2} + 2x + 1"),
     ("y = 2x - \\pi", "2x - y - \\pi = 0"),
-    ("(-\\infty, 1] \\cup (2, 3)", "\\{1, 2\\}"),
-    ("(1, -2, 3i)", "\\begin{pmatrix} 1 \\\\ -2 \\end{pmatrix}"),
-    ("1 \\le x < 5!", "[1, 120)"),
+    ("5! - 3i", "120 - 3i"),
+    ("\\sqrt{1/m}", "\\frac{1}{\\sqrt{m}}"),
     ("\\sin^2 x + \\log_2 8", "4 - \\cos(x)^2"),
 ):
-    grade("boxed", _gold, _answer)
-grade("math_verify", "1", "The final answer is $\\boxed{1}$.")
+    equal(_gold, _answer)
+grade_with_math_verify("1", "The final answer is $\\boxed{1}$.")
 gc.freeze()  # or each worker's first collection would go through all of this, and copy its pages

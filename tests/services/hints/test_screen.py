@@ -46,7 +46,30 @@ def test_other_numbers_and_those_of_the_question_are_no_leak(hints_url):
     assert reasons(hints_url, cases) == [None] * len(cases)
 
 
-@pytest.mark.parametrize(("part", "misses", "false_alarms"), [("development", 0, 0), ("held_out", 7, 3)])
+def test_a_step_or_a_coincidence_is_no_leak_and_the_result_is(hints_url):
+    rows = map(json.loads, (Path(__file__).parent / "labelled" / "steps.jsonl").read_text().splitlines())
+    cases = [(row["question"], row["answer"], row["hint"], row["is_leak"]) for row in rows]
+    cases += [
+        (r"Simplify $\sqrt{50}$.", r"5\sqrt2", r"Split it as $\sqrt{25}\cdot\sqrt{2}$.", False),
+        (r"Simplify $\sqrt{50}$.", r"5\sqrt2", r"It ends as $\sqrt{2} \cdot 5$.", True),
+        (r"Simplify $\sqrt{50}$.", r"5\sqrt2", r"The answer is $\sqrt{25}\cdot\sqrt{2}$.", True),
+        (r"Compute $\frac14 + \frac16$.", r"\frac{5}{12}", r"Rewrite it as $\frac{3}{12} + \frac{2}{12}$.", False),
+        (r"Compute $\frac14 + \frac16$.", r"\frac{5}{12}", r"You get $\frac{10}{24}$.", True),
+        ("Multiply 3x by x + 4.", "3x^2+12x", r"Distribute: $3x \cdot x + 3x \cdot 4$.", False),
+        ("Six boxes hold seven eggs each. How many eggs?", "42", r"Work out $6 \times 7$.", True),
+        ("Simplify $4ab - ab$.", "3ab", "That leaves 3ab.", True),
+        ("Solve $8^x = 64$.", "2", "Use base 2 on both sides.", False),
+        ("In which base is 101 five?", "2", "Use base 2.", True),
+        ("Solve $12x + 6 = 42$.", "3", "Divide both sides by 3.", False),
+        ("Find the least common multiple of 2 and 3.", "6", "Look among the multiples of 6.", True),
+        (r"Simplify $\frac{w^3}{w^2}$.", "w", "Cancelling leaves $w$.", True),
+        ("Find the line through (0, 1) and (1, 3).", "y=2x+1", "It is $2x - y + 1 = 0$.", True),
+    ]
+    found = reasons(hints_url, [case[:3] for case in cases])
+    assert [case for case, reason in zip(cases, found, strict=True) if bool(reason) != case[3]] == []
+
+
+@pytest.mark.parametrize(("part", "misses", "false_alarms"), [("development", 0, 0), ("held_out", 7, 2)])
 def test_errors_on_the_model_labelled_set_are_those_in_the_docs(hints_url, part, misses, false_alarms):
     rows = list(map(json.loads, (Path(__file__).parent / "labelled" / f"{part}.jsonl").read_text().splitlines()))
     found = reasons(hints_url, [(row["question"], row["answer"], row["hint"]) for row in rows])

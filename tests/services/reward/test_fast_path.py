@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hintrl_client import RewardItem, Verdict
-from hintrl_services.reward.equivalence import matches
+from hintrl_services.reward import equivalence
+from hintrl_services.reward.comparison import matches
 from hintrl_services.reward.service import triage
 
 VALUES = st.one_of(
@@ -35,7 +36,7 @@ def pairs(draw):
     return draw(spellings(value)), draw(spellings(other))
 
 
-def test_the_fast_path_never_contradicts_the_slow_one():
+def test_the_fast_path_never_contradicts_the_slow_one(monkeypatch):
     settled = []
 
     @settings(max_examples=2000, derandomize=True, deadline=None, database=None)
@@ -45,7 +46,9 @@ def test_the_fast_path_never_contradicts_the_slow_one():
         outcome = triage(RewardItem(answer=gold, completion=f"\\boxed{{{answer}}}"), "boxed")
         if isinstance(outcome, Verdict):
             settled.append(outcome.status)
-            assert outcome.status == ("correct" if matches(gold, answer) else "incorrect")
+            with monkeypatch.context() as patch:
+                patch.setattr("hintrl_services.reward.comparison.fast_equal", lambda *_: None)
+                assert outcome.status == ("correct" if matches(gold, answer, equivalence) else "incorrect")
 
     agree()
     assert min(settled.count("correct"), settled.count("incorrect")) > 200

@@ -84,6 +84,32 @@ def test_waiting_for_the_processor_is_no_timeout(service):
         assert reply.result() == ["correct"]
 
 
+def test_a_job_whose_worker_is_frozen_starts_again(monkeypatch):
+    async def scenario():
+        pool = WorkerPool(1, deadline=0.2, memory_mb=256, preload="os")
+        try:
+            frozen = await pool.run(os.getpid)
+            freeze = (
+                f"(os := __import__('os')).getpid() == {frozen} and os.kill({frozen}, {signal.SIGSTOP}) or os.getpid()"
+            )
+            assert await pool.run(eval, freeze, {}) != frozen
+        finally:
+            pool.close()
+
+    monkeypatch.setattr("hintrl_services.common.workers._STALLED_SECONDS", 1)
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer"),
+    [("y = e^{3t} + \\sin t", "y = e^{2t} + \\sin t"), ("x^5 + y^5 = 3xy", "x^5 + y^5 = 4xy"), ("1", "(x+y+z)^{999}")],
+)
+def test_a_wrong_formula_needs_no_worker(service, gold, answer):
+    before = metric(service.url, "hintrl_verdicts_total", path="fast")
+    assert statuses(service.url, [boxed(gold, answer)]) == ["incorrect"]
+    assert metric(service.url, "hintrl_verdicts_total", path="fast") == before + 1
+
+
 def test_a_gold_that_hangs_is_not_the_answers_fault(service):
     endless = hanging()["completion"].partition("\\boxed{")[2].rpartition("}")[0]
     assert statuses(service.url, [boxed(endless, "2")]) == ["bad_gold"]

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
+import sqlalchemy as sa
+
 from hintrl.audit import tables
 from hintrl.audit.rows import Row, StepRows
 from hintrl.audit.seal import breaches, group_name
@@ -113,19 +115,20 @@ class Verification:
         named = []
         for each in rows.groups:
             thinking = opens_thinking(each.group["rollout_prompt"])
+            question = rows.questions.get(each.group["problem_id"], "")
             for row in each.rollouts:
                 text = text_to_grade(
                     row["completion"], row["finish_reason"], opens_thinking=thinking, grade_cut_off=grade_cut_off
                 )
                 name = f"rollouts: {group_name(each.group)}, sample {row['sample']}"
-                named.append((name, each.group | row | {"completion": text}))
+                named.append((name, each.group | row | {"completion": text, "question": question}))
         return await self._regrade(named, "boxed")
 
     async def _regrade(self, named: Sequence[tuple[str, Row]], extraction: Extraction) -> list[RowFault]:
         if "'reward':" in self._user_functions:
             self.limits.add("the reward was the user's own function, so it was not recomputed")
             return []
-        responses = [(Problem("", row["answer"], row["kind"]), row["completion"]) for _, row in named]
+        responses = [(Problem(row["question"], row["answer"], row["kind"]), row["completion"]) for _, row in named]
         verdicts = await get_grader(self.rewards, extraction).grade(responses)
         faults: list[RowFault] = []
         for (name, row), verdict in zip(named, verdicts, strict=True):
@@ -149,7 +152,9 @@ class Verification:
 
     async def _evaluation(self, step: int, dataset: str) -> list[RowFault]:
         place, samples = {"run_id": self.run.id, "step": step, "dataset": dataset}, tables.evaluation_samples
-        rows = self.run.select(samples.select().filter_by(**place).order_by(samples.c.item, samples.c.sample))
+        question = sa.select(tables.problems.c.question).filter_by(id=samples.c.problem_id).scalar_subquery()
+        query = samples.select().filter_by(**place).add_columns(sa.func.coalesce(question, "").label("question"))
+        rows = self.run.select(query.order_by(samples.c.item, samples.c.sample))
         stored = {r["metric"]: r["value"] for r in self.run.select(tables.evaluations.select().filter_by(**place))}
         if not {"problems", "samples"} <= stored.keys():
             return [(f"evaluations: {dataset}", "is missing")]
