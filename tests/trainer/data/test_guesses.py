@@ -23,6 +23,8 @@ def test_operands_in_columns_a_and_b_are_no_options(reader, caplog):
         {"question": "The larger of 7 and 2?", "a": 7, "b": 2, "answer": 7},
         {"question": "How many roots has x^2 - 5x + 6?", "A": 1, "B": -5, "C": 6, "answer": 2},
         {"question": "Seven mod two?", "a": 7, "b": 2, "answer": 1},
+        {"question": "The larger of seven and two?", "a": 7, "b": 2, "answer": 7},
+        {"question": "3 - 2?", "op_a": 3, "op_b": 2, "answer": 1},
         {"question": "Add them.", "a": 70, "b": 20, "c": 1, "answer": 91},
         {"question": "Join ab and cd.", "a": "ab", "b": "cd", "answer": "abcd"},
     ],
@@ -102,6 +104,36 @@ def test_a_list_of_numbers_keeps_its_order(reader, caplog):
     assert golds(reader.file("a.parquet", parquet([verl]))) == ["[3, 2, 5]"]
 
 
+def test_a_list_with_a_missing_number_is_broken(reader):
+    with pytest.raises(InputError, match="row 1: its answer is a list of numbers in which one is null or NaN"):
+        reader.rows({"question": "Q", "answer": [1, float("nan")]})
+
+
+def test_an_instruction_beside_the_question_is_reported_unless_it_says_nothing_new(reader, caplog):
+    reader.rows({"question": "6 * 9?", "answer": 54, "prompt": "User: 6 * 9?", "input": ""})
+    assert not caplog.text
+    row = {"instruction": "Work modulo 7.", "question": "6 * 9?", "answer": 5}
+    assert reader.rows(row, columns={"question": "instruction+question"})[0].question == "Work modulo 7. 6 * 9?"
+    assert not caplog.text
+    reader.rows(row)
+    assert "may hold part of the task is left out (row 1: instruction)" in caplog.text
+
+
+def test_a_mapping_whose_keys_are_no_labels_is_taken_for_options_with_a_warning(reader, caplog):
+    row = {"question": "3 - 2?", "answer": 1, "options": {"timeout": 3, "retries": 1}}
+    assert kinds(reader.rows(row)) == [("B", "choice")]
+    assert "(row 1: timeout, retries). --kind math prevents that" in caplog.text
+    (problem,) = reader.rows(row, kind="math")
+    assert (problem.question, problem.answer, problem.extra) == ("3 - 2?", "1", {"options": row["options"]})
+
+
+@pytest.mark.parametrize("options", ["16|25|27", "16; 25; 27", "16\n25\n27"])
+def test_options_without_letters_are_split_with_a_warning(reader, caplog, options):
+    (problem,) = reader.rows({"question": "A cube?", "options": options, "answer": "C"})
+    assert (problem.question, problem.answer) == ("A cube?\n\nA) 16\nB) 25\nC) 27", "C")
+    assert "split at a separator" in caplog.text
+
+
 def test_options_in_the_question_or_in_one_string_are_multiple_choice(reader):
     inline = reader.case("options-on-one-line.jsonl")
     assert kinds(inline) == [("C", "choice"), ("B", "choice")]
@@ -124,7 +156,7 @@ def test_options_in_the_question_or_in_one_string_are_multiple_choice(reader):
         "A) 16, B) 25 C) 27",
     ],
 )
-@pytest.mark.parametrize("answer", ["C", "(c)", "C. 27", "27"])
+@pytest.mark.parametrize("answer", ["C", "(c)", "C. 27", "27", "Option C", "Answer: (C)", "**C**", "\\boxed{C}"])
 def test_every_way_of_lettering_is_read(reader, options, answer):
     (apart,) = reader.rows({"question": "A cube?", "options": options, "answer": answer})
     (inline,) = reader.rows({"question": f"From A. to B., which is a cube? {options}", "answer": answer})

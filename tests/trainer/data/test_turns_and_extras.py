@@ -135,3 +135,8 @@ def test_repeats_that_differ_in_real_data_are_reported_with_a_way_to_show_it(rea
         ("Make 6 from [2, 3]", {"nums": [2, 3]}),
         ("Make 6 from [1, 5]", {"nums": [1, 5]}),
     ]
+
+
+def test_an_empty_column_without_a_name_is_left_out_wherever_it_stands(reader):
+    (problem,) = reader.rows({"question": "Q", "answer": 1, "2": "", "other_columns": {"1": None, "id": 7}})
+    assert problem.extra == {"id": 7}

@@ -14,10 +14,18 @@ _WORD = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}+(?=[ ,.:;\n]|$)")
 _SENTENCE = re.compile(
     r"(?i)\b(?:answer is|so the|therefore|thus|hence|because|we (?:get|have|find)|there (?:is|are))\b"
 )
+_TWO_SENTENCES = re.compile(r"[\w)][.!?] [A-Z]")
+# Chinese or Japanese clauses, or lines of sums that end in their result.
+_WORKING = re.compile(
+    r"[\u3040-\u9fff][^，。]{0,40}，[^。]{0,200}(?:所以|因此|答案|故|答え)|\d ?= ?-?[\d.,/]+ ?\n-?[\d.,/]+$"
+)
 _PROSE_WORDS = 8
 
 _RIVAL_FORMATS = (
-    r"</?(?:answer|final_answer|solution|result)>|\[/?answer\]",
+    r"</?(?:ans|answer|final|final_answer|solution|result|output)>|\[/?answer\]",
+    r"\b(?:put|wrap|enclose|place|write|give|surround)\b[^.\n]{0,20}\b(?:answer|result)\b[^.\n]{0,20}"
+    r"(?:\[\[|<<|```|\b(?:asterisks|backticks|tags|(?:double|square|curly) (?:square )?(?:brackets|braces))\b)",
+    r"\b(?:answer|response|reply) (?:must|should) (?:start|begin|end) with\b|\b(?:return|give) an? json\b",
     r"""(?:after|with|following|by|form|format|as)[ :]{1,3}["'`“]?####""",
     r"answer(?: is)? ?[:=]? ?\(?(?:(?-i:\$[A-Z]{3,}+)(?!\$)|<[a-z ]{3,30}>|\[[a-z ]{3,30}\])",
     r"""(?:with|form|format|after|say|saying|write|writing|prefix|line)[ :\n]{1,3}["'`“*]{1,2}"""
@@ -32,11 +40,14 @@ _RIVAL_FORMAT = re.compile("|".join(_RIVAL_FORMATS), re.IGNORECASE)
 
 _PICTURE = r"(?:figure|diagram|picture|image|photo(?:graph)?|illustration|drawing|chart|graph|plot|map)"
 _PICTURE_MARKUP = re.compile(r"(?i)<(?:image|img)[\w ]{0,9}[> ]|!\[[^\]\n]{0,80}\]\(|\\includegraphics|\[img[\] ]|如图")
+_PICTURE_FILE = re.compile(r"(?i)\w\.(?:png|jpe?g|gif|webp)\b(?! files?\b)")
 _PICTURE_WORDS = re.compile(
     rf"(?i)\b(?:(?:shown|pictured|depicted|illustrated|marked|given) (?:\w+ )?in (?:the )?(?:\w+ )?{_PICTURE}"
     rf"|(?:see|refer to|look at) (?:the )?{_PICTURE}|(?:adjoining|accompanying|attached) {_PICTURE}"
     r"|(?:in|from) (?:the|this) (?:(?:figure|diagram)\b(?! formed| bounded)|(?:picture|image|photo)[,?])"
     rf"|{_PICTURE} (?:above|below|shown|(?:on|to|at) the (?:right|left))|(?:the|this) {_PICTURE} shows"
+    rf"|according to the {_PICTURE}|as (?:shown|pictured)(?: (?:at|on the|to the) (?:right|left))?[,.]"
+    r"|the shaded (?:region|area|part)|the (?:triangle|circle|rectangle|square|shape|solid|polygon|grid) shown"
     r"|fig(?:ure|\.) ?\d)"
 )
 _DRAWN = re.compile(r"\[asy\]|\\begin\{(?:tikzpicture|picture|tabular|array|asy)\}|<svg|\bdraw ?\(|\|.*\|.*\n.*\|.*\|")
@@ -45,7 +56,8 @@ _PICTURE_COLUMN = re.compile(r"(?:decoded)?(?:image|img|picture|figure|diagram|p
 _MONTH = "(?:Jan|Feb|Mar|Mrz|Apr|May|Mai|Jun|Jul|Aug|Sep|Oct|Okt|Nov|Dec|Dez)"
 _SPREADSHEET_ANSWERS = {
     r"-?\d(?:[.,]\d+)?E\+(?:0[7-9]|[1-9]\d)": "may have been rounded to what the cell showed",
-    r"\d[\d,.]*-|\([$€£]?\d+(?:\.\d+)?\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)": "may be an accountant's negative number",
+    r"\d[\d,.]*-|(?:[$€£] *)?\([$€£]?(?:\d+(?:\.\d+)?|\d{1,3}(?:,\d{3})+\.\d+)\)"
+    r"|(?:[$€£] *\(|\([$€£])\d{1,3}(?:,\d{3})+\)": "may be an accountant's negative number",
     rf"\d\d?([/.-])\d\d?\1(?:19|20)\d\d|\d{{4}}-\d\d-\d\d|{_MONTH}-\d\d|\d\d?(?:-|\. ?){_MONTH}(?:-\d+)?"
     r"|\d\d?:\d\d:00(?: [AP]M)?": "may be a fraction or a ratio that became a date or a time",
     r"=[A-Z\d(][^=]*": "is a formula",
@@ -55,7 +67,7 @@ _SPREADSHEET_ANSWERS = {
 _ASKS_FOR_TIME = re.compile(r"(?i)\b(?:date|day|time|when)\b")
 _SUMMARY_ROW = re.compile(
     r"(?i)(?:grand |sub-?)?(?:totals?|sum|average|mean|count|summe|gesamt|somme|totaal|totale|итого|合计|总计)"
-    r"(?: rows| problems| questions)?\W{0,2}"
+    r"(?: rows| problems| questions| \(\d+[\w ]{0,20}\))?\W{0,2}"
 )
 _MOJIBAKE = re.compile("\ufffd|â€|Ã[\xa1-\xbf—]|Â[\xa0-\xbf]|â[ˆ‰][^\x00-\x7f]")
 
@@ -73,8 +85,8 @@ class Suspicion:
 def _prose(problem: Problem) -> str | None:
     text = _LATEX_TEXT.sub(" ", problem.answer[:2000])
     words = len(_WORD.findall(text))
-    is_prose = words >= _PROSE_WORDS or (words >= 3 and ("\n" in text or _SENTENCE.search(text)))
-    return problem.answer if is_prose else None
+    has_sentences = words >= 3 and ("\n" in text or _SENTENCE.search(text) or _TWO_SENTENCES.search(text))
+    return problem.answer if words >= _PROSE_WORDS or has_sentences or _WORKING.search(text) else None
 
 
 def _rival_format(problem: Problem) -> str | None:
@@ -92,9 +104,10 @@ def _missing_picture(problem: Problem) -> str | None:
         return _around(found)
     for name, value in problem.extra.items():
         is_empty = not value or str(value).lower() in ("nan", "none", "no", "false", "[]")
-        if not is_empty and _PICTURE_COLUMN.fullmatch(normalise(name)):
+        is_file = isinstance(value, str) and _PICTURE_FILE.fullmatch(value, max(0, value.rfind(".") - 1))
+        if is_file or (not is_empty and _PICTURE_COLUMN.fullmatch(normalise(name))):
             return f"its column {name} is {str(value)[:60]}"
-    found = _PICTURE_WORDS.search(text)
+    found = _PICTURE_FILE.search(text) or _PICTURE_WORDS.search(text)
     return _around(found) if found and not _DRAWN.search(text[:10_000]) else None
 
 

@@ -127,6 +127,7 @@ def _document_rows(name: str, document: Any) -> list[Any]:
         if all(key.isdecimal() for key in values[0]):  # pandas writes a column at a time
             return [{column: cells.get(index) for column, cells in document.items()} for index in values[0]]
         return values  # rows by their ids
-    if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+    are_columns = all(isinstance(value, list) and len(value) == len(values[0]) for value in values)
+    if len(values) > 1 and are_columns:  # a lone list is a row's conversation
         return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
     return [document]

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from hintrl.data.layouts.cells import CellCleaner, number_list, parse_nested
+from hintrl.data.layouts.cells import CellCleaner, is_number, number_list, parse_nested
 from hintrl.data.layouts.guesses import Guess
 from hintrl.data.rows import RowError
 from hintrl_services.reward.extract import last_box
@@ -27,7 +27,9 @@ def answer_text(value: Any, cleaner: CellCleaner) -> str:
     value, items = _unwrapped(value)
     if items is None:
         return cleaner.text(value, "answer")
-    if len(items) > 1 and (ordered := number_list(items, cleaner)):
+    if cleaner.reading > 1 and None in items and any(map(is_number, items)):
+        raise RowError("its answer is a list of numbers in which one is null or NaN")
+    if (len(items) > 1 or (items and isinstance(items[0], list))) and (ordered := number_list(items, cleaner)):
         if len(items) == 2 and not isinstance(items[0], list):  # [4, 9] would be an interval
             ordered = f"\\langle {ordered[1:-1]} \\rangle"
         cleaner.guesses[Guess.ORDERED_LIST] = ordered

@@ -9,11 +9,14 @@ from typing import Any
 
 from hintrl.data.layouts.cells import CellCleaner, parse_nested
 from hintrl.data.layouts.columns import Layout, cell
+from hintrl.data.layouts.guesses import Guess
 from hintrl.data.layouts.lettered import split_lettered
 from hintrl.data.rows import RowError
 
 _LABEL = r"\(?([A-Za-z]|\d{1,2})[.):]"
 _LABELLED_GOLD = re.compile(r"(?s)[(\[（]?([A-Ja-j])(?:[)\]）.:．、]\s*(.*))?")
+_ANNOUNCED_GOLD = re.compile(r"(?i:(?:option|choice|answer) ?(?:is )?:? ?)(.+)|\\boxed\{(.)\}|\*\*(.)\*\*")
+_SEPARATORS = ("\n", "|", ";")
 _NUMBERS = re.compile(r"\[(-?[\d.]+(?:,? +-?[\d.]+|,-?[\d.]+)+)\]")
 _NUMBERED_LINE = re.compile(r"\(?(\d)[.):] +(.+)")
 
@@ -54,7 +57,9 @@ class Options:
 
 
 def labelled_index(gold: str, texts: Sequence[str]) -> int | None:
-    """Returns the position of a gold such as `B`, `(b)` or `B. 16`, whose text must be that option's."""
+    """Returns the position of a gold such as `B`, `(b)`, `Option B` or `B. 16`, whose text must be that option's."""
+    if announced := _ANNOUNCED_GOLD.fullmatch(gold):
+        gold = "".join(announced.groups(""))
     if not (match := _LABELLED_GOLD.fullmatch(gold)):
         return None
     index = ascii_uppercase.index(match[1].upper())
@@ -67,19 +72,27 @@ def text_index(gold: str, texts: Sequence[str]) -> int | None:
     return bare.index(_bare(gold)) if bare.count(_bare(gold)) == 1 else None
 
 
+def is_label(key: str) -> bool:
+    return bool(re.fullmatch(r"(?:OPTION|CHOICE)?[ _(]?(?:[A-Z]|\d+|[IVX]+)[.)]?", key))
+
+
 def _bare(text: str) -> str:
     return "".join(text.replace("$", "").split()).removesuffix(".")
 
 
-def _split_options(text: str, reading: int) -> dict[str, str] | list[str]:
+def _split_options(text: str, cleaner: CellCleaner) -> dict[str, str] | list[str]:
     """Splits options that are in one string, such as MathQA's "a ) 38 , b ) 27"."""
     parts = re.split(r"(?:^|(?<!\s)(?:\s*+[,;|]|[^\S\n]*+\n)\s*+)\(?([A-Ja-j]) ?[.)]\s*", text)
     separated = {} if parts[0] else dict(zip(parts[1::2], parts[2::2], strict=True))
-    if reading > 1:
+    if cleaner.reading > 1:
         if numbers := _NUMBERS.fullmatch(text):
             return numbers[1].replace(",", " ").split()
         if (lettered := split_lettered(text)) and not lettered[0] and len(lettered[1]) > len(separated):
             return lettered[1]
+        separator = None if separated else next((each for each in _SEPARATORS if each in text), None)
+        if separator and all(texts := [option.strip() for option in text.split(separator)]):
+            cleaner.guesses[Guess.SEPARATED_OPTIONS] = repr(separator)
+            return texts
     if len(parts) < 5 or parts[0]:
         raise RowError("its options are neither a list nor lettered, as in `A) 1, B) 2`")
     return separated
@@ -95,7 +108,7 @@ def parse_options(row: Mapping[str, Any], layout: Layout, cleaner: CellCleaner) 
     if not (value := parse_nested(value)):
         return None
     if isinstance(value, str):
-        value = _split_options(value.strip(), cleaner.reading)
+        value = _split_options(value.strip(), cleaner)
     labels: Any = None
     if isinstance(value, dict):
         labels, value = (value.get("label"), value["text"]) if "text" in value else (list(value), list(value.values()))

@@ -15,6 +15,7 @@ ColumnPath = tuple[str, ...]
 """A column, followed by the keys that lead into its nested value."""
 
 _LETTER_COLUMN = re.compile("answer|label|choice|option|letter|correct|key|gold")
+_OPERAND = re.compile("(?:op)?[a-j]")
 _SECOND_READING = ("system", "earlier_turns")
 
 
@@ -32,7 +33,9 @@ class Layout:
     letter_columns: list[ColumnPath] = field(default_factory=list)
     """The columns that may hold the right option's letter, beside an answer that is its text."""
     options_in_doubt: bool = False
-    """Whether the options' columns have bare letters for names, as operands may too."""
+    """Whether the options' columns have names such as `a` or `op_a`, as operands may too."""
+    other_questions: list[ColumnPath] = field(default_factory=list)
+    """Further columns that are named like a question, such as an `instruction` beside a `question`."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -42,7 +45,10 @@ class Layout:
     @cached_property
     def consulted(self) -> list[str]:
         """The columns on which a row's problem can depend."""
-        return [*self.columns, *(path[0] for path in [*self.other_answers, *self.letter_columns])]
+        return [
+            *self.columns,
+            *(path[0] for path in [*self.other_answers, *self.letter_columns, *self.other_questions]),
+        ]
 
     @cached_property
     def has_written_turns(self) -> bool:
@@ -80,7 +86,7 @@ def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int
         if "problem" in present and "question" in present:
             fields["second_question"] = present["question"]
     options, other_answers = _option_columns(present), known["answer"][1:]
-    in_doubt = any(len(normalise(path[0])) == 1 for path in options.values())
+    in_doubt = any(_OPERAND.fullmatch(normalise(path[0])) for path in options.values())
 
     for part, name in named.items():
         wanted = name.split("+") if part in ("question", "options") and name not in columns else [name]
@@ -113,7 +119,8 @@ def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int
     if in_doubt and any(path in parts for path in options.values()):  # a file of `q` and `a` has no option A
         options = {}
     letters = [path for name, path in present.items() if _LETTER_COLUMN.search(name) and path not in parts]
-    return Layout(question, fields, options, distractors, other_answers, letters, in_doubt and bool(options))
+    unused = [] if "question" in named else [path for path in known["question"] if path not in parts]
+    return Layout(question, fields, options, distractors, other_answers, letters, in_doubt and bool(options), unused)
 
 
 def _option_columns(present: Mapping[str, ColumnPath]) -> dict[str, ColumnPath]:

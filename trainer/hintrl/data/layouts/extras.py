@@ -19,16 +19,12 @@ _MAX_DIGITS = 4000  # Python converts few more to an int
 
 def extra_columns(row: Mapping[str, Any], used: Collection[str]) -> dict[str, Any]:
     """Returns `Problem.extra`. Of a row that `Problem.as_row` wrote, that is the `extra` which it was written from."""
-    extra = {
-        storable(name): _json_value(value, 1)
-        for name, value in row.items()
-        if name not in used and not (value in (None, "") and _UNNAMED.fullmatch(name))
-    }
+    extra = {storable(name): _json_value(value, 1) for name, value in row.items() if name not in used}
     if "kind" in used and _PROBLEM_ID.fullmatch(str(extra.get("id"))):
         del extra["id"]
     if isinstance(extra.get(OTHER_COLUMNS), dict):
         extra |= extra.pop(OTHER_COLUMNS)
-    return extra
+    return {name: value for name, value in extra.items() if not (value in (None, "") and _UNNAMED.fullmatch(name))}
 
 
 def _json_value(value: Any, depth: int) -> Any:

@@ -31,6 +31,10 @@ class Guess(Enum):
     OTHER_ANSWER_COLUMN = "the answer's column is empty, and another is taken ({}). --column answer=NAME prevents that."
     UNKNOWN_KIND = "the kind is unknown ({}). There are math and choice, and these rows are graded as one of those."
     SYSTEM_COLUMN = "a column is taken for a system turn ({}). Rename it if it is none."
+    UNUSED_QUESTION = (
+        "a column that may hold part of the task is left out ({}). --column question=FIRST+SECOND joins two."
+    )
+    SEPARATED_OPTIONS = "the options have no letters, and are split at a separator ({})."
     OPTION_COLUMNS = "columns are taken for the options of multiple choice ({}). --kind math prevents that."
     PLAIN_COLUMNS = "columns are taken for no options ({}). --kind choice makes them options."
     OPTION_TEXT = "the answer is an option's text, and becomes its letter ({}). --kind math prevents that."

@@ -26,9 +26,10 @@ def look_like_options(layout: Layout, rows: Sequence[Mapping[str, Any]]) -> bool
         gold, numeric = _text(layout.get(row, "answer")), all(map(_NUMBER.fullmatch, texts))
         question = " ".join(str(cell(row, path)) for path in layout.question)
         are_operands.append(numeric and {text.lstrip("-") for text in texts} <= _numbers(question))
-        are_texts.append(gold in texts)
+        are_many, are_capitals = len(texts) >= _MIN_COUNTED, _are_capitals(layout)
+        are_texts.append(gold in texts and (not numeric or are_many or are_capitals))
         is_position = gold in [str(position) for position in range(len(texts) + 1)]
-        are_positions.append(is_position and (not numeric or (len(texts) >= _MIN_COUNTED and _are_capitals(layout))))
+        are_positions.append(is_position and (not numeric or (are_many and are_capitals)))
     return not _most(are_operands) and (_most(are_texts) or _most(are_positions))
 
 

@@ -87,10 +87,19 @@ class RowParser:
             parts = parts or [second]
         if not (question := strip_instructions(" ".join(parts))):
             raise RowError("it has no question")
+        self._report_unused_question(question)
         turns = [*self._system_column(), *self._history(), *turns]
         if not (self.config.keep_system or self.layout.has_written_turns):
             turns = [turn for turn in turns if turn.role != "system" or strip_instructions(turn.content)]
         return tuple(turns), question
+
+    def _report_unused_question(self, question: str) -> None:
+        """Reports a column such as `instruction` that says something which the question does not."""
+        for (name,) in self.layout.other_questions:
+            if isinstance(text := self.row[name], str) and parse_nested(text) is text:
+                text = self.cleaner.unless_placeholder(strip_instructions(text.strip()))
+                if text not in question and question[:40] not in text:
+                    self.cleaner.guesses[Guess.UNUSED_QUESTION] = name
 
     def _system_column(self) -> list[Turn]:
         value = self.layout.get(self.row, "system")
@@ -160,6 +169,10 @@ class RowParser:
     def _options(self) -> choices.Options | None:
         if (options := choices.parse_options(self.row, self.layout, self.cleaner)) is None:
             return None
+        if self.config.reading > 1 and not all(map(choices.is_label, options.labels or ())):  # they may be settings
+            if self.config.kind == "math":
+                return None
+            self.cleaner.guesses[Guess.OPTION_COLUMNS] = ", ".join(options.labels or ()).lower()
         if self._part("options") is None:
             for path in self.layout.option_columns.values():
                 self._take(path)
