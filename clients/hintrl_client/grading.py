@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import tenacity
 
 from hintrl_client.errors import HintrlError
+from hintrl_client.functions import RewardFunction as RewardFunction
 from hintrl_client.wire import Extraction, Kind, RewardItem, Verdict
 
 MAX_ATTEMPTS = 4
@@ -41,9 +42,6 @@ class RewardBackend(Protocol):
 
     async def grade(self, items: Sequence[RewardItem], *, extraction: Extraction = ...) -> list[Verdict]: ...
 
-
-RewardFunction = Callable[[str, Any], float | Awaitable[float]]
-"""A user's function of a completion and its problem. A reward of 1 or more is a right answer."""
 
 Responses = Sequence[tuple[Gradable, str]]
 """Pairs of a problem and a text to grade."""

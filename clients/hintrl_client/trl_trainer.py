@@ -17,7 +17,9 @@ from trl.trainer.grpo_trainer import GRPOTrainer
 from hintrl_client.conversation import OPENER_TOKENS, opens_thinking, transcript
 from hintrl_client.errors import InputError
 from hintrl_client.hints import HintClient
+from hintrl_client.reward_function import grade_items, rewards_of
 from hintrl_client.trl_reward import TrlReward
+from hintrl_client.wire import RewardItem
 
 SUPPORTED_TRL = "1.20."
 
@@ -69,20 +71,22 @@ class _AccuracyReward(TrlReward):
     def __call__(
         self, completions: Sequence[Any], completion_ids: Sequence[Sequence[int]] | None = None, **columns: Any
     ) -> list[float | None]:
-        return self.grade(self.openers, completion_ids or [], columns)
+        items = self.decoded_items(self.openers, completion_ids or [], columns)
+        return rewards_of(items, grade_items(items, self.url, self.api_key))
 
-    def grade(
+    def decoded_items(
         self, openers: Sequence[str], completions: Sequence[Sequence[int]], columns: dict[str, Any]
-    ) -> list[float | None]:
+    ) -> list[RewardItem]:
         texts = self.tokenizer.batch_decode([ids[:-1] for ids in completions], clean_up_tokenization_spaces=False)
-        return super().__call__(list(map("".join, zip(openers, texts, strict=True))), completions, **columns)
+        return self.items(list(map("".join, zip(openers, texts, strict=True))), completions, columns)
 
 
 class HintGRPOTrainer(GRPOTrainer):
     """Samples an all-wrong group again with its hint, and hands TRL the new responses with the plain prompt.
 
-    The data set needs `prompt` and `answer`, and may have `question`, `hint` and `kind`. `reward_funcs` are added to
-    the reward service's, which alone decides whether a group is all wrong. Evaluation gets no hints.
+    The data set needs `prompt` and what its kind's grader reads, and may have `question`, `hint` and `kind`.
+    `reward_funcs` are added to the reward service's, which alone decides whether a group is all wrong. Evaluation gets
+    no hints.
     """
 
     model: Any
@@ -97,6 +101,7 @@ class HintGRPOTrainer(GRPOTrainer):
         hints_url: str | None = None,
         api_key: str | None = None,
         hinted: str = "{question}\nHint: {hint}",
+        kind: str = "math",
         **options: Any,
     ) -> None:
         if not trl.__version__.startswith(SUPPORTED_TRL):
@@ -106,7 +111,7 @@ class HintGRPOTrainer(GRPOTrainer):
         for name in ("tools", "rollout_func", "environment_factory"):
             if options.get(name):
                 raise InputError(f"HintGRPOTrainer samples a single turn itself, and takes no {name}")
-        self._accuracy_reward, self._hint_template = _AccuracyReward(reward_url, api_key), hinted
+        self._accuracy_reward, self._hint_template = _AccuracyReward(reward_url, api_key, kind=kind), hinted
         self._hints = HintClient(hints_url, api_key=api_key, retry_for=300) if hints_url else None
         others = reward_funcs if isinstance(reward_funcs, list) else [reward_funcs] if reward_funcs else []
         super().__init__(model, [self._accuracy_reward, *others], *arguments, **options)
@@ -132,8 +137,8 @@ class HintGRPOTrainer(GRPOTrainer):
             raise InputError("HintGRPOTrainer takes neither images nor a sampling mask (top_p, top_k, min_p with vLLM)")
         # A group may be spread over processes, so each works out the same list of retries from all rows.
         examples, openers = gather_object(self._examples), gather_object(self._accuracy_reward.openers)
-        rewards = gather_object(self._grade(self._examples, self._accuracy_reward.openers, completions))
-        all_wrong = [start for start in range(0, len(rewards), size) if set(rewards[start : start + size]) == {0.0}]
+        right = gather_object(self._grade(self._examples, self._accuracy_reward.openers, completions))
+        all_wrong = [start for start in range(0, len(right), size) if set(right[start : start + size]) == {False}]
         hints = self._look_up_hints([examples[s] for s in all_wrong]) if self.accelerator.is_main_process else []
         found = zip(all_wrong, gather_object(hints), strict=True)
         prompts = {start: _with_hint(examples[start], hint, self._hint_template) for start, hint in found if hint}
@@ -145,13 +150,13 @@ class HintGRPOTrainer(GRPOTrainer):
             completions[row - first] = retries[row]
             if logprobs is not None:  # vLLM's importance correction across two prompts would cancel the hint's effect
                 logprobs[row - first] = [None] * len(retries[row])
-        retry_rewards = self._grade(
+        retries_right = self._grade(
             [examples[row] for row in retries], [openers[row] for row in retries], list(retries.values())
         )
-        rescued = [1.0 in retry_rewards[start : start + size] for start in range(0, len(retry_rewards), size)]
+        rescued = [any(retries_right[start : start + size]) for start in range(0, len(retries_right), size)]
         metrics = self._metrics["train"]
-        metrics["hint/unguided_reward"].append(fmean(reward or 0.0 for reward in rewards))
-        metrics["hint/hint_rate"].append(len(rows) / len(rewards))
+        metrics["hint/unguided_reward"].append(fmean(map(bool, right)))
+        metrics["hint/hint_rate"].append(len(rows) / len(right))
         if rescued:
             metrics["hint/rescue_rate"].append(fmean(rescued))
         return completions, logprobs, None
@@ -161,14 +166,18 @@ class HintGRPOTrainer(GRPOTrainer):
 
     def _grade(
         self, examples: Sequence[Example], openers: Sequence[str], completions: Sequence[Sequence[int]]
-    ) -> list[float | None]:
+    ) -> list[bool | None]:
+        """Returns whether each completion is right, or None if its gold cannot be graded."""
         if not examples:
             return []
-        return self._accuracy_reward.grade(openers, completions, {n: [row[n] for row in examples] for n in examples[0]})
+        reward, columns = self._accuracy_reward, {name: [row[name] for row in examples] for name in examples[0]}
+        verdicts = grade_items(reward.decoded_items(openers, completions, columns), reward.url, reward.api_key)
+        return [None if verdict.reward is None else verdict.status == "correct" for verdict in verdicts]
 
-    def _statement(self, example: Example) -> str:
-        """Returns the text by which the hint service knows the problem."""
-        return transcript([*(_earlier_turns(example) if self._turns_differ else []), ("user", _question(example))])
+    def _hint_query(self, example: Example) -> dict[str, Any]:
+        """Returns the problem as the hint service knows it."""
+        turns = [*(_earlier_turns(example) if self._turns_differ else []), ("user", _question(example))]
+        return {"question": transcript(turns), "answer": "" if example.get("answer") is None else example["answer"]}
 
     def _look_up_hints(self, examples: Sequence[Example]) -> list[str | None]:
         """Returns each row's own hint (the first, of a ladder), or else the hint service's."""
@@ -176,7 +185,7 @@ class HintGRPOTrainer(GRPOTrainer):
         hints = [next(iter(hint), None) if isinstance(hint, list) else hint for hint in given]
         if self._hints:
             missing = [index for index, hint in enumerate(hints) if not hint]
-            queries = [{"question": self._statement(examples[i]), "answer": examples[i]["answer"]} for i in missing]
+            queries = [self._hint_query(examples[index]) for index in missing]
             for index, result in zip(missing, self._hints.lookup(queries), strict=True):
                 hints[index] = result.hint
         return hints

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hintrl_client.reward_function import compute_rewards
+from hintrl_client.reward_function import grade_items, reward_item, rewards_of
 
 ExtraInfo = Mapping[str, Any] | None
 
@@ -22,8 +22,10 @@ def compute_scores(
     extra_infos: Sequence[ExtraInfo],
     url: str | None = None,
     api_key: str | None = None,
+    kind: str = "math",
     **_: object,
 ) -> list[float]:
     """Grades for the `batch` manager of older verls. A gold that cannot be graded gives its whole group 0."""
-    kinds, questions = ([(info or {}).get(name) for info in extra_infos] for name in ("kind", "question"))
-    return [reward or 0.0 for reward in compute_rewards(solution_strs, ground_truths, kinds, questions, url, api_key)]
+    rows = zip(solution_strs, ground_truths, extra_infos, strict=True)
+    items = [reward_item(text, gold, info or {}, kind) for text, gold, info in rows]
+    return [reward or 0.0 for reward in rewards_of(items, grade_items(items, url, api_key))]

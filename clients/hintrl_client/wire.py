@@ -1,7 +1,7 @@
 """The JSON bodies of the services' routes."""
 
 import math
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -9,10 +9,15 @@ from hintrl_client.text import storable
 
 MAX_BATCH_ITEMS = 4096
 MAX_BODY_BYTES = 32 * 2**20
+MAX_FEEDBACK_CHARACTERS = 4000
 _MAX_KEYS = 32
 
 StorableText = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
-Kind = Literal["math", "choice"]
+Kind = str
+"""One of the built-in kinds, or the name of a grader that the reward service was started with."""
+KINDS_WITH_GOLD = ("math", "choice", "text")
+BUILT_IN_KINDS = (*KINDS_WITH_GOLD, "code")
+KIND_PATTERN = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
 Extraction = Literal["boxed", "math_verify"]
 VerdictStatus = Literal["correct", "incorrect", "no_answer", "timeout", "bad_gold", "error"]
 HintStatus = Literal["stored", "generated", "missing", "rejected", "error"]
@@ -69,11 +74,29 @@ class ErrorBody(JsonBody):
 class RewardItem(RequestBody):
     # Not Text: searching a long completion for what cannot be stored would take a third of a request's time.
     completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
-    answer: StorableText = Field(examples=["\\frac12"])
-    """The gold answer: LaTeX, a number, or an option's letter."""
-    kind: Kind = "math"
-    question: str | None = Field(default=None, examples=["What is half of one?"])
+    answer: StorableText = Field(default="", examples=["\\frac12"])
+    """The gold answer: LaTeX, a number, an option's letter or words. Only `math`, `choice` and `text` need one."""
+    kind: Kind = Field(default="math", pattern=KIND_PATTERN, examples=["math"])
+    """`math`, `choice`, `text`, `code`, or the name of a grader that the service was started with."""
+    question: str | None = Field(default=None, examples=["What is half of one?"], exclude_if=lambda text: text is None)
     """With the question, an answer that only repeats an expression of it is wrong."""
+    extra: dict[str, Any] | None = Field(default=None, examples=[None], exclude_if=lambda extra: extra is None)
+    """The problem's other columns: `tests` and `setup` for `code`, and whatever a named grader reads."""
+
+    @model_validator(mode="after")
+    def _require_gold(self) -> Self:
+        if self.kind in KINDS_WITH_GOLD and "answer" not in self.model_fields_set:
+            raise ValueError(f"answer: Field required for the kind {self.kind}")
+        return self
+
+
+class Kinds(JsonBody):
+    kinds: list[Kind]
+    """The kinds that the service grades."""
+    versions: dict[Kind, str] = {}
+    """Each grader's version, which changes with its source."""
+    refused: dict[Kind, str] = {}
+    """Why it cannot grade each of the other built-in kinds, such as `code` without a sandbox."""
 
 
 class RewardRequest(BatchRequest[RewardItem]):
@@ -84,15 +107,23 @@ class RewardRequest(BatchRequest[RewardItem]):
 
 class Verdict(JsonBody):
     reward: float | None = Field(examples=[1.0])
-    """1 if correct; null for `bad_gold` and `error`, which say nothing about the completion; else 0."""
+    """1 if correct; null for `bad_gold` and `error`, which say nothing about the completion; else 0.
+    A named grader gives any number."""
     status: VerdictStatus
     extracted: StorableText | None = Field(default=None, examples=["0.5"])
     """The answer that was found in the completion."""
+    feedback: StorableText | None = Field(default=None, examples=[None], exclude_if=lambda text: text is None)
+    """What the grader has to say, such as which test failed and how. It is cut at 4,000 characters."""
+
+    @field_validator("feedback")
+    @classmethod
+    def _cut_feedback(cls, text: str | None) -> str | None:
+        return text if len(text or "") <= MAX_FEEDBACK_CHARACTERS else f"{text:.{MAX_FEEDBACK_CHARACTERS - 1}}…"
 
     @classmethod
-    def of(cls, status: VerdictStatus, extracted: str | None = None) -> "Verdict":
+    def of(cls, status: VerdictStatus, extracted: str | None = None, feedback: str | None = None) -> "Verdict":
         reward = None if status in ("bad_gold", "error") else float(status == "correct")
-        return cls(reward=reward, status=status, extracted=extracted)
+        return cls(reward=reward, status=status, extracted=extracted, feedback=feedback)
 
 
 class HintQuery(RequestBody):

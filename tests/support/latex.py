@@ -7,8 +7,7 @@ from tests.support.fuzzing import mutate
 
 _CASES = (Path(__file__).parents[1] / "services/reward/cases.txt").read_text().splitlines()
 PAIRS = [re.split(" [=!]= ", line) for line in _CASES if line and not line.startswith("#")]
-PIECES = (
-    r"""
+PIECES = r"""
     0 1 2 9 46 0.5 .5 1,000 999999999 1e999 1e-999 10^{-999} x y e i I n ab \pi \infty \theta \dots + - * / ^ _ ! %
     ' | : ; , . = < > & ? ( ) [ ] { } \{ \} \\ \ $ \, \! \le \ne \in \approx \pm \mp \cup \cap \setminus \mid \cdot
     \over \choose \frac \frac{1}{0} \sqrt \sqrt[ \sqrt[0] \binom \sin \tan \sinh \exp \arcsin \log_ \ln \gcd( \max(
@@ -16,8 +15,7 @@ PIECES = (
     million \mathbb{R} \emptyset \overline{3} \dot \angle ^\circ ^{9^9} ^{-1} _{36} \begin{pmatrix} \end{pmatrix}
     \boxed{ \phantom{ \left( \right] \operatorname{ <think> </think> [THINK] ² ½ √ − ٣ ５ 或 é İ ß
 """.split()
-    + [" ", "\n", "\0", "\ud800"]
-)
+PIECES += [" ", "\n", "\0", "\ud800"]
 
 
 def latex(rng):

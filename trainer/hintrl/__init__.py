@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hintrl.training.launch import train as train
     from hintrl_client import HintrlError as HintrlError
     from hintrl_client import InputError as InputError
+    from hintrl_client.functions import Score as Score
 
 # torch reads this at its first allocation. malloc maps every tensor over 32 MiB afresh, and without huge pages the
 # page faults take a third of a large pass on a CPU.
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "InputError": "hintrl_client",
     "ObjectiveConfig": "hintrl.config.method_settings",
     "Problem": "hintrl.records.problem",
+    "Score": "hintrl_client.functions",
     "Scored": "hintrl.objectives.losses",
     "Services": "hintrl.stack.local_services",
     "Slot": "hintrl.rollout.slot",

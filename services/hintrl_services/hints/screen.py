@@ -14,11 +14,11 @@ from hintrl_client.grading import Grader, as_response
 from hintrl_client.wire import Kind
 from hintrl_services.hints.mentions import canonical, find_mentions, stated_as_result
 from hintrl_services.hints.steps import is_innocent
+from hintrl_services.reward.answers import grader_version, is_gradable, quick_verdict
 from hintrl_services.reward.extract import final_answer
 from hintrl_services.reward.fast_path import exact_value
 from hintrl_services.reward.jobs import Job
 from hintrl_services.reward.normalisation import normalise
-from hintrl_services.reward.service import grader_version, is_gradable, quick_verdict
 
 MAX_CHARACTERS = 4000
 MAX_GENERATED_WORDS = 30

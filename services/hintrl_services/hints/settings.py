@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hintrl_services.hints.teacher import HttpTeacher
-from hintrl_services.reward.service import GraderSettings
+from hintrl_services.reward.settings import GraderSettings
 
 _THINKING_MAX_TOKENS = 16_384
 

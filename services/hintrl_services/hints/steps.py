@@ -3,11 +3,11 @@
 import re
 
 from hintrl_services.hints.mentions import Mention
+from hintrl_services.reward.answers import quick_verdict
 from hintrl_services.reward.copying import ASKS_FOR_A_FORM, MAX_EXPRESSION_CHARACTERS, Expression, expressions_of
 from hintrl_services.reward.fast_path import exact_value
 from hintrl_services.reward.jobs import Job
 from hintrl_services.reward.normalisation import normalise
-from hintrl_services.reward.service import quick_verdict
 from hintrl_services.reward.units import split_unit
 
 _ASKS_FOR_A_FORMULA = re.compile(r"(?i)\b(?:multiply|divide|add|subtract|combine|differentiate|derivative|integra)")

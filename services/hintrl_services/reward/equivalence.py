@@ -22,6 +22,7 @@ _CONVERSION = ConversionConfig(lowercase_symbols=False)
 _verify = partial(verify, timeout_seconds=None, raise_on_error=True)
 # Its parser takes these for the imaginary unit, Euler's constant and a transposition.
 _MISREAD_LETTERS = re.compile(r"(?<![a-zA-Z\\])I(?![a-z])|\\[gG]amma(?![a-zA-Z(])|(?<=\^\{)T(?=\})")
+_CHOOSE = re.compile(r"\{([^{}]+)\\choose([^{}]+)\}")
 _STAND_INS = {"I": " \\iota ", "\\gamma": " \\upsilon ", "\\Gamma": " \\Upsilon ", "T": "1T"}
 
 
@@ -38,6 +39,7 @@ def _or_none(function: Callable[[], T]) -> T | None:
 def _parse_latex(text: str) -> Any:
     """Returns the SymPy expression, or None for text that is not mathematics."""
     text = _MISREAD_LETTERS.sub(lambda letter: _STAND_INS[letter[0]], text)
+    text = _CHOOSE.sub(r"\\binom{\1}{\2}", text)
     configs = {"normalization_config": _NORMALIZATION, "conversion_config": _CONVERSION}
     return _or_none(lambda: latex2sympy(text, is_real=not should_treat_as_complex(text), **configs))
 

@@ -20,11 +20,17 @@ THINKING_MARKS = {
 }
 """Each family's mark that begins thinking, and the one after which the reply begins."""
 
+# Two scans find that a long text has no mark but `<think>`, where a search for each would take 24.
+_TAG = re.compile(r"<(?!think>)[/|a-z][a-zA-Z]{2}")
+_BRACKETED_MARK = re.compile(r"\[/?THINK\]")
+
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _BOX_OR_BRACE = re.compile(rf"{_BOX.pattern}|{_BRACE.pattern}", re.DOTALL)
 _PLACEHOLDER = re.compile(r"(?:[\s.…?_~]|\\(?:[ ,;:!]|q?quad|[lc]?dots|(?:phantom|text)\{[\s.]*\}))*+")
+_OPENING_FENCE = re.compile(r"(?<![`~])(`{3,}+|~{3,}+)[^`~]{0,80}$")
 
+_OR = " \\text{ or } "
 _MAX_GAP = 120
 _MAX_JOINED = 64
 _MARKUP = re.compile(r"\\(?:text(?:bf)?|q?quad|[ ,;!()\[\]\\])|[$*{}&]")
@@ -45,9 +51,9 @@ class _Box:
 
 def after_thinking(completion: str) -> str | None:
     """Returns the text after the last end of thinking, or None if the thinking has begun again or never ended."""
-    reply = completion
-    if "<" not in reply and "THINK]" not in reply and "◁" not in reply:
-        return reply
+    reply = completion.rpartition("</think>")[2]
+    if not _TAG.search(reply) and not _BRACKETED_MARK.search(reply) and "◁" not in reply:
+        return None if "<think>" in reply else reply
     for ending in THINKING_MARKS.values():
         reply = reply.rpartition(ending)[2]
     return None if any(beginning in reply for beginning in THINKING_MARKS) else reply
@@ -115,10 +121,17 @@ def _joiner(gap: str, in_parts: bool) -> str | None:
     if _CORRECTS.search(words):
         return None
     if _ONLY_JOINS.fullmatch(words):
-        return " \\text{ or } " if re.search(f"{_HEDGE}|/|或", words) else ", " if words.strip() else "; "
+        return _OR if re.search(f"{_HEDGE}|/|或", words) else ", " if words.strip() else "; "
     if _OFFERS_ANOTHER.search(words):
-        return " \\text{ or } "
+        return _OR
     return ", " if in_parts and _NEXT_PART.fullmatch(words) else None
+
+
+def offers_alternatives(reply: str) -> bool:
+    """Returns whether the last two boxes differ and are joined by a word such as "or"."""
+    if len(boxes := _boxes(reply)) < 2 or boxes[-2].content.casefold() == boxes[-1].content.casefold():
+        return False
+    return _joiner(reply[boxes[-2].end : boxes[-1].start], in_parts=False) == _OR
 
 
 def final_answer(completion: str, *, in_parts: bool = False) -> str | None:
@@ -142,3 +155,22 @@ def final_answer(completion: str, *, in_parts: bool = False) -> str | None:
         name = _NAME.search(_plain(reply[max(0, box.start - 30) : box.start]))
         answer += joiner + (f"{name[1]} = " if name else "") + box.content
     return answer
+
+
+def last_code_block(completion: str) -> str | None:
+    """Returns the content of the last complete fenced block after the thinking, less the fence's indentation."""
+    block = fence = None
+    lines: list[str] = []
+    indentation = 0
+    for line in (after_thinking(completion) or "").replace("\r\n", "\n").split("\n"):
+        if fence is None:
+            if (opening := _OPENING_FENCE.search(line)) and line.find(opening[1]) == opening.start():
+                fence, lines, indentation = opening[1], [], len(line) - len(line.lstrip())
+            continue
+        line = line[min(indentation, len(line) - len(line.lstrip())) :]
+        if (text := line.rstrip()).endswith(fence):
+            code = text.rstrip(fence[0])
+            block, fence = "\n".join([*lines, code] if code.strip() else lines), None
+        else:
+            lines.append(line)
+    return block if block and block.strip() else None

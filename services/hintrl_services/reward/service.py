@@ -1,165 +1,77 @@
-"""Grades batches: by the fast path where it can, then from the cache, and only then in a worker."""
+"""Hands each item of a batch to the grader of its kind."""
 
 import asyncio
-import hashlib
-import logging
-import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
-from importlib.metadata import version
-from pathlib import Path
+from typing import Protocol
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
-from pydantic import Field
+from prometheus_client import CollectorRegistry
 
-from hintrl_client.text import storable
-from hintrl_client.wire import Extraction, Kind, RewardItem, Verdict, VerdictStatus
-from hintrl_services.common.cache import Cache, parse_cached
-from hintrl_services.common.settings import ServiceSettings, usable_cores
-from hintrl_services.common.single_flight import SingleFlight
-from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
-from hintrl_services.reward import jobs
-from hintrl_services.reward.choice import parse_choice
-from hintrl_services.reward.copying import repeated_expressions
-from hintrl_services.reward.extract import closing_brace, final_answer
-from hintrl_services.reward.jobs import Job
-
-log = logging.getLogger(__name__)
-
-_MAX_GOLD_CHARACTERS = 10_000
-_FAST_PATH_CHARACTERS = 300
-_INLINE_CHARACTERS = 50_000
-_FIRST_SLICE_SECONDS = 0.25
-_SLOW_POOL_NICENESS = 5
-_SEVERAL_PARTS = re.compile(r",(?!\d{3}(?!\d)|\\!|\})|;|\\pm|±|\b(?:and|or)\b")
-_CACHEABLE = ("correct", "incorrect", "no_answer")
+from hintrl_client import InputError
+from hintrl_client.wire import KINDS_WITH_GOLD, Extraction, Kind, Kinds, RewardItem, Verdict
+from hintrl_services.common.cache import Cache
+from hintrl_services.reward.answers import AnswerGrader
+from hintrl_services.reward.named import NamedGrader, ProblemType, parse_graders
+from hintrl_services.reward.settings import GraderSettings
 
 
-class GraderSettings(ServiceSettings):
-    reward_deadline: float = Field(default=3.0, gt=0, le=600)
-    """Seconds of processor time for one answer."""
-    reward_memory_mb: int = Field(default=1024, ge=16)
-    """The megabytes that a worker may allocate."""
-    reward_workers: int = Field(default_factory=lambda: min(8, usable_cores()), ge=1)
-    """Worker processes: by default one a core, up to 8. As many again are started for slow answers."""
-    max_queue: int = Field(default=8192, ge=1)
-    """The most answers waiting for a worker, or hints for the teacher. Beyond that the service answers 429."""
+class KindGrader(Protocol):
+    """The grader of a kind that needs no gold. `start` may be called again, and then costs nothing."""
 
+    version: str
 
-def grader_version() -> str:
-    """Hashes this package's source and the libraries' versions, so that no verdict of another grader is reused."""
-    sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    libraries = [version(name) for name in ("math-verify", "latex2sympy2_extended", "sympy", "mpmath")]
-    return hashlib.sha256(repr([sources, libraries]).encode()).hexdigest()[:12]
-
-
-def is_gradable(gold: str, kind: Kind = "math") -> bool:
-    """Returns whether some answer could match the gold."""
-    if kind == "choice":
-        return parse_choice(gold) is not None
-    if len(gold) > _MAX_GOLD_CHARACTERS or not gold.replace("\\text", "").replace("\\boxed", "").strip("${} \t\r\n"):
-        return False
-    return closing_brace(gold + "}", 0) == len(gold)
-
-
-def triage(item: RewardItem, extraction: Extraction) -> Verdict | Job:
-    """Returns the verdict if it needs no worker, or else the worker's job. Its time is linear in the item's length."""
-    if not is_gradable(item.answer, item.kind):
-        return Verdict.of("bad_gold")
-    if extraction == "math_verify" and item.kind == "math":
-        return Job(extraction, item.answer, storable(item.completion))
-    in_parts = item.kind == "math" and bool(_SEVERAL_PARTS.search(item.answer))
-    if (answer := final_answer(item.completion, in_parts=in_parts)) is None:
-        return Verdict.of("no_answer")
-    answer, question = storable(answer), item.question
-    if item.kind == "choice":
-        correct = parse_choice(answer, question) == parse_choice(item.answer)
-    elif not (correct := answer == item.answer):
-        job = Job("boxed", item.answer, answer)
-        if question and quick_verdict(job) is not False:
-            job = replace(job, repeated=repeated_expressions(storable(question), item.answer, answer))
-        if (verdict := quick_verdict(job)) is None:
-            return job
-        correct = verdict
-    return Verdict.of("correct" if correct else "incorrect", answer)
-
-
-def quick_verdict(job: Job) -> bool | None:
-    """Returns whether a boxed answer is right, or None if it is long or needs algebra."""
-    return _cached_verdict(job) if max(len(job.gold), len(job.text)) <= _FAST_PATH_CHARACTERS else None
-
-
-_cached_verdict = lru_cache(maxsize=4096)(Job.is_correct)  # a group's samples share a gold, and often an answer
+    async def grade(self, items: Sequence[RewardItem]) -> list[Verdict]: ...
+    async def start(self) -> None: ...
+    async def aclose(self) -> None: ...
 
 
 class RewardService:
-    def __init__(self, settings: GraderSettings, cache: Cache, registry: CollectorRegistry) -> None:
-        self._cache = cache
-        self._prefix = f"hintrl:verdict:{grader_version()}:"
-        # Every job gets a short time slice first. Those that need more start again in a second pool, so that answers
-        # that hang cannot hold up the rest.
-        pool = partial(WorkerPool, settings.reward_workers, memory_mb=settings.reward_memory_mb, preload=jobs.PRELOAD)
-        self._pools = [pool(deadline=min(_FIRST_SLICE_SECONDS, settings.reward_deadline))]
-        if settings.reward_deadline > _FIRST_SLICE_SECONDS:
-            self._pools.append(pool(deadline=settings.reward_deadline, niceness=_SLOW_POOL_NICENESS))
-        self._queue = SingleFlight(self._compute, settings.max_queue, "answers")
-        self._verdicts = Counter("hintrl_verdicts", "Verdicts given", ["status", "path"], registry=registry)
-        queued = Gauge("hintrl_grader_queue", "Answers with or waiting for a worker", registry=registry)
-        queued.set_function(lambda: len(self._queue.tasks))
+    def __init__(
+        self,
+        settings: GraderSettings,
+        cache: Cache,
+        registry: CollectorRegistry,
+        problem_type: ProblemType | None = None,
+    ) -> None:
+        """Loads the named graders only if it is given the type of problem that their functions take."""
+        self._answers = AnswerGrader(settings, cache, registry)
+        self._graders: dict[Kind, KindGrader] = {}
+        if problem_type:
+            limits = {"workers": settings.grader_workers, "max_queue": settings.max_queue}
+            for name, spec in parse_graders(settings.graders).items():
+                self._graders[name] = NamedGrader(name, spec, problem_type, timeout=settings.grader_timeout, **limits)
+
+    async def kinds(self) -> Kinds:
+        await asyncio.gather(*(grader.start() for grader in self._graders.values()))
+        versions = dict.fromkeys(KINDS_WITH_GOLD, self._answers.version)
+        versions |= {kind: grader.version for kind, grader in self._graders.items()}
+        return Kinds(kinds=list(versions), versions=versions)
 
     async def grade(self, items: Sequence[RewardItem], extraction: Extraction = "boxed") -> list[Verdict]:
-        def triage_all() -> list[Verdict | Job]:
-            return [triage(item, extraction) for item in items]
-
-        small = sum(len(item.completion) + len(item.answer) for item in items) < _INLINE_CHARACTERS
-        outcomes = triage_all() if small else await asyncio.to_thread(triage_all)
-        keys = {job: self._key(job) for job in outcomes if isinstance(job, Job)}
-        stored = zip(keys, await self._cache.get(list(keys.values())), strict=True)
-        cached = {job: verdict for job, value in stored if (verdict := parse_cached(Verdict, value))}
-        computed = await self._queue.run({key: job for job, key in keys.items() if job not in cached})
-        known = {job: cached.get(job) or computed[key] for job, key in keys.items()}
-
-        verdicts = [known[outcome] if isinstance(outcome, Job) else outcome for outcome in outcomes]
-        for outcome, verdict in zip(outcomes, verdicts, strict=True):
-            path = "fast" if outcome is verdict else "cache" if outcome in cached else "worker"
-            self._verdicts.labels(verdict.status, path).inc()
-        return verdicts
+        if all(item.kind in KINDS_WITH_GOLD for item in items):
+            return await self._answers.grade(items, extraction)
+        places: dict[Kind, list[int]] = defaultdict(list)
+        for place, item in enumerate(items):
+            places[item.kind].append(place)
+        offered = await self.kinds()
+        for kind in places.keys() - offered.kinds:
+            advice = f"it has {', '.join(offered.kinds)}, and `--grader {kind}=FILE.py:FUNCTION` would add this one"
+            reason = offered.refused.get(kind, advice)
+            raise InputError(f"items.{places[kind][0]}.kind: {kind} is not graded here: {reason}")
+        batches = (self._grade_kind(kind, [items[place] for place in places[kind]], extraction) for kind in places)
+        verdicts: dict[int, Verdict] = {}
+        for kind, results in zip(places, await asyncio.gather(*batches), strict=True):
+            verdicts.update(zip(places[kind], results, strict=True))
+        return [verdicts[place] for place in range(len(items))]
 
     async def start(self) -> None:
         """Starts the workers and checks that they work. Otherwise the first answer that needs one waits for that."""
-        await self._run_within_limits(Job("boxed", "1", "1"))
+        await asyncio.gather(self._answers.start(), *(grader.start() for grader in self._graders.values()))
 
     async def aclose(self) -> None:
-        await self._queue.aclose()
-        for pool in self._pools:
-            pool.close()
+        await asyncio.gather(self._answers.aclose(), *(grader.aclose() for grader in self._graders.values()))
 
-    def _key(self, job: Job) -> str:
-        return self._prefix + hashlib.sha256(repr(job).encode()).hexdigest()
-
-    async def _compute(self, job: Job) -> Verdict:
-        extracted = job.text if job.extraction == "boxed" else None
-        try:
-            result = await self._run_within_limits(job)
-            status, extracted = result or (await self._timeout_status(job), extracted)
-        except WorkerError as error:
-            log.warning("could not grade an answer against the gold %.80r: %s", job.gold, error)
-            status = "error"
-        verdict = Verdict.of(status, extracted)
-        if status in _CACHEABLE:
-            await self._cache.put({self._key(job): verdict.model_dump_json()})
-        return verdict
-
-    async def _run_within_limits(self, job: Job) -> tuple[VerdictStatus, str | None] | None:
-        for pool in self._pools:
-            try:
-                return await pool.run(jobs.grade, job)
-            except OverLimitError:
-                continue
-        return None
-
-    async def _timeout_status(self, job: Job) -> VerdictStatus:
-        """Returns `timeout`, which is a 0, only if the answer is at fault and not a gold that hangs on any answer."""
-        trivial = Job(job.extraction, job.gold, "1")
-        return "timeout" if job != trivial and await self._run_within_limits(trivial) else "bad_gold"
+    async def _grade_kind(self, kind: Kind, items: Sequence[RewardItem], extraction: Extraction) -> list[Verdict]:
+        if kind in KINDS_WITH_GOLD:
+            return await self._answers.grade(items, extraction)
+        return await self._graders[kind].grade(items)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from hintrl_client import RewardItem, Verdict
 from hintrl_services.reward import equivalence
+from hintrl_services.reward.answers import triage
 from hintrl_services.reward.comparison import matches
-from hintrl_services.reward.service import triage
 
 VALUES = st.one_of(
     st.integers(-2000, 2000).map(Fraction),

@@ -3,7 +3,7 @@
 import pytest
 
 from hintrl_client import RewardItem, Verdict
-from hintrl_services.reward.service import triage
+from hintrl_services.reward.answers import triage
 from tests.support.fuzzing import fuzz, mutate
 from tests.support.latex import PIECES, gold_and_answer, latex
 

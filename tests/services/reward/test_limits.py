@@ -12,7 +12,7 @@ import pytest
 
 from hintrl_client import RewardClient
 from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
-from hintrl_services.reward.service import grader_version
+from hintrl_services.reward.answers import grader_version
 from tests.support.grading import boxed, hanging, statuses
 from tests.support.processes import metric, serve
 from tests.support.servers import RedisServer
@@ -151,7 +151,7 @@ def test_a_slow_verdict_is_cached_under_the_graders_version(service, cache):
 
 def test_the_graders_version_changes_with_a_library(monkeypatch):
     before = grader_version()
-    monkeypatch.setattr("hintrl_services.reward.service.version", lambda name: "99")
+    monkeypatch.setattr("hintrl_services.reward.answers.version", lambda name: "99")
     assert grader_version() != before
 
 

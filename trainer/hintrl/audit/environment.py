@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from hintrl_services.reward.service import grader_version
+from hintrl_services.reward.answers import grader_version
 
 _PACKAGES = "hintrl torch transformers tokenizers deepspeed peft vllm math-verify sympy numpy".split()
 

@@ -11,7 +11,7 @@ from hintrl.dashboard.app import DashboardSettings
 from hintrl_services.common.settings import ServiceSettings
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.inference.settings import InferenceSettings
-from hintrl_services.reward.service import GraderSettings
+from hintrl_services.reward.settings import GraderSettings
 
 _INTRODUCTION = """# Configuration
 

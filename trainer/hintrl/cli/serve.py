@@ -33,6 +33,10 @@ def serve(
         list[str] | None,
         Option(metavar="HOST", help="Without a key, also answer under this name, such as a proxy's. Repeatable."),
     ] = None,
+    grader: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FILE.py:FUNCTION", help="Reward: grade the kind NAME with this function. Repeatable."),
+    ] = None,
     model: Annotated[str | None, Option(help="Inference: the base model.")] = None,
     vllm_url: Annotated[list[str] | None, Option(help="Inference: a running vLLM server. Repeatable.")] = None,
     vllm_replica: Annotated[
@@ -54,6 +58,8 @@ def serve(
     inference |= {"vllm_urls": " ".join(vllm_url or ()) or None, "vllm_replicas": " ".join(vllm_replica or ()) or None}
     if service != "inference" and any(inference.values()):
         raise typer.BadParameter("--model and --vllm-* are for the inference service")
+    if grader and service != "reward":
+        raise typer.BadParameter("--grader is for the reward service")
     if db and service != "dashboard":
         raise typer.BadParameter("--db is for the dashboard")
     common = ServiceSettings.from_environment(allowed_hosts=",".join(allowed_host or ()) or None)
@@ -70,15 +76,17 @@ def serve(
         address = f"[{host}]" if ":" in host else host
         log.info(f"the {service} service is at http://{address}:{listener.getsockname()[1]}; its routes are at /docs")
 
-    server.serve(_app(service, hosts, inference, db or []), listener, announce)
+    server.serve(_app(service, hosts, inference, db or [], grader or []), listener, announce)
 
 
-def _app(service: Service, hosts: str, inference: dict[str, Any], audits: list[str]) -> "FastAPI":
+def _app(service: Service, hosts: str, inference: dict[str, Any], audits: list[str], graders: list[str]) -> "FastAPI":
     if service == "reward":
+        from hintrl.records.problem import Problem
         from hintrl_services.reward import app as reward
-        from hintrl_services.reward.service import GraderSettings
+        from hintrl_services.reward.settings import GraderSettings
 
-        return reward.create_app(GraderSettings.from_environment(allowed_hosts=hosts))
+        named = GraderSettings.from_environment(allowed_hosts=hosts, graders=",".join(graders) or None)
+        return reward.create_app(named, Problem)
     if service == "hints":
         from hintrl_services.hints import app as hints
         from hintrl_services.hints.settings import HintSettings

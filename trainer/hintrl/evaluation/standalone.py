@@ -23,7 +23,7 @@ from hintrl_client.grading import Grader
 from hintrl_engine import model_files
 from hintrl_engine.model.loading import local_device, resolve_precision
 from hintrl_services.common.database import Database
-from hintrl_services.reward.service import grader_version
+from hintrl_services.reward.answers import grader_version
 
 METHOD = "eval"
 

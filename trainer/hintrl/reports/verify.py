@@ -26,7 +26,7 @@ from hintrl.training.user_functions import FUNCTIONS_KEY
 from hintrl_client import InputError, problem_id
 from hintrl_client.grading import RewardBackend, get_grader
 from hintrl_client.wire import Extraction
-from hintrl_services.reward.service import grader_version
+from hintrl_services.reward.answers import grader_version
 
 _UNREPEATABLE = ("timeout", "error")
 

@@ -16,13 +16,15 @@ from typing import IO, Any, TypeVar
 
 from prometheus_client import CollectorRegistry
 
+from hintrl.records.problem import Problem
 from hintrl.runtime.background import BackgroundLoop
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError, ServiceError
 from hintrl_client.transport import AsyncClient
 from hintrl_client.watchdog import POLL_SECONDS, Watchdog
 from hintrl_services.common.cache import MemoryCache
 from hintrl_services.common.server import listen
-from hintrl_services.reward.service import GraderSettings, RewardService
+from hintrl_services.reward.service import RewardService
+from hintrl_services.reward.settings import GraderSettings
 
 log = logging.getLogger(__name__)
 ClientT = TypeVar("ClientT", bound=AsyncClient)
@@ -85,7 +87,7 @@ class Connector:
 
 def local_rewards() -> aclosing[RewardService]:
     """Returns a reward service in this process, for commands that go over a file or an audit once."""
-    return aclosing(RewardService(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry()))
+    return aclosing(RewardService(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry(), Problem))
 
 
 @contextmanager
