@@ -22,7 +22,7 @@ _CONVERSION = ConversionConfig(lowercase_symbols=False)
 _verify = partial(verify, timeout_seconds=None, raise_on_error=True)
 # Its parser takes these for the imaginary unit, Euler's constant and a transposition.
 _MISREAD_LETTERS = re.compile(r"(?<![a-zA-Z\\])I(?![a-z])|\\[gG]amma(?![a-zA-Z(])|(?<=\^\{)T(?=\})")
-_CHOOSE = re.compile(r"\{([^{}]+)\\choose([^{}]+)\}")
+_CHOOSE = re.compile(r"(?<![^{])([^{}]+)\\choose([^{}]+)")
 _STAND_INS = {"I": " \\iota ", "\\gamma": " \\upsilon ", "\\Gamma": " \\Upsilon ", "T": "1T"}
 
 
