@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _MAX_GOLD_CHARACTERS = 10_000
 _FAST_PATH_CHARACTERS = 300
+_REMEMBERED_CHARACTERS = 4000
 _INLINE_CHARACTERS = 50_000
 _FIRST_SLICE_SECONDS = 0.25
 _SLOW_POOL_NICENESS = 5
@@ -55,26 +56,40 @@ def is_gradable(gold: str, kind: Kind = "math") -> bool:
 
 def triage(item: RewardItem, extraction: Extraction) -> Verdict | Job:
     """Returns the verdict if it needs no worker, or else the worker's job. Its time is linear in the item's length."""
-    if item.kind == "text":
-        return text.grade_text(item.completion, item.answer)
-    if not is_gradable(item.answer, item.kind):
+    gold, kind, question = item.answer, item.kind, item.question or ""
+    if kind == "text":
+        return text.grade_text(item.completion, gold)
+    if len(gold) > _MAX_GOLD_CHARACTERS or (in_parts := _has_parts(gold, kind)) is None:
         return Verdict.of("bad_gold")
-    if extraction == "math_verify" and item.kind == "math":
-        return Job(extraction, item.answer, storable(item.completion))
-    in_parts = item.kind == "math" and bool(_SEVERAL_PARTS.search(item.answer))
+    if extraction == "math_verify" and kind == "math":
+        return Job(extraction, gold, storable(item.completion))
     if (answer := final_answer(item.completion, in_parts=in_parts)) is None:
         return Verdict.of("no_answer")
-    answer, question = storable(answer), item.question
-    if item.kind == "choice":
-        correct = parse_choice(answer, question) == parse_choice(item.answer)
-    elif not (correct := answer == item.answer):
-        job = Job("boxed", item.answer, answer)
+    is_short = len(gold) + len(answer) + len(question) <= _REMEMBERED_CHARACTERS
+    return (_remembered_outcome if is_short else _outcome)(gold, answer, kind, question)
+
+
+@lru_cache(maxsize=1024)
+def _has_parts(gold: str, kind: Kind) -> bool | None:
+    """Returns whether the gold lists several values, or None if it cannot be graded."""
+    return (kind == "math" and bool(_SEVERAL_PARTS.search(gold))) if is_gradable(gold, kind) else None
+
+
+def _outcome(gold: str, answer: str, kind: Kind, question: str) -> Verdict | Job:
+    answer = storable(answer)
+    if kind == "choice":
+        correct = parse_choice(answer, question) == parse_choice(gold)
+    elif not (correct := answer == gold):
+        job = Job("boxed", gold, answer)
         if question and quick_verdict(job) is not False:
-            job = replace(job, repeated=repeated_expressions(storable(question), item.answer, answer))
+            job = replace(job, repeated=repeated_expressions(storable(question), gold, answer))
         if (verdict := quick_verdict(job)) is None:
             return job
         correct = verdict
     return Verdict.of("correct" if correct else "incorrect", answer)
+
+
+_remembered_outcome = lru_cache(maxsize=4096)(_outcome)  # a group's samples share a gold, and often an answer
 
 
 def quick_verdict(job: Job) -> bool | None:
@@ -82,7 +97,7 @@ def quick_verdict(job: Job) -> bool | None:
     return _cached_verdict(job) if max(len(job.gold), len(job.text)) <= _FAST_PATH_CHARACTERS else None
 
 
-_cached_verdict = lru_cache(maxsize=4096)(Job.is_correct)  # a group's samples share a gold, and often an answer
+_cached_verdict = lru_cache(maxsize=4096)(Job.is_correct)
 
 
 class AnswerGrader:

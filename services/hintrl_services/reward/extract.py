@@ -1,8 +1,8 @@
 """Finds a completion's final answer: the last complete box after its thinking, with any boxes that are joined to it."""
 
 import re
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 THINKING_MARKS = {
     "<think>": "</think>",
@@ -42,8 +42,7 @@ _CORRECTS = re.compile(r"\b(?:rather|wait|actually|slip|wrong|mistake|error|corr
 _NEXT_PART = re.compile(r"[^.\n]*?(?:\band\b|[,;])[^.\n]*|(?s:.*)\n\W*(?:[-•]|\(?(?:\d|[a-h]|i+)[.)])\s[^\n]*")
 
 
-@dataclass(frozen=True)
-class _Box:
+class _Box(NamedTuple):
     start: int
     end: int
     content: str
@@ -141,6 +140,8 @@ def final_answer(completion: str, *, in_parts: bool = False) -> str | None:
     """
     if not (reply := after_thinking(completion)) or not (boxes := _boxes(reply)):
         return None
+    if len(boxes) == 1:
+        return _unwrapped(boxes[0].content)
     joiners, is_part = [], in_parts and "," not in boxes[-1].content
     for later, earlier in pairwise(reversed(boxes[-_MAX_JOINED:])):
         if not (joiner := _joiner(reply[earlier.end : later.start], is_part)):
