@@ -23,6 +23,7 @@ _verify = partial(verify, timeout_seconds=None, raise_on_error=True)
 # Its parser takes these for the imaginary unit, Euler's constant and a transposition.
 _MISREAD_LETTERS = re.compile(r"(?<![a-zA-Z\\])I(?![a-z])|\\[gG]amma(?![a-zA-Z(])|(?<=\^\{)T(?=\})")
 _CHOOSE = re.compile(r"(?<![^{])([^{}]+)\\choose([^{}]+)")
+_ODD_ROOT_OF_NEGATIVE = re.compile(r"(\\sqrt\[\d*[13579]\]\{) ?- ?([\d.]+\})")
 _STAND_INS = {"I": " \\iota ", "\\gamma": " \\upsilon ", "\\Gamma": " \\Upsilon ", "T": "1T"}
 
 
@@ -40,6 +41,7 @@ def _parse_latex(text: str) -> Any:
     """Returns the SymPy expression, or None for text that is not mathematics."""
     text = _MISREAD_LETTERS.sub(lambda letter: _STAND_INS[letter[0]], text)
     text = _CHOOSE.sub(r"\\binom{\1}{\2}", text)
+    text = _ODD_ROOT_OF_NEGATIVE.sub(r"(-\1\2)", text)  # SymPy would take the complex root
     configs = {"normalization_config": _NORMALIZATION, "conversion_config": _CONVERSION}
     return _or_none(lambda: latex2sympy(text, is_real=not should_treat_as_complex(text), **configs))
 

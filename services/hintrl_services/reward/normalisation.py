@@ -35,6 +35,7 @@ _SET_IN_WORDS = re.compile(r"(?i)(?:\\text\{ ?)?(?:(no (?:real )?solutions?)|all
 _WITHOUT_BACKSLASH = re.compile(
     r"(?<![\\a-zA-Z])(?:(?:(?:arc)?(?:sin|cos|tan)|ln|log|exp)(?=[(_^])|(?<=[\d*])pi\b|pi(?=/))"
 )
+_ORDINAL = re.compile(r"^(\d+) ?\^ ?\{? ?(?:\\text\{ ?)?(?:st|nd|rd|th) ?\}{0,2}$")
 _CONSTANTS = ("e", "i", "d", "\\pi")
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 
@@ -100,6 +101,7 @@ def _unify_synonyms(text: str) -> str:
     text = re.sub(r"\\varnothing|\\\{ ?\\\}|\\text\{ ?(?i:empty set) ?\}", r"\\emptyset", text)
     text = re.sub(r"\\text\{ ?(?i:infinity) ?\}", r"\\infty", text)
     text = re.sub(r"\b(?:np|math)\.(?=[a-z])", r"\\", text).replace("**", "^")
+    text = _ORDINAL.sub(r"\1", text)
     text = _WITHOUT_BACKSLASH.sub(r"\\\g<0>", text)
     return re.sub(r"(?<=\d)\.(?=/)", "", text)
 

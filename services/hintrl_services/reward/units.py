@@ -97,6 +97,8 @@ def _is_unit(words: str, *, bare: bool) -> bool:
     plain = [word for word in words.split() if not word.startswith("^")]
     if not 0 < len(plain) <= _MAX_UNIT_WORDS or re.search(r"[\d=<>+,;:?!~或万千百亿]", "".join(plain)):
         return False
+    if plain.count("percent") > 1:
+        return False
     spelt = set(re.findall("[a-z]+", words))
     if spelt & _GRAMMAR or (spelt | {word.removesuffix("s") for word in spelt}) & _ARITHMETIC:
         return False
