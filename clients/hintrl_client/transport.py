@@ -106,7 +106,7 @@ class _BaseClient:
     def __init__(
         self, url: str, *, api_key: str | None = None, timeout: float = 600.0, retry_for: float = 60.0
     ) -> None:
-        """`timeout` bounds one request, and `retry_for` how long a server that fails or hangs is waited for.
+        """`timeout` bounds one request's whole reply, and `retry_for` the wait for a server that fails or hangs.
 
         The key defaults to HINTRL_API_KEY.
         """
@@ -121,7 +121,7 @@ class _BaseClient:
             parsed = httpx.URL(url)
         except httpx.InvalidURL:  # whose message may quote a password
             raise InputError(f"{self._name} needs a URL of the form http://HOST:PORT") from None
-        self._retry_for = retry_for
+        self._timeout, self._retry_for = timeout, retry_for
         self._options: dict[str, Any] = {
             "base_url": parsed.copy_with(userinfo=b""),  # httpx logs each request's URL
             "auth": (parsed.username, parsed.password) if parsed.userinfo else None,
@@ -172,6 +172,10 @@ class _BaseClient:
         cause = "it did not answer in time" if timed_out else quote_reply(str(error), error.request)
         return ServiceError(f"cannot reach {self._name}: {cause or type(error).__name__}. {_ADVICE}")
 
+    def _too_slow(self, seconds: float) -> ServiceError:
+        """httpx's timeout starts again with every byte, so it never ends a reply that trickles."""
+        return ServiceError(f"cannot reach {self._name}: it did not answer in time ({seconds:g} s). {_ADVICE}")
+
     def hung(self) -> ServiceError:
         """Returns the error for a server that the watchdog has given up on."""
         return ServiceError(f"{self._name} hangs: it has not answered for {self.watchdog.silence:.0f} s.")
@@ -216,6 +220,7 @@ class Client(_BaseClient):
     def _send_watched(self, call: Call[ReplyT]) -> ReplyT:
         """Sends from another thread, which is left behind if the server hangs, since nothing can interrupt it."""
         reply: Future[ReplyT] = Future()
+        deadline = time.monotonic() + self._timeout
 
         def send() -> None:
             try:
@@ -227,6 +232,8 @@ class Client(_BaseClient):
         while wait([reply], POLL_SECONDS).not_done:
             if self.watchdog.is_hung():
                 raise self.hung()
+            if time.monotonic() > deadline:
+                raise self._too_slow(self._timeout)
         return reply.result()
 
     def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
@@ -274,10 +281,13 @@ class AsyncClient(_BaseClient):
             self._session, self._loop = httpx.AsyncClient(**self._options), loop
             # The time that httpx's own queue takes is quadratic in its length.
             self._concurrency = asyncio.Semaphore(self.connections)
-        session = self._session
+        session, seconds = self._session, options.get("timeout", self._timeout)
+        deadline = None if call.stream else seconds  # an upload takes as long as its size needs
         try:
-            async with nullcontext() if call.urgent else self._concurrency:
+            async with nullcontext() if call.urgent else self._concurrency, asyncio.timeout(deadline):
                 response = await session.request(**call.httpx_arguments(), **options)
+        except TimeoutError:
+            raise self._too_slow(seconds) from None
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
         return self._parse(call, response)

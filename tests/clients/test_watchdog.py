@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from hintrl_client import AsyncRewardClient, RewardClient, ServiceError, watchdog
-from tests.support.faults import scripted_server
+from tests.support.faults import raw_server, scripted_server
 from tests.support.freezing import frozen
 from tests.support.grading import boxed
 from tests.support.processes import dead_url, serve
@@ -91,3 +91,13 @@ def test_a_service_that_is_down_gets_one_warning(said):
     with dead_url() as url, pytest.raises(ServiceError, match="cannot reach"):
         grade(RewardClient, url, 3)
     assert said.text.count("waiting up to 3 s") == 1
+
+
+def test_the_timeout_is_on_the_whole_reply_of_a_service_that_trickles():
+    async def errors():
+        async with raw_server(b"HTTP/1.1 200 OK\r\n\r\n", b" ") as url:
+            options, item = {"timeout": 0.3, "retry_for": 0}, [boxed("1", "1")]
+            blocking = asyncio.to_thread(RewardClient(url, **options).grade, item)
+            return await asyncio.gather(blocking, AsyncRewardClient(url, **options).grade(item), return_exceptions=True)
+
+    assert ["did not answer in time" in str(error) for error in asyncio.run(errors())] == [True, True]

@@ -1,8 +1,9 @@
 """An HTTP server that answers as a test scripts it, for the faults that real services do not have on demand."""
 
+import asyncio
 import json
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -74,3 +75,21 @@ def scripted_teacher(answer):
     with scripted_server(respond) as server:
         server.asked, server.variables = asked, {"teacher_url": server.url, "teacher_model": "sage"}
         yield server
+
+
+@asynccontextmanager
+async def raw_server(first, repeated=b"", pause=0.05):
+    """Sends `first`, and then `repeated` until the caller leaves."""
+
+    async def handle(reader, writer):
+        with suppress(ConnectionError):
+            await reader.readuntil(b"}")
+            writer.write(first)
+            while not reader.at_eof():
+                writer.write(repeated)
+                await writer.drain()
+                await asyncio.sleep(pause)
+        writer.close()
+
+    async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

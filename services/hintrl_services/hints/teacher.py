@@ -1,6 +1,5 @@
 """The teacher, which is the chat model that writes hints."""
 
-import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Sequence
@@ -12,7 +11,7 @@ from pydantic import AliasPath, BaseModel, Field, RootModel
 
 from hintrl_client import ServiceError
 from hintrl_client.redaction import clean_key
-from hintrl_client.transport import AsyncClient, Call, ReplyT
+from hintrl_client.transport import AsyncClient, Call
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +98,6 @@ class HttpTeacher(AsyncClient):
 
     def __init__(self, url: str, model: str, *, api_key: str | None, timeout: float, retry_for: float) -> None:
         self.name = model
-        self._deadline = timeout
         self._refused: set[str] = set()
         base, _, query = url.strip().partition("?")
         base = base.rstrip("/").removesuffix("/chat/completions")
@@ -150,14 +148,6 @@ class HttpTeacher(AsyncClient):
     async def _limit_size(self, response: httpx.Response) -> None:
         response.stream = _LimitedBody(response, self._name)
         response.headers.pop("content-encoding", None)
-
-    async def _send_once(self, call: Call[ReplyT], **options: Any) -> ReplyT:
-        seconds = options.get("timeout", self._deadline)
-        try:
-            async with asyncio.timeout(seconds):  # httpx's timeout starts again with every byte
-                return await super()._send_once(call, **options)
-        except TimeoutError:
-            raise ServiceError(f"cannot reach {self._name}: it did not answer in time ({seconds:g} s)") from None
 
 
 def _refused_parameters(error: ServiceError) -> set[str]:

@@ -3,7 +3,7 @@
 import asyncio
 import gzip
 import json
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, suppress
 
 import pytest
 from prometheus_client import CollectorRegistry
@@ -12,7 +12,7 @@ from hintrl_client import HintQuery, ServiceError
 from hintrl_services.hints.service import HintService
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.teacher import MAX_REPLY_BYTES, HttpTeacher, Message, Reply
-from tests.support.faults import says, scripted_server
+from tests.support.faults import raw_server, says, scripted_server
 
 GOOD = "Think of repeated addition."
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
@@ -22,24 +22,6 @@ async def ask(url, times=1, *, seconds=60, retry_for=0):
     async with aclosing(HttpTeacher(url, "sage", api_key=None, timeout=seconds, retry_for=retry_for)) as teacher:
         question = [Message(role="user", content="Q")]
         return [await teacher.reply(question, seed=7, max_tokens=100, temperature=0.7) for _ in range(times)][-1]
-
-
-@asynccontextmanager
-async def raw_server(first, repeated=b"", pause=0.05):
-    """Sends `first`, and then `repeated` until the caller leaves."""
-
-    async def handle(reader, writer):
-        with suppress(ConnectionError):
-            await reader.readuntil(b"}")
-            writer.write(first)
-            while not reader.at_eof():
-                writer.write(repeated)
-                await writer.drain()
-                await asyncio.sleep(pause)
-        writer.close()
-
-    async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
 def ask_raw(*script, **options):

@@ -29,6 +29,10 @@ hintrl.train(hintrl.load_config(sys.argv[1], ["learner.zero_stage=3"]), loss=los
 """
 
 
+class Panic(BaseException):
+    """No Exception, like the error of a Rust extension."""
+
+
 class Method:
     """A user's method, whose `part` raises `error` in step 3."""
 
@@ -81,8 +85,10 @@ def saved(folder):
     [
         ("guidance", KeyError),
         ("guidance", SystemExit),
+        ("guidance", Panic),
         ("reward", KeyError),
         ("loss 1", KeyError),
+        ("loss 1", Panic),
         ("backward", KeyError),
     ],
 )

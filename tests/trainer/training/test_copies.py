@@ -1,5 +1,6 @@
 """Run folders that are copied, moved or removed."""
 
+import json
 import re
 import shlex
 import shutil
@@ -106,3 +107,29 @@ def test_more_epochs_after_a_short_last_batch_visit_every_problem_as_often(proje
         train(project, f"epochs={epochs}")
         visits = Counter(select(project.output, "SELECT problem_id FROM rollout_groups WHERE stage = 1"))
         assert list(visits.values()) == [epochs] * 9
+
+
+@pytest.mark.parametrize("finished_steps", [2, None], ids=["finished", "copied while live"])
+def test_a_copy_of_a_released_run_whose_output_is_relative_leaves_the_original_alone(
+    project, tmp_path, monkeypatch, finished_steps
+):
+    """A released run.json has neither its folder nor its position in the audit."""
+    url = f"sqlite:///{tmp_path}/shared.db"
+
+    def resume(place, steps):
+        monkeypatch.chdir(tmp_path / place)
+        train(project, "output=out", f"name={place}", f"steps={steps}", f"audit.url={url}", "checkpoint.every=1")
+
+    (tmp_path / "here").mkdir()
+    resume("here", 2)
+    manifest = json.loads((file := tmp_path / "here/out/run.json").read_text())
+    file.write_text(json.dumps({name: manifest[name] for name in ("key", "settings", "inputs", "finished_steps")}))
+    copy = shutil.copytree(tmp_path / "here", tmp_path / "there") / "out"
+    if finished_steps:
+        resume("here", 3)
+    else:
+        shutil.rmtree(copy / "checkpoints/step-000002")
+        (copy / "run.json").write_text(json.dumps(json.loads(file.read_text()) | {"finished_steps": None}))
+    resume("there", 4)
+    assert select(url, RUNS) == [("here", 3 if finished_steps else 2), ("there", 4)]
+    assert select(url, "SELECT count(*) FROM abandoned_steps") == [(0,)]

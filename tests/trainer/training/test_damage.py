@@ -1,5 +1,6 @@
 """Run folders with damaged files. Where a message gives advice, the test follows it."""
 
+import errno
 import json
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from hintrl.learner.optimizer_files import optimizer_files
 from hintrl.runtime.progress import Progress
 from hintrl.training.resume_point import find_resume_point
 from hintrl.training.run_folder import RunFolder, find_model
@@ -82,6 +84,29 @@ def test_any_change_to_any_file_of_a_checkpoint_is_named(folder):
         aside.rename(file)
     (folder / LAST / "notes.txt").write_text("A user's own file is no damage.")
     assert resume_point(folder).step == 3
+
+
+def test_a_stray_optimizer_file_is_not_loaded(folder):
+    state, other = folder / LAST / "training", folder / "checkpoints/step-000002/training/optimizer-00000.safetensors"
+    for name in ("optimizer-00000.safetensors.bak", "optimizer-00000_conflict.safetensors"):
+        shutil.copy(other, state / name)
+    assert resume_point(folder).step == 3
+    assert optimizer_files(state) == [state / other.name]
+    shutil.copy(other, state / "optimizer-00001.safetensors")
+    assert "training/optimizer-00001.safetensors is from another checkpoint" in message(folder)
+
+
+@pytest.mark.parametrize("name", ["progress.json", "optimizer-00000.safetensors"])
+def test_a_file_of_another_user_is_no_damage_and_the_advice_removes_nothing(folder, tmp_path, monkeypatch, name):
+    def open_unless_denied(path, *arguments, **options):  # file modes would not stop root
+        if path.name == name:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return path_open(path, *arguments, **options)
+
+    released, path_open = shutil.copytree(RELEASED / "lora", tmp_path / "lora"), Path.open
+    monkeypatch.setattr(Path, "open", open_unless_denied)
+    for run in (folder, released):
+        assert message(run).endswith(f"{name}: Permission denied. Give this user access.")
 
 
 def test_a_checkpoint_without_checksums_loads_unless_a_file_is_cut_off_or_of_another_shape(tmp_path):

@@ -25,6 +25,14 @@ def audit_position(database: Database, key: str) -> AuditPosition | None:
     return AuditPosition(*row) if row else None
 
 
+def last_start(database: Database, key: str) -> tuple[dict[str, Any], bool]:
+    """Returns the settings with which the run was last started, and whether it then finished."""
+    runs = tables.runs
+    with database.transaction() as connection:
+        settings, status = connection.execute(sa.select(runs.c.config, runs.c.status).where(runs.c.key == key)).one()
+    return settings, status == "finished"
+
+
 def copy_run(database: Database, key: str, new_key: str, through: AuditPosition) -> None:
     """Adds a run with `new_key`, which has the starts and steps of the run `key` up to those of `through`."""
     runs, steps, groups = tables.runs, tables.steps, tables.rollout_groups

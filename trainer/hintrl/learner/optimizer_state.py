@@ -7,6 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from hintrl.learner.optimizer_files import STEM, optimizer_files
 from hintrl.learner.shards import write_shards
 from hintrl.learner.zero import MASTER, MOMENTS, ZeroEngine
 from hintrl_client import InputError
@@ -19,7 +20,7 @@ def write_optimizer(zero: ZeroEngine, parameters: Mapping[str, Tensor], folder: 
         for name, parameter in parameters.items()
         for part in (MASTER, *MOMENTS)
     )
-    write_shards(states, folder, "optimizer")
+    write_shards(states, folder, STEM)
 
 
 def read_optimizer(
@@ -28,7 +29,7 @@ def read_optimizer(
     names = {id(parameter): name for name, parameter in parameters.items()}
     with ExitStack() as stack:
         try:
-            files = [stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.glob("optimizer-*"))]
+            files = [stack.enter_context(safe_open(path, "pt")) for path in optimizer_files(folder)]
         except (OSError, SafetensorError) as error:
             raise _damaged(folder, str(error)) from error
         file_of = {key: file for file in files for key in file.keys()}  # noqa: SIM118 - it is no mapping

@@ -24,7 +24,7 @@ class WorkerGroup:
         self._ranks.broadcast((method, arguments, options))
         try:
             result = method(self.local, *arguments, **options)
-        except Exception as error:
+        except BaseException as error:
             # Rank 0 fails to write only after its collectives.
             failed_writing = isinstance(error, OSError)
             self.ranks_in_sync = self._ranks.size == 1 or failed_writing or _is_on_every_rank(error, self.local)
@@ -49,5 +49,5 @@ def serve_calls(worker: Worker, ranks: Ranks) -> None:
                 raise
 
 
-def _is_on_every_rank(error: Exception, worker: Worker) -> bool:
+def _is_on_every_rank(error: BaseException, worker: Worker) -> bool:
     return isinstance(error, DivergedError) or error is worker.learner.shared_failure

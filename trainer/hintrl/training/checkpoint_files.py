@@ -11,8 +11,10 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from hintrl.audit.rows import StepRows
+from hintrl.learner.optimizer_files import optimizer_files
 from hintrl.runtime.json_files import UnreadableError, read_json, validate
 from hintrl.runtime.progress import Progress
+from hintrl_client import InputError
 
 STATE_FOLDER = "training"
 _STATE_FILE = f"{STATE_FOLDER}/progress.json"
@@ -61,24 +63,42 @@ def read_state(folder: Path) -> TrainingState:
 
 def verify(folder: Path, progress: Progress, *, model_only: bool = False) -> TrainingState:
     """Reads the whole checkpoint, or only its model, and returns its state. Raises DamagedError."""
+    try:
+        return _verify(folder, progress, model_only)
+    except DamagedError as error:
+        if denied := _denial(error):  # no damage, so the advice must not be to remove it
+            raise InputError(f"cannot read {denied.filename}: {denied.strerror}. Give this user access.") from error
+        raise
+
+
+def _denial(error: BaseException | None) -> PermissionError | None:
+    while error is not None and not isinstance(error, PermissionError):
+        error = error.__cause__
+    return error
+
+
+def _verify(folder: Path, progress: Progress, model_only: bool) -> TrainingState:
     state = read_state(folder)
     if state.files is None:
         _check_formats(folder, has_optimizer=bool(state.updates) and not model_only)
         return state
     files = {n: checksum for n, checksum in state.files.items() if not (model_only and n.startswith(STATE_FOLDER))}
 
-    def fault(name: str) -> str | None:
+    for path in [] if model_only else optimizer_files(folder / STATE_FOLDER):
+        if (name := path.relative_to(folder).as_posix()) not in files:  # it would be loaded with the others
+            raise DamagedError(f"{name} is from another checkpoint")
+
+    def check(name: str) -> None:
         try:
-            return None if _file_sha256(folder / name) == files[name] else f"{name} does not match its checksum"
+            checksum = _file_sha256(folder / name)
         except OSError as error:
-            return f"{name}: {error.strerror}"
+            raise DamagedError(f"{name}: {error.strerror}") from error
+        if checksum != files[name]:
+            raise DamagedError(f"{name} does not match its checksum")
 
     progress.begin(f"checking {folder}", len(files))
     with ThreadPoolExecutor() as pool:
-        for found in pool.map(fault, files):
-            if found:
-                pool.shutdown(cancel_futures=True)
-                raise DamagedError(found)
+        for _ in pool.map(check, files):  # which cancels the rest if one raises
             progress.advance()
     return state
 
@@ -87,7 +107,7 @@ def _check_formats(folder: Path, *, has_optimizer: bool) -> None:
     """Finds what can be found without checksums: a file that is cut off, or is not of its format."""
     from safetensors import SafetensorError, safe_open
 
-    optimizer = sorted((folder / STATE_FOLDER).glob("optimizer-*")) if has_optimizer else []
+    optimizer = optimizer_files(folder / STATE_FOLDER) if has_optimizer else []
     if has_optimizer and not optimizer:
         raise DamagedError(f"{STATE_FOLDER}/ has no optimizer file")
     for path in [*optimizer, *folder.glob("*.safetensors"), *folder.glob("*.json")]:
@@ -95,6 +115,7 @@ def _check_formats(folder: Path, *, has_optimizer: bool) -> None:
             if path.suffix == ".json":
                 read_json(path, dict[str, Any])
             else:
+                path.open("rb").close()  # safetensors calls any file that it cannot open missing
                 safe_open(path, "numpy")
         except (OSError, SafetensorError, UnreadableError) as error:
             raise DamagedError(f"{path.relative_to(folder)}: {error}") from error

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hintrl.audit import tables
-from hintrl.audit.copies import AuditPosition, audit_position, copy_run
+from hintrl.audit.copies import AuditPosition, audit_position, copy_run, last_start
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl_client import InputError
 from hintrl_services.common.database import Database
@@ -21,7 +21,8 @@ def claim_run(folder: RunFolder, previous: RunManifest, database: Database, step
         return replace(previous, position=(0, 0))
     known, key = AuditPosition(*previous.position or position), previous.key
     is_shared = database.name != str(folder.audit.absolute())
-    if is_shared and (reason := _sign_of_a_copy(folder, previous, ahead=position > known)):
+    ahead = position > known if previous.position else _has_gone_on(database, previous, position)
+    if is_shared and (reason := _sign_of_a_copy(folder, previous, ahead=ahead)):
         position, key = AuditPosition(min(known.start, position.start), step), uuid.uuid4().hex
         copy_run(database, previous.key, key, position)
         log.warning(
@@ -31,6 +32,14 @@ def claim_run(folder: RunFolder, previous: RunManifest, database: Database, step
             step,
         )
     return replace(previous, key=key, position=(position.start + 1, position.step))
+
+
+def _has_gone_on(database: Database, previous: RunManifest, position: AuditPosition) -> bool:
+    """Whether another folder has continued the run, for a manifest that was written without a position."""
+    settings, finished = last_start(database, previous.key)
+    if previous.finished_steps is not None:
+        return settings != previous.settings or position.step > previous.finished_steps
+    return settings != previous.settings or finished
 
 
 def _sign_of_a_copy(folder: RunFolder, previous: RunManifest, *, ahead: bool) -> str | None:

@@ -69,7 +69,9 @@ class Recovery:
                 advice = self._save(error)
                 cause.args = (f"{str(cause).rstrip('.')}. {advice}",)
                 raise cause from cause.__cause__
-            except (Exception, SystemExit) as error:  # a bug, whose traceback is wanted
+            except KeyboardInterrupt:  # a second Ctrl-C, which does not wait
+                raise
+            except BaseException as error:  # a bug, whose traceback is wanted; a panic in Rust is no Exception
                 advice = self._save(error)
                 if isinstance(error, SystemExit):
                     log.info(advice)
