@@ -133,6 +133,7 @@ def test_python_shows_no_secret_in_a_traceback_a_repr_or_a_log(tmp_path, guesser
     config = api.load_config(Project(tmp_path, guesser).config, [f"audit.url=postgresql://me:{KEY}@127.0.0.1/a"])
     shown = [repr(config), repr(InferenceSettings(model="m", api_key=KEY, vllm_api_key=KEY, vllm_args=KEY))]
     shown += [failure(HintSettings.from_environment, teacher_url=quoting.url, teacher_api_key=KEY)]
+    shown += [failure(HintSettings(teacher_url=KEY, teacher_model="sage").http_teacher)]
     shown += [failure(RewardClient(quoting.url, api_key=KEY).check)]
     shown += [failure(RewardClient(quoting.url.replace("//", f"//me:{KEY}@")).check)]
     assert not leaked(f"{shown} {caplog.text}")

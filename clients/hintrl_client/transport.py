@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from hintrl_client.errors import InputError, ServiceError
-from hintrl_client.redaction import clean_key, quote_reply, without_secrets
+from hintrl_client.redaction import MASK, clean_key, quote_reply, without_secrets
 from hintrl_client.text import is_http_url
 from hintrl_client.watchdog import POLL_SECONDS, Watchdog
 from hintrl_client.wire import MAX_BODY_BYTES, ErrorBody, ItemT
@@ -110,7 +110,8 @@ class _BaseClient:
 
         The key defaults to HINTRL_API_KEY.
         """
-        self._name = f"the {self.service} at {without_secrets(url)}"
+        # A bare word may be a key in the wrong place.
+        self._name = f"the {self.service} at {without_secrets(url) if ':' in url else MASK}"
         if not is_http_url(url):
             raise InputError(f"{self._name} needs a URL of the form http://HOST:PORT")
         if api_key is None:
@@ -132,6 +133,8 @@ class _BaseClient:
             "trust_env": parsed.host not in ("127.0.0.1", "localhost", "::1"),
         }
         self.watchdog = Watchdog(self._name, self._probe, retry_for)
+        self.is_gone: Callable[[], bool] = lambda: False
+        """Whether the server is known never to come back, so that nothing is retried."""
         self._probe_session: httpx.Client | None = None
 
     def _probe(self) -> bool:
@@ -151,7 +154,7 @@ class _BaseClient:
             # Counted from the failure and not from the start, or a long request would never be tried again.
             failed_at.append(time.monotonic())
             seconds = failed_at[-1] - failed_at[0] + state.upcoming_sleep
-            return seconds >= self._retry_for or self.watchdog.expired
+            return seconds >= self._retry_for or self.watchdog.expired or self.is_gone()
 
         def warn(state: tenacity.RetryCallState) -> None:
             error = state.outcome.exception() if state.outcome else None

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO, Any, TypeVar
 
 from prometheus_client import CollectorRegistry
@@ -65,10 +66,11 @@ class Connector:
         if name == "hints" and not os.environ.get("HINTRL_TEACHER_RETRY_FOR"):
             variables["teacher_retry_for"] = min(self.retry_for, _TEACHER_SECONDS)
         address = self.stack.enter_context(open_service(name, url, variables))
-        # Nothing restarts an embedded service, but the inference service restarts its replicas.
-        retry_seconds = self.retry_for if address.pid is None or name == "inference" else min(self.retry_for, 10)
-        client = client_class(address.url, api_key=address.api_key, timeout=timeout, retry_for=retry_seconds)
-        client.watchdog.deadline = max(client.watchdog.deadline, self.retry_for)
+        client = client_class(address.url, api_key=address.api_key, timeout=timeout, retry_for=self.retry_for)
+        if address.pid:  # nothing restarts an embedded service, but one that lives may be waiting for its database
+            client.is_gone = partial(_has_exited, address.pid)
+        if isinstance(client, AsyncHintClient):
+            client.teacher_silence = self.retry_for
         self.stack.callback(lambda: self.background.run(client.aclose()))
 
         async def wait_for_start(pid: int) -> None:
@@ -158,6 +160,12 @@ def _is_frozen(pid: int) -> bool:
     with suppress(ChildProcessError):
         return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
     return False
+
+
+def _has_exited(pid: int) -> bool:
+    with suppress(ChildProcessError):  # it has been reaped
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    return True
 
 
 def _exits_soon(child: subprocess.Popen[bytes]) -> bool:
