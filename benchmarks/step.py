@@ -23,7 +23,7 @@ from workloads import SHAPES, WORK, Work, by_chance, configure
 from hintrl.audit.query import locate, query
 from hintrl.config.settings import Config
 from hintrl.data.order import DataOrder
-from hintrl.data.reader import read_problems
+from hintrl.data.reader import read_files
 from hintrl.runtime.display import LineProgress
 from hintrl.training.preflight import prepare
 from hintrl.training.user_functions import UserFunctions
@@ -57,7 +57,7 @@ def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
     from hintrl_services.reward.extract import final_answer
 
     rollout, (prompts, _) = config.rollout, load_prompts(config.model.name, config.prompt)
-    problems = read_problems(config.data.train)
+    problems = read_files(config.data.train_files, config.data)
     order = DataOrder(problems, seed=config.seed, batch_size=rollout.prompts, steps=config.steps, epochs=None)
     rows = [
         {"prompt": prompts.decode(prompts.encode(problem.question)), "answer": problem.answer}

@@ -17,18 +17,24 @@ CASES = Path(__file__).parents[1] / "trainer" / "data" / "cases"
 
 
 class Reader:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, **grading):
+        self.folder, self._grading = folder, grading
+
+    def graded_by(self, **grading):
+        return Reader(self.folder, **grading)
 
     def file(self, name, content, suffix="", **settings):
         (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_problems(str(self.folder / name) + suffix, ReaderConfig(**settings))
+        return read_problems(str(self.folder / name) + suffix, self._config(settings))
 
     def rows(self, *rows, **settings):
-        return read_problems(str(write_jsonl(self.folder / "rows.jsonl", rows)), ReaderConfig(**settings))
+        return read_problems(str(write_jsonl(self.folder / "rows.jsonl", rows)), self._config(settings))
 
     def case(self, name, **settings):
-        return read_problems(str(CASES / name), ReaderConfig(**settings))
+        return read_problems(str(CASES / name), self._config(settings))
+
+    def _config(self, settings):
+        return ReaderConfig(**settings).for_grading(**self._grading)
 
 
 def golds(problems):

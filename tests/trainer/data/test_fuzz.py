@@ -9,23 +9,29 @@ import logging
 
 import pytest
 
+from hintrl.data.overlap import warn_of_unseen_columns
 from hintrl.data.suspects import SUSPICIONS, copyable
 from hintrl_client import InputError
 from tests.support.fuzzing import fuzz, mutate
 from tests.support.reading import CASES, edited, parquet, workbook
+from tests.trainer.data.test_code import ASSERTS, HUMANEVAL_LIKE, MBPP_LIKE
 from tests.trainer.data.test_layouts import CHOICES, MATHS
 
 pytestmark = pytest.mark.fuzz
 
 SAMPLES = [path.read_bytes()[:600] for path in sorted(CASES.iterdir())]
-ROWS = [*MATHS, *CHOICES]
+ROWS = [*MATHS, *CHOICES, MBPP_LIKE, HUMANEVAL_LIKE]
+ROWS += [{"question": "Q", "tests": tests} for tests in (ASSERTS, repr(ASSERTS), [{"input": "1", "output": "2"}])]
+ROWS += [{"question": "Q", "answer": "Paris", "kind": "text"}, {"question": "Q", "kind": "maze", "nums": [1]}]
 ROWS += [json.loads(line) for path in sorted(CASES.glob("*.jsonl")) for line in path.read_text().splitlines()[:2]]
 NAMES = (
     "question problem prompt answer final_answer label solution hint options A B C option1 option2 kind id system "
-    "history earlier_turns other_columns context distractor1 choice_answer reward_model text role content stem 1 2"
+    "history earlier_turns other_columns context distractor1 choice_answer reward_model text role content stem 1 2 "
+    "tests test test_list setup code entry_point stdin stdout inputs outputs split task_id"
 ).split()
 PIECES = [*"\"'[]{}(),;:|\\$#.\n\r\t\f\0 aAB019²é中\ufeff", "(A) ", " B) ", "C. ", "#### ", "\\boxed{", "\neq", "NaN"]
 PIECES += ["The answer is: ", "\n1) ", "['", '[{"', "1e999", "-", "choice", "math", "user", "<<", "\\(", '="']
+PIECES += ["code", "text", "assert ", "def test():", "'''", "=="]
 XML = [
     piece.encode()
     for piece in ('<c t="d">', '<row r="9">', ' s="7"', ' t="s"', ' t="e"', "<f>1</f>", "1e999", "-", "<")
@@ -91,7 +97,7 @@ def any_file(rng):
 def any_settings(rng):
     choices = {
         "columns": [{"question": "1", "answer": "2"}, {"answer": "answer.0"}, {"question": "1+2", "options": "3+4"}],
-        "kind": ["math", "choice"],
+        "kind": ["math", "choice", "text", "code", "maze"],
         "encoding": ["utf-8", "utf-16", "gbk"],
         "first_option": [0, 1],
         "decimal_mark": [",", "."],
@@ -110,10 +116,12 @@ def test_any_file_gives_problems_or_a_message(reader):
         if rng.random() < 0.05:
             content = mutate(rng, gzip.compress(content), [b""], 1) if rng.random() < 0.3 else gzip.compress(content)
         try:
-            problems = reader.file("a", content, **any_settings(rng))
+            grading = {"function": rng.random() < 0.2, "kinds": rng.choice([None, lambda: ["maze"]])}
+            problems = reader.graded_by(**grading).file("a", content, **any_settings(rng))
         except InputError:
             return
         copyable(problems)
+        warn_of_unseen_columns(problems)
         for problem in problems:
             assert problem.question
             assert json.loads(json.dumps(problem.as_row(), ensure_ascii=False, allow_nan=False).encode())["id"]

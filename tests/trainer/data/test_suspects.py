@@ -104,3 +104,31 @@ def test_check_reports_them_and_convert_drops_them(tmp_path):
     sheet = CASES / "from-a-spreadsheet.csv"
     converted = succeeded(hintrl("data", "convert", sheet, "--drop", "spreadsheet", "--encoding", "cp1252"))
     assert json.loads(converted.stdout)["answer"] == "42"
+
+
+@pytest.mark.parametrize(
+    ("problem", "found"),
+    [
+        (Problem("Q Put it in <answer></answer>.", "United Kingdom of Great Britain and Northern Ireland", "text"), []),
+        (Problem("Q", "Think of the Seine, so the answer is Paris", "text"), ["prose"]),
+        (Problem("Q Respond in JSON.", "#NAME?", "text"), ["instructions", "spreadsheet"]),
+        (Problem("Q Respond in JSON.", "First add them\n5", "sudoku"), []),
+        (Problem("Q Put it in <answer></answer>.", "(7)", graded_digest="0"), []),
+        (Problem("Write size(path) for a.png, as JSON.", "", "code", extra={"tests": ["assert size('a.png')"]}), []),
+        (Problem("Add two numbers.", "", "code", extra={"tests": ["assert add(1, 2) == 3"]}), ["names"]),
+        (
+            Problem(
+                "Write f.", "", "code", extra={"tests": ["assert isclose(f(), 1)"], "setup": "from math import isclose"}
+            ),
+            [],
+        ),
+    ],
+)
+def test_what_is_suspect_depends_on_the_kind(problem, found):
+    assert suspicions(problem) == found
+
+
+def test_words_are_copyable_only_if_they_are_the_whole_question_and_a_users_grader_is_trusted(reader):
+    assert copyable([Problem(word, word.upper(), "text") for word in ("ant", "bee", "cat")])
+    assert not copyable([Problem(f"The {word} ran. Who ran?", word, "text") for word in ("ant", "bee", "cat")])
+    assert not copyable(reader.graded_by(function=True).case("countdown.jsonl"))

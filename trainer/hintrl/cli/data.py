@@ -24,7 +24,9 @@ Against = Annotated[
 ]
 MoreAgainst = Annotated[list[str] | None, Argument(hidden=True)]
 
-_FAULTS = "duplicates conflicts ungradable leaks overlap prose instructions pictures spreadsheet garbled options kinds"
+_FAULTS = (
+    "duplicates conflicts ungradable leaks overlap prose instructions pictures spreadsheet garbled options names kinds"
+)
 _DROPPABLE = _FAULTS.split()
 _SHOWN = 20
 

@@ -46,9 +46,14 @@ ReportFormat = Annotated[Format, Option("--format", metavar="table|json", callba
 def _reader_config(
     column: Annotated[
         list[str] | None,
-        Option(metavar="PART=NAME", help="The column (or number) of the question, answer, hint, solution or options."),
+        Option(
+            metavar="PART=NAME",
+            help="The column (or number) of the question, answer, hint, solution, options, tests or setup.",
+        ),
     ] = None,
-    kind: Annotated[str | None, Option(metavar="math|choice", help="The kind of the rows that have none.")] = None,
+    kind: Annotated[
+        str | None, Option(metavar="math|choice|text|code|NAME", help="The kind of the rows that have none.")
+    ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. Default: detected.")] = None,
     decimal_mark: Annotated[str | None, Option(metavar=".|,", help="With a comma, 3,5 is 3.5.")] = None,
     first_option: Annotated[int | None, Option(metavar="0|1", help="The first option's number.")] = None,

@@ -39,7 +39,7 @@ def select(
     from hintrl.config.loading import load_config
     from hintrl.config.unread import warn_of_probe_overrides
     from hintrl.data.check import hint_item
-    from hintrl.data.reader import read_problems
+    from hintrl.data.reader import read_files
     from hintrl.data.writer import check_writable, write_rows
     from hintrl.hints.candidates import Candidates, HintWriter, read_candidates
     from hintrl.hints.probe_session import open_probe_session
@@ -84,7 +84,7 @@ def select(
                     raise HintrlError(f"a chosen hint could not be stored: {result.reason}")
     if output:
         won = {choice.problem.key: choice.hint for choice in choices}
-        rows = read_problems(config.data.train, config.data)
+        rows = read_files(config.data.train_files, config.data)
         write_rows((replace(p, hint=won.get(p.key) or p.hint).as_row() for p in rows), output)
     elif own := sum(choice.changed and bool(choice.problem.hint) for choice in choices):
         log.warning("%d problems have hints of their own, which a run prefers to the store's. Use --output FILE.", own)

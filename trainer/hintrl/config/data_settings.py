@@ -2,12 +2,15 @@
 
 import io
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, PrivateAttr
 
 from hintrl.config.sections import Natural, NonEmptyText, NonNegative, Section
+from hintrl_client.wire import BUILT_IN_KINDS, KIND_PATTERN
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +19,19 @@ def _as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [value] if value else []
     return value
+
+
+def _check_names(value: Any) -> Any:
+    names = value if isinstance(value, list) else [value]
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise ValueError("should be the name of a file or of a hub set, or a list of them")
+    return value
+
+
+def _check_kind(name: str) -> str:
+    if not re.fullmatch(KIND_PATTERN, name):
+        raise ValueError(f"should be {', '.join(BUILT_IN_KINDS)}, or the name of one of the reward service's graders")
+    return name.lower() if name.lower() in BUILT_IN_KINDS else name
 
 
 def _check_encoding(name: str) -> str:
@@ -37,14 +53,19 @@ class ColumnsConfig(Section):
     """The solution's column."""
     options: NonEmptyText | None = None
     """The column of a multiple-choice problem's options, or one for each, as in `2+3+4+5`."""
+    tests: NonEmptyText | None = None
+    """The column of the tests of code."""
+    setup: NonEmptyText | None = None
+    """The column of the code that runs before the tests."""
 
 
 class ReaderConfig(Section):
     """How to read a data file where it is ambiguous."""
 
     columns: ColumnsConfig = ColumnsConfig()
-    kind: Literal["math", "choice"] | None = None
-    """The kind of the rows that have no `kind`. Unset, it is recognised."""
+    kind: Annotated[str, AfterValidator(_check_kind)] | None = None
+    """The kind of the rows that have no `kind`: `math`, `choice`, `text`, `code` or a grader's name. Unset, it is
+    recognised."""
     encoding: Annotated[NonEmptyText, AfterValidator(_check_encoding)] | None = None
     """The encoding of text files, such as `cp1251`. Unset, it is detected among the UTF encodings and `cp1252`."""
     decimal_mark: Literal[".", ","] | None = None
@@ -60,6 +81,30 @@ class ReaderConfig(Section):
     reading: Literal[1, 2] = 2
     """The version of the rules that turn rows into problems. Unset, a resumed run keeps the one that it began with."""
 
+    _has_function: bool = PrivateAttr(default=False)
+    _kinds: Callable[[], Collection[str]] | None = PrivateAttr(default=None)
+
+    def for_grading(self, *, function: bool = False, kinds: Callable[[], Collection[str]] | None = None) -> Self:
+        """Returns these settings for a reader that knows how rows will be graded. That is not stored with them.
+
+        Under a reward `function` rows need no answer. `kinds` returns the reward service's kinds, and is called only
+        if a row has one that is not built in.
+        """
+        copy = self.model_copy()
+        copy._has_function, copy._kinds = function, kinds and cache(kinds)
+        return copy
+
+    @property
+    def has_function(self) -> bool:
+        return self._has_function
+
+    @property
+    def has_service(self) -> bool:
+        return self._kinds is not None
+
+    def served_kinds(self) -> Collection[str]:
+        return self._kinds() if self._kinds else ()
+
     def with_reading_of(self, run_settings: Mapping[str, Any]) -> Self:
         """Returns these settings with the `reading` of a run's stored ones, unless they set their own."""
         if "reading" in self.model_fields_set:
@@ -72,8 +117,8 @@ class ReaderConfig(Section):
 
 
 class DataConfig(ReaderConfig):
-    train: NonEmptyText
-    """The training problems: a file, or a set on the Hugging Face hub."""
+    train: Annotated[str | list[str], BeforeValidator(_check_names)]
+    """The training problems: a file, `FILE@SPLIT` or a set on the Hugging Face hub, or a list of them."""
     eval: Annotated[list[NonEmptyText], BeforeValidator(_as_list)] = []
     """A test set or a list of them: files, hub ids, suites, or `SUITE=FILE`."""
     holdout: NonNegative = 0
@@ -82,3 +127,7 @@ class DataConfig(ReaderConfig):
     """The seed that picks the holdout. It is separate from `seed`, so that runs with other seeds share a test set."""
     keep_repeats: bool = False
     """Train on a repeated row as often as it occurs."""
+
+    @property
+    def train_files(self) -> list[str]:
+        return list(_as_list(self.train))

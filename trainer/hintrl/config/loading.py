@@ -92,9 +92,9 @@ def _resolve_path(config: Path, name: Any) -> Any:
     if isinstance(name, str) and name:
         label, equals, location = name.rpartition("=")
         for prefix, path in (("", name), (label + equals, location)):
-            workbook = re.sub(r"(?i)(?<=\.xls[xm])@.*", "", path)
+            whole = re.sub(r"(?i)(?<=\.xls[xm])@.*|(?<=[^/])@[\w.-]+$", "", path)  # without a sheet or a split
             # Path.exists raises on a name that is too long.
-            if any(os.path.exists(config.parent / each) for each in (path, workbook)):  # noqa: PTH110
+            if any(os.path.exists(config.parent / each) for each in (path, whole)):  # noqa: PTH110
                 return prefix + str(config.parent / path)
     return name
 

@@ -67,8 +67,8 @@ async def find_leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Fi
 
 
 def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
-    first: dict[tuple[str, str], Problem] = {}
-    pairs = ((row, first.setdefault(row.key, row)) for row in rows)
+    first: dict[tuple[str, ...], Problem] = {}
+    pairs = ((row, first.setdefault(row.identity, row)) for row in rows)
     return [Finding((row,), f"repeats row {original.row}") for row, original in pairs if row is not original]
 
 
@@ -145,7 +145,7 @@ def drop_findings(rows: Sequence[Problem], findings: Findings) -> tuple[list[Pro
         if fault == "duplicates":
             kept = deduplicate(kept)
         else:
-            dropped = {problem.key for finding in findings[fault] for problem in finding.problems}
-            kept = [row for row in kept if row.key not in dropped]
+            dropped = {problem.identity for finding in findings[fault] for problem in finding.problems}
+            kept = [row for row in kept if row.identity not in dropped]
         counts[fault] = before - len(kept)
     return kept, counts

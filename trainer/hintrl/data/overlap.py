@@ -1,5 +1,6 @@
 """Finds problems that occur twice: within a set, or in a training set and a test set."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -9,6 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from hintrl.records.problem import Problem
+
+log = logging.getLogger(__name__)
 
 _NGRAM = 8
 _SHARE = 0.8
@@ -24,10 +27,10 @@ _DRAWING = re.compile(r"(?s)\[asy\].*?\[/asy\]")
 
 
 def deduplicate(problems: Iterable[Problem]) -> list[Problem]:
-    """Returns the first row of each question and answer, with a hint and a solution if any of its repeats has one."""
-    kept: dict[tuple[str, str], Problem] = {}
+    """Returns the first row of each problem, with a hint and a solution if any of its repeats has one."""
+    kept: dict[tuple[str, ...], Problem] = {}
     for problem in problems:
-        first = kept.setdefault(key := problem.key, problem)
+        first = kept.setdefault(key := problem.identity, problem)
         if (problem.hint and not first.hint) or (problem.solution and not first.solution):
             hinted = first if first.hint else problem
             solution = first.solution or problem.solution
@@ -55,19 +58,44 @@ def _is_bookkeeping(column: str) -> bool:
 
 
 def unlike_repeats(rows: Iterable[Problem]) -> list[tuple[Problem, Problem, list[str]]]:
-    """Returns each repeat that has other data than its first row, with that row and the columns."""
+    """Returns each row that has an earlier one's question and answer but other data, with that row and the columns."""
     first: dict[tuple[str, str], Problem] = {}
     pairs = ((row, first.setdefault(row.key, row)) for row in rows if row.extra)
-    compared = ((row, was, differing_columns(was.extra, row.extra)) for row, was in pairs if row.extra is not was.extra)
+    compared = ((row, was, _unlike_columns(was, row)) for row, was in pairs if row.extra is not was.extra)
     return [(row, was, columns) for row, was, columns in compared if columns]
 
 
+def _unlike_columns(first: Problem, row: Problem) -> list[str]:
+    if (columns := differing_columns(first.extra, row.extra)) or first.graded_digest == row.graded_digest:
+        return columns
+    return [name for name in first.extra | row.extra if first.extra.get(name) != row.extra.get(name)]
+
+
+def warn_of_unseen_columns(rows: Iterable[Problem]) -> None:
+    """Warns of rows that give the model an earlier row's prompt, though their other columns differ."""
+    unlike = unlike_repeats(rows)
+    apart = [(row, first, columns) for row, first, columns in unlike if row.graded_digest != first.graded_digest]
+    repeats = [(row, first, columns) for row, first, columns in unlike if row.graded_digest == first.graded_digest]
+    subjects = (
+        "rows are graded apart from an earlier one, but share its question, id and hints. They",
+        "of the repeats",
+    )
+    for found, subject in zip((apart, repeats), subjects, strict=True):
+        if found:
+            row, first, (column, *_) = found[0]
+            log.warning(
+                f"{len(found)} {subject} differ in columns that the model never sees, as {row.source} does from "
+                f"{first.place_beside(row)} in {column}. If that is part of the problem, add it to the question: "
+                f"data.columns.question = 'NAME+{column}'."
+            )
+
+
 def with_several_answers(problems: Iterable[Problem]) -> list[list[Problem]]:
-    """Returns the groups of problems that share a question. `problems` must be deduplicated."""
+    """Returns the groups of problems that have one question and several answers. `problems` must be deduplicated."""
     by_id = defaultdict(list)
     for problem in problems:
         by_id[problem.id].append(problem)
-    return [same for same in by_id.values() if len(same) > 1]
+    return [same for same in by_id.values() if len({problem.answer for problem in same}) > 1]
 
 
 def words(problem: Problem) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hintrl.config.data_settings import ReaderConfig
@@ -12,6 +12,7 @@ from hintrl.data.rows import Faults, Request
 from hintrl.data.suspects import spreadsheet_damage
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
+from hintrl_client.wire import BUILT_IN_KINDS
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,29 @@ def read_problems(
     drops the repeats saves memory without `exact_repeats`: a repeat's `extra` may then have the first row's index.
     """
     problems, faults = read_with_faults(name, config, test_set=test_set, exact_repeats=exact_repeats)
+    _report(name, config, problems, faults)
+    return problems
+
+
+def read_files(names: Sequence[str], config: ReaderConfig, *, exact_repeats: bool = True) -> list[Problem]:
+    """Returns the rows of training files, one file after another. A named column applies to the files that have it."""
+    named = config.columns.model_dump(exclude_none=True)
+    strict = len(names) == 1 or any(column.replace("+", "").isdecimal() for column in named.values())
+    rows, unseen = [], set(named)
+    for name in names:
+        parser = ProblemParser(name, config, strict=strict, exact_repeats=exact_repeats)
+        problems, faults = _read(Request(name, config, "train", parser.needed_columns), parser)
+        _report(name, config, problems, faults)
+        rows += problems
+        unseen -= parser.named_parts()
+    if unseen:
+        part = min(unseen)
+        raise InputError(f"data.columns.{part} is {named[part]!r}, and none of {', '.join(names)} has that column")
+    return rows
+
+
+def _report(name: str, config: ReaderConfig, problems: Sequence[Problem], faults: Faults) -> None:
+    """Refuses a file with broken rows, unless they are to be skipped, and warns of a spreadsheet's changes."""
     if count := sum(map(len, faults.values())):
         if not config.skip_broken:
             advice = f"Mend what is broken ({count} rows), or leave it out with --skip-broken (data.skip_broken)."
@@ -39,7 +63,6 @@ def read_problems(
             damaged.setdefault(cause, []).append(problem.row)
     if damaged:
         log.warning("%s, %s. `hintrl data convert --drop spreadsheet` removes such rows.", name, _describe(damaged))
-    return problems
 
 
 def read_with_faults(
@@ -47,8 +70,16 @@ def read_with_faults(
 ) -> tuple[list[Problem], Faults]:
     """Returns the rows that can be read, of which there must be one, and the faults of the others."""
     parser = ProblemParser(name, config, strict=not test_set, exact_repeats=exact_repeats)
+    return _read(Request(name, config, "test" if test_set else "train", parser.needed_columns), parser)
+
+
+def _read(request: Request, parser: ProblemParser) -> tuple[list[Problem], Faults]:
+    name, config = request.name, request.config
+    if config.kind not in (None, *BUILT_IN_KINDS) and not config.has_function and not config.has_service:
+        advice = f"hintrl serve reward --grader {config.kind}=FILE.py:FUNCTION"
+        log.warning("%s is none of %s, so it needs `%s`", config.kind, ", ".join(BUILT_IN_KINDS), advice)
     with _gc_paused():
-        for number, row in read_rows(Request(name, config, "test" if test_set else "train", parser.needed_columns)):
+        for number, row in read_rows(request):
             parser.add(number, row)
         problems, faults = parser.finish()
     if not problems:

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 
 from hintrl.config.data_settings import DataConfig
-from hintrl.data.overlap import deduplicate, overlaps, unlike_repeats, with_several_answers, words
-from hintrl.data.reader import read_problems
+from hintrl.data.overlap import deduplicate, overlaps, warn_of_unseen_columns, with_several_answers, words
+from hintrl.data.reader import read_files
 from hintrl.data.suites import Benchmark, Suite, load_benchmarks
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
@@ -15,18 +15,12 @@ log = logging.getLogger(__name__)
 
 
 def load_run_data(config: DataConfig, *, evaluating: bool) -> tuple[list[Problem], list[Benchmark]]:
-    rows = read_problems(config.train, config, exact_repeats=config.keep_repeats)
+    rows = read_files(config.train_files, config, exact_repeats=config.keep_repeats)
     unique = deduplicate(rows)
     problems = rows if config.keep_repeats else unique
     if len(problems) < len(rows):
         log.info("%d repeated rows are left out; data.keep_repeats keeps them", len(rows) - len(problems))
-        if unlike := unlike_repeats(rows):
-            row, first, columns = unlike[0]
-            log.warning(
-                f"{len(unlike)} of the repeats differ in columns that the model never sees, as {row.source} does from "
-                f"row {first.row} in {columns[0]}. If that is part of the problem, add it to the question: "
-                f"data.columns.question = 'NAME+{columns[0]}'."
-            )
+    warn_of_unseen_columns(rows)
     if conflicts := with_several_answers(unique):
         advice = "`hintrl data convert --drop conflicts` removes them."
         log.warning(f"{len(conflicts)} questions have more than one answer, such as {conflicts[0][0].source}. {advice}")
@@ -36,7 +30,7 @@ def load_run_data(config: DataConfig, *, evaluating: bool) -> tuple[list[Problem
         held = deduplicate(held)
         log.info("%d problems are held out", len(held))
         if evaluating:
-            benchmarks.append(Benchmark(Suite("holdout", config.train), held))
+            benchmarks.append(Benchmark(Suite("holdout", ", ".join(config.train_files)), held))
     if benchmarks:
         _warn_of_overlap(deduplicate(problems), benchmarks)
     return problems, benchmarks

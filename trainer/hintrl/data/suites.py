@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from hintrl.config.data_settings import ReaderConfig
-from hintrl.data.overlap import deduplicate
+from hintrl.data.overlap import deduplicate, warn_of_unseen_columns
 from hintrl.data.reader import read_problems
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
@@ -84,5 +84,6 @@ def load_benchmarks(names: Sequence[str], config: ReaderConfig) -> list[Benchmar
         problems = deduplicate(rows)
         if repeats := len(rows) - len(problems):
             log.info("%s: %d repeated rows count once, which leaves %d", suite.title, repeats, len(problems))
+        warn_of_unseen_columns(problems)
         benchmarks.append(Benchmark(suite, problems))
     return benchmarks

@@ -1,5 +1,6 @@
 """Finds problems that can be read and graded, but that would teach the wrong thing."""
 
+import builtins
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from hintrl.data.layouts.choices import text_index
 from hintrl.data.layouts.lettered import split_lettered
 from hintrl.records.columns import normalise
 from hintrl.records.problem import Problem
+from hintrl_services.reward.text import fold
 
 _LATEX_TEXT = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|operatorname) ?\{[^{}]*\}|\\[A-Za-z]+")
 _WORD = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}+(?=[ ,.:;\n]|$)")
@@ -20,6 +22,8 @@ _WORKING = re.compile(
     r"[\u3040-\u9fff][^，。]{0,40}，[^。]{0,200}(?:所以|因此|答案|故|答え)|\d ?= ?-?[\d.,/]+ ?\n-?[\d.,/]+$"
 )
 _PROSE_WORDS = 8
+_LONGEST_TEXT_ANSWER = 20
+"""In words. A name or a title may be longer than any formula's words."""
 
 _RIVAL_FORMATS = (
     r"</?(?:ans|answer|final|final_answer|solution|result|output)>|\[/?answer\]",
@@ -64,12 +68,17 @@ _SPREADSHEET_ANSWERS = {
     r"'-?[\d./]+": "has kept the apostrophe that marks text",
     r"nan|NaN|null|NULL|N/A|<NA>|TBD|TODO|\?+|-+": "may stand for an empty cell",
 }
+_SPREADSHEET_ERROR = re.compile(r"#(?:NAME\?|VALUE!|REF!|DIV/0!|N/A|NUM!|ERROR!)")
 _ASKS_FOR_TIME = re.compile(r"(?i)\b(?:date|day|time|when)\b")
 _SUMMARY_ROW = re.compile(
     r"(?i)(?:grand |sub-?)?(?:totals?|sum|average|mean|count|summe|gesamt|somme|totaal|totale|итого|合计|总计)"
     r"(?: rows| problems| questions| \(\d+[\w ]{0,20}\))?\W{0,2}"
 )
 _MOJIBAKE = re.compile("\ufffd|â€|Ã[\xa1-\xbf—]|Â[\xa0-\xbf]|â[ˆ‰][^\x00-\x7f]")
+
+_ASSERTED_CALL = re.compile(r"(?m)^assert[ (]+(?:not )?(?:(?:set|sorted|list|abs|round)\()?([A-Za-z_]\w*+)\(")
+_DEFINED = re.compile(r"(?m)^(?:def |class |(?=\w++ ?=))(\w+)")
+_IMPORT = re.compile(r"(?m)^(?:from \S+ )?import (.+)")
 
 _MIN_COPIED = 3
 _COPIED_SHARE = 0.9
@@ -82,17 +91,31 @@ class Suspicion:
     """Returns what is suspect about a problem, if anything."""
 
 
+def _compares_answers(problem: Problem) -> bool:
+    """Returns whether its grader takes an answer from the response and compares it with the gold."""
+    return problem.kind != "code" and not problem.has_own_grader
+
+
 def _prose(problem: Problem) -> str | None:
+    if not _compares_answers(problem):
+        return None
     text = _LATEX_TEXT.sub(" ", problem.answer[:2000])
     words = len(_WORD.findall(text))
+    if problem.kind == "text":
+        is_worked = "\\boxed" in problem.answer or (words >= 3 and re.search(r"\banswer is\b|\n####", text))
+        return problem.answer if words > _LONGEST_TEXT_ANSWER or is_worked else None
     has_sentences = words >= 3 and ("\n" in text or _SENTENCE.search(text) or _TWO_SENTENCES.search(text))
     return problem.answer if words >= _PROSE_WORDS or has_sentences or _WORKING.search(text) else None
 
 
 def _rival_format(problem: Problem) -> str | None:
+    if not _compares_answers(problem):
+        return None
     for text in (*(text for role, text in problem.earlier_turns if role != "assistant"), problem.question):
         for found in _RIVAL_FORMAT.finditer(text):
             start, end = found.span()
+            if problem.kind == "text" and "<answer>" in text[max(0, start - 60) : end + 60]:  # its grader reads those
+                continue
             if "\\boxed" not in text[max(0, start - 10) : start] + text[end : end + 60]:
                 return _around(found)
     return None
@@ -100,6 +123,8 @@ def _rival_format(problem: Problem) -> str | None:
 
 def _missing_picture(problem: Problem) -> str | None:
     text = problem.statement
+    if problem.kind == "code":  # which may well be about markup, graphs and files of pictures
+        return None
     if found := _PICTURE_MARKUP.search(text):
         return _around(found)
     for name, value in problem.extra.items():
@@ -115,7 +140,9 @@ def spreadsheet_damage(problem: Problem) -> str | None:
     """Returns the sign that a spreadsheet has added the row or changed its answer, if there is one."""
     if _SUMMARY_ROW.fullmatch(problem.question) and re.search(r"\d", problem.answer):
         return f"{problem.question!r} looks like a row that sums up the sheet"
-    if problem.answer.isdecimal() or problem.kind != "math" or len(problem.answer) > 100:
+    if problem.kind != "math" and _SPREADSHEET_ERROR.fullmatch(problem.answer):  # in maths, the row is broken
+        return f"its answer {problem.answer} is a spreadsheet's error"
+    if problem.answer.isdecimal() or problem.kind != "math" or problem.has_own_grader or len(problem.answer) > 100:
         return None
     for pattern, cause in _SPREADSHEET_ANSWERS.items():
         if re.fullmatch(pattern, problem.answer) and not ("date" in cause and _ASKS_FOR_TIME.search(problem.question)):
@@ -129,7 +156,7 @@ def _garbled(problem: Problem) -> str | None:
 
 
 def _options_without_letter(problem: Problem) -> str | None:
-    lettered = split_lettered(problem.question) if problem.kind == "math" else None
+    lettered = split_lettered(problem.question) if problem.kind == "math" and not problem.has_own_grader else None
     if lettered and len(lettered[1]) > 2 and (index := text_index(problem.answer, lettered[1])) is not None:
         return f"its answer is {problem.answer}, so the letter {chr(ord('A') + index)} is marked wrong"
     return None
@@ -137,7 +164,20 @@ def _options_without_letter(problem: Problem) -> str | None:
 
 def _unknown_kind(problem: Problem) -> str | None:
     kinds = (str(value) for name, value in problem.extra.items() if normalise(name) == "kind" and value)
-    return next((f"{kind!r} is graded as {problem.kind}" for kind in kinds), None)
+    is_moot = problem.has_own_grader
+    return None if is_moot else next((f"{kind!r} is graded as {problem.kind}" for kind in kinds), None)
+
+
+def _untold_name(problem: Problem) -> str | None:
+    """Finds a test's call of a function that neither the tests define nor the question names."""
+    tests = problem.extra.get("tests") if problem.kind == "code" else None
+    if not isinstance(tests, list):
+        return None
+    source = "\n".join(each for each in (problem.extra.get("setup"), *tests) if isinstance(each, str))[:100_000]
+    told = {*re.findall(r"\w+", problem.statement), *_DEFINED.findall(source), *dir(builtins), "candidate"}
+    told.update(*(re.findall(r"\w+", line) for line in _IMPORT.findall(source)))
+    name = next((name for name in _ASSERTED_CALL.findall(source) if name not in told), None)
+    return name and f"its tests call {name}"
 
 
 def _around(found: re.Match[str]) -> str:
@@ -151,18 +191,22 @@ SUSPICIONS = {
     "spreadsheet": Suspicion("rows that a spreadsheet may have changed or added", spreadsheet_damage),
     "garbled": Suspicion("text that was once read in the wrong encoding", _garbled),
     "options": Suspicion("questions with lettered options whose answer is no letter", _options_without_letter),
+    "names": Suspicion("code whose tests call a function that the question does not name", _untold_name),
     "kinds": Suspicion("rows of an unknown kind", _unknown_kind),
 }
 
 
 def copyable(problems: Sequence[Problem]) -> list[Problem]:
     """Returns the problems whose answer stands in their question, if that is so of nearly all: copying would pay."""
-    open_ended = [problem for problem in problems if problem.kind != "choice"]
-    found = [problem for problem in open_ended if _stands_in(problem.answer, problem.statement)]
+    open_ended = [problem for problem in problems if problem.kind != "choice" and _compares_answers(problem)]
+    found = list(filter(_is_copyable, open_ended))
     return found if len(found) >= max(_MIN_COPIED, _COPIED_SHARE * len(open_ended)) else []
 
 
-def _stands_in(answer: str, text: str) -> bool:
+def _is_copyable(problem: Problem) -> bool:
+    answer, text = problem.answer, problem.statement
+    if problem.kind == "text":  # to find the right words in a passage is a task
+        return fold(answer) == fold(text)
     if len(answer) > 200:
         return answer in text
     return answer in text and bool(re.search(rf"(?<!\w)(?<!\d[.,/]){re.escape(answer)}(?!\w|[.,/]\d)", text))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from hintrl.records.columns import OTHER_COLUMNS, is_taken
 from hintrl_client import problem_id
 from hintrl_client.conversation import transcript
-from hintrl_client.wire import Kind
+from hintrl_client.wire import KINDS_WITH_GOLD, Kind
 
 _cached_id = lru_cache(2**16)(problem_id)  # DAPO's file has each question 100 times
 
@@ -21,6 +21,7 @@ class Turn(NamedTuple):
 class Problem:
     question: str
     answer: str
+    """The gold. It may be empty for code, and where a grader of the user's own decides."""
     kind: Kind = "math"
     hint: str | None = None
     solution: str | None = None
@@ -31,7 +32,9 @@ class Problem:
     earlier_turns: tuple[Turn, ...] = ()
     """The turns of a conversation that come before `question`, which is its last."""
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
-    """The row's other columns, with their JSON types. A row that differs only in these is a repeat."""
+    """The row's other columns, with their JSON types."""
+    graded_digest: str = field(default="", repr=False)
+    """A hash of what its grader reads of `extra`, such as tests. It is empty if the grader only compares answers."""
 
     @property
     def statement(self) -> str:
@@ -50,6 +53,18 @@ class Problem:
         return self.id, self.answer
 
     @property
+    def identity(self) -> tuple[str, ...]:
+        """What a repeat shares with its first row: the key, the way of grading, and the columns that are graded."""
+        return self.id, self.answer, "math" if self.kind == "choice" else self.kind, self.graded_digest
+
+    @property
+    def has_own_grader(self) -> bool:
+        """Whether it was read for a reward function or a named grader."""
+        if self.kind in KINDS_WITH_GOLD:
+            return bool(self.graded_digest) or not self.answer
+        return self.kind != "code"
+
+    @property
     def source(self) -> str:
         return f"{self.file}, row {self.row}"
 
@@ -57,11 +72,14 @@ class Problem:
     def hints(self) -> list[str]:
         return [self.hint, *self.further_hints] if self.hint else []
 
+    def place_beside(self, other: "Problem") -> str:
+        """Returns its `source`, without the file if that is the other's too."""
+        return f"row {self.row}" if self.file == other.file else self.source
+
     def as_row(self) -> dict[str, Any]:
         """Returns the problem in the layout that hintrl writes to data files."""
         row = {"id": self.id, "question": self.question, "answer": self.answer, "kind": self.kind}
-        # Beside a letter for an answer, columns named `a` and `b` would be read as options.
-        taken = {name for name in self.extra if is_taken(name) or (self.kind == "choice" and len(name) == 1)}
+        taken = {name for name in self.extra if is_taken(name, self.kind)}
         optional = {
             "hint": self.hints if self.further_hints else self.hint,
             "solution": self.solution,

@@ -14,12 +14,14 @@ from hintrl.data.files.delimited import delimited_rows
 from hintrl.data.files.json_text import json_rows
 from hintrl.data.files.limits import ALWAYS_UNPACKED, check_expansion
 from hintrl.data.files.lines import text_lines
+from hintrl.data.files.splits import split_rows
 from hintrl.data.rows import Request, Rows
 from hintrl_client import InputError
 
 _HUB_ID = re.compile(r"(?P<repository>[^:@]+)(?::(?P<subset>[\w.-]+))?(?:@(?P<split>[\w.-]+))?")
 _FILE_SUFFIX = re.compile(r"(?i)\.(jsonl?|ndjson|parquet|[ct]sv|txt|gz|xls[xm]?|zip|arrow)$")
 _SHEET = re.compile(r"(?is)(?P<path>.+\.xls[xm])@(?P<sheet>.+)")
+_SPLIT = re.compile(r"(?s)(?P<path>.+)@(?P<split>[\w.-]+)")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook of the old kind, or one with a password. Save it as CSV or plain .xlsx",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
@@ -34,13 +36,15 @@ def read_rows(request: Request) -> Rows:
     name = request.name
     of_sheet = None if _exists(name) else _SHEET.fullmatch(name)
     hub = None if of_sheet else _HUB_ID.fullmatch(name)
+    of_split = None if of_sheet or _exists(name) else _SPLIT.fullmatch(name)
     if hub and _is_hub_set(hub["repository"]):
         from hintrl.data.files.hub import hub_rows
 
         yield from hub_rows(request, hub["repository"], hub["subset"], hub["split"])
         return
     try:
-        yield from _file_rows(request, *(of_sheet.groups() if of_sheet else (name, None)))
+        path, split = of_split.groups() if of_split else (name, None)
+        yield from split_rows(request, _file_rows(request, *(of_sheet.groups() if of_sheet else (path, None))), split)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{name} is a damaged gzip file: {error}") from error
     except OSError as error:

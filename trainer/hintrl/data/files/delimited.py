@@ -42,15 +42,19 @@ def delimited_rows(request: Request, pieces: Iterator[str]) -> Rows:
 
 def _find_header(request: Request, head: Sequence[str]) -> tuple[int, str, list[str]]:
     """Returns how many lines come before the rows, the delimiter and the header."""
-    candidates = []
+    candidates, lone = [], None
     for number, line in enumerate(head, 1):
         if line.strip():
             for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
                 cells = next(csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True))
                 header = [cell.strip() for cell in cells]
                 if tables.is_header(request, header):
-                    return number, delimiter, header
+                    if not tables.may_be_title(header):
+                        return number, delimiter, header
+                    lone = lone or (number, delimiter, header)
                 candidates.append((number, delimiter, header))
+    if lone:
+        return lone
     delimiter, width = _commonest_shape(head)
     if numbered := tables.numbered_header(request, width):
         return int(head[0].startswith("sep=")), delimiter, numbered

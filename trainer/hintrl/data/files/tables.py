@@ -27,6 +27,11 @@ def is_header(request: Request, cells: Sequence[str]) -> bool:
     return is_from_pandas or any(normalise(name) in _HEADER_WORDS for name in names)
 
 
+def may_be_title(header: Sequence[str]) -> bool:
+    """Returns whether a header has one name. Where rows need no answer, the title "Problems" would pass for one."""
+    return sum(map(bool, header)) == 1
+
+
 def numbered_header(request: Request, width: int) -> list[str] | None:
     """Returns the numbers from 1 as a header for a table that has none, if the settings name columns by number."""
     header = [str(number) for number in range(1, width + 1)]

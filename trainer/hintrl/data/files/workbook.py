@@ -75,7 +75,8 @@ def _choose_sheet(request: Request, heads: dict[str, list[list[Any]]]) -> str | 
 
 def _header_row(request: Request, head: list[list[Any]]) -> int:
     """Returns the number of the header's row, or 0."""
-    return next((number for number, cells in enumerate(head, 1) if tables.is_header(request, _texts(cells))), 0)
+    numbers = [number for number, cells in enumerate(head, 1) if tables.is_header(request, _texts(cells))]
+    return min(numbers, key=lambda number: tables.may_be_title(_texts(head[number - 1])), default=0)
 
 
 def _sheet_rows(request: Request, head: list[list[Any]], rows: Callable[[int], Iterator[list[Any]]]) -> Rows:

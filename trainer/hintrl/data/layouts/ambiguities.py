@@ -10,10 +10,12 @@ from hintrl.data.layouts.choices import Options
 from hintrl.data.layouts.guesses import Guess, Guesses
 from hintrl.records.problem import Problem
 from hintrl_client import InputError
+from hintrl_client.wire import KINDS_WITH_GOLD
 
 log = logging.getLogger(__name__)
 
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_MATHS_GOLD = re.compile(r"^-?[\d./]+$|\\[a-z]")
 _LONGER_FILE = 5
 
 
@@ -40,7 +42,24 @@ class MaybeDecimal:
     """The answer, such as `3,5`, may have a decimal comma."""
 
 
-Doubt = NumberedGold | MaybeChoice | MaybeDecimal
+@dataclass(frozen=True)
+class MaybeUnanswered:
+    """What a problem for a reward function is if its short solution is not meant as its answer."""
+
+    problem: Problem
+
+
+Doubt = NumberedGold | MaybeChoice | MaybeDecimal | MaybeUnanswered
+
+
+def resolve_unanswered(problems: list[Problem], candidates: dict[int, MaybeUnanswered], guesses: Guesses) -> None:
+    """Takes the candidates' answers back, unless most are numbers or LaTeX: some sets call the answer `solution`."""
+    golds = sum(bool(_MATHS_GOLD.search(problems[index].answer)) for index in candidates)
+    if 2 * golds <= len(candidates):
+        for index, doubt in candidates.items():
+            was = problems[index]
+            guesses.add(Guess.SOLUTION_ONLY, was.row, was.answer)
+            problems[index] = replace(doubt.problem, file=was.file, row=was.row, extra=was.extra)
 
 
 def resolve_choices(problems: list[Problem], candidates: dict[int, MaybeChoice], guesses: Guesses) -> None:
@@ -107,7 +126,9 @@ def drop_shared_system_turn(problems: list[Problem]) -> None:
     """Leaves out a system text that opens every row of a longer file: it is another trainer's `prompt.system`."""
     if len(problems) < _LONGER_FILE or not (shared := problems[0].earlier_turns[:1]) or shared[0].role != "system":
         return
-    if all(problem.earlier_turns[:1] == shared for problem in problems):
+    # The run's own prompt tells nothing of the format that a user's grader wants.
+    are_built_in = all(p.kind == "code" or (p.answer and p.kind in KINDS_WITH_GOLD) for p in problems)
+    if are_built_in and all(problem.earlier_turns[:1] == shared for problem in problems):
         for index, problem in enumerate(problems):
             problems[index] = replace(problem, earlier_turns=problem.earlier_turns[1:])
         log.warning(

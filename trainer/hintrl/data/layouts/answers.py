@@ -22,6 +22,10 @@ _WITH_UNIT = re.compile(r"(-?[\d./]+) \(([a-z]{3}[a-z ]*)\)")  # ASDiv's "9 (app
 _NO_UNIT = re.compile(r"(?:hundred|thousand|[mb]illion|trillion|dozen|mod(?:ulo)?|base|binary|negative|percent)\b")
 
 
+class NoAnswer(RowError):
+    """The row has no gold, which is no fault if a reward function grades it."""
+
+
 def answer_text(value: Any, cleaner: CellCleaner) -> str:
     """Returns an answer cell's text. A list of numbers keeps its order, and any other list's items are joined."""
     value, items = _unwrapped(value)
@@ -65,7 +69,7 @@ def gold_and_solution(answer: str, solution: str, cleaner: CellCleaner, *, has_a
         return _clean_gold(answer, cleaner), solution
     if solution and not has_answer_column and not _PROSE.search(solution[:_ENDING]):
         return _clean_gold(solution, cleaner), ""  # some sets call the answer `solution`
-    raise RowError("it has no answer" + (", and its solution boxes none" if solution else ""))
+    raise NoAnswer("it has no answer" + (", and its solution boxes none" if solution else ""))
 
 
 def _extract_answer(text: str, cleaner: CellCleaner) -> tuple[str, str] | None:

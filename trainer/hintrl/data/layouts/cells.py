@@ -55,13 +55,14 @@ class CellCleaner:
 
     def __init__(self, reading: int) -> None:
         self.reading = reading
+        self.repairs_latex = True
         self.guesses: dict[Guess, str] = {}
 
     def unless_placeholder(self, text: str) -> str:
         """Returns the text, or nothing if it is `nan`, `None` or the like, which tools write for an empty cell."""
         return "" if self.reading > 1 and text.lower() in _EMPTY else text
 
-    def text(self, value: Any, part: str) -> str:
+    def text(self, value: Any, part: str, *, keep_indent: bool = False) -> str:
         if value is None:
             return ""
         if type(value) is not str:
@@ -75,10 +76,11 @@ class CellCleaner:
             if isinstance(value, bytes):
                 raise RowError(f"its {part} is binary data, and not text")
             value = re.sub(r"^(-?\d+)\.0$", r"\1", str(value)) if is_number(value) else str(value)
-        value = _CONTROL_BEFORE_LETTER.sub(self._restore, value)
+        if self.repairs_latex:
+            value = _CONTROL_BEFORE_LETTER.sub(self._restore, value)
         if "\r" in value:
             value = value.replace("\r\n", "\n").replace("\r", "\n")
-        return storable(value).strip()
+        return storable(value).rstrip().lstrip("\n" if keep_indent else None)
 
     def _restore(self, match: re.Match[str]) -> str:
         if not _UNESCAPED_LATEX.match(match.string, match.start()):

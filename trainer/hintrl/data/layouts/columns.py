@@ -7,9 +7,11 @@ from functools import cached_property
 from string import ascii_uppercase
 from typing import Any
 
+from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.layouts.cells import parse_nested
 from hintrl.data.rows import RowError
-from hintrl.records.columns import DISTRACTOR, LEAD_INS, OPTION, PART_NAMES, RARE_NAMES, normalise
+from hintrl.records.columns import CODE_NAMES, DISTRACTOR, LEAD_INS, OPTION, PART_NAMES, RARE_NAMES, normalise
+from hintrl_client.wire import KINDS_WITH_GOLD
 
 ColumnPath = tuple[str, ...]
 """A column, followed by the keys that lead into its nested value."""
@@ -32,6 +34,10 @@ class Layout:
     """Further columns that are named like an answer, best first."""
     letter_columns: list[ColumnPath] = field(default_factory=list)
     """The columns that may hold the right option's letter, beside an answer that is its text."""
+    code: dict[str, ColumnPath] = field(default_factory=dict)
+    """The columns of a row of code, by the keys of `CODE_NAMES`."""
+    named: frozenset[str] = frozenset()
+    """The parts whose columns the settings name, and the file has."""
     options_in_doubt: bool = False
     """Whether the options' columns have names such as `a` or `op_a`, as operands may too."""
     other_questions: list[ColumnPath] = field(default_factory=list)
@@ -40,6 +46,7 @@ class Layout:
     @cached_property
     def columns(self) -> list[str]:
         used = [*self.question, *self.fields.values(), *self.option_columns.values(), *self.distractors]
+        used += self.code.values()
         return list(dict.fromkeys(path[0] for path in used))
 
     @cached_property
@@ -68,8 +75,9 @@ def cell(row: Mapping[str, Any], path: ColumnPath) -> Any:
     return value
 
 
-def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int, *, strict: bool) -> Layout:
-    """Returns the layout. `named` overrides detection, and a name that the file lacks is an error only if `strict`."""
+def detect_layout(columns: Sequence[str], config: ReaderConfig, *, strict: bool) -> Layout:
+    """Returns the layout. Named columns override detection, and one that the file lacks is an error if `strict`."""
+    named, reading = config.columns.model_dump(exclude_none=True), config.reading
     present: dict[str, ColumnPath] = {}
     for column in columns:
         present.setdefault(normalise(column), (column,))
@@ -77,6 +85,10 @@ def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int
     for part, names in RARE_NAMES.items():
         if reading > 1 and not known[part] and (part == "question" or not known["solution"]):
             known[part] = [present[name] for name in names.split() if name in present]
+    code = _code_columns(present, config)
+    if not known["question"] and "question" in code:
+        known["question"] = [code["question"]]
+    code.pop("question", None)
     fields = {part: found[0] for part, found in known.items() if found and (reading > 1 or part not in _SECOND_READING)}
     question = []
     if main := fields.pop("question", None):
@@ -88,12 +100,16 @@ def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int
     options, other_answers = _option_columns(present), known["answer"][1:]
     in_doubt = any(_OPERAND.fullmatch(normalise(path[0])) for path in options.values())
 
+    lacking = set()
     for part, name in named.items():
         wanted = name.split("+") if part in ("question", "options") and name not in columns else [name]
         found = [path for each in wanted if (path := _find(each, columns, present, by_number=strict))]
         if len(found) < len(wanted):
             if strict:
                 raise RowError(f"it has no column {name!r} for the {part}. Its columns are {_listed(columns)}")
+            lacking.add(part)
+        elif part in ("tests", "setup"):
+            code[part] = found[0]
         elif part == "question":
             question = found
             fields.pop("second_question", None)
@@ -102,25 +118,52 @@ def detect_layout(columns: Sequence[str], named: Mapping[str, str], reading: int
             fields.pop("options", None)
         else:
             fields[part] = found[0]
+            code |= {part: found[0]} if part == "solution" else {}
             other_answers = [] if part == "answer" else other_answers
 
-    if not question or not fields.keys() & {"answer", "solution"}:
-        part = "answer" if question else "question"
-        advice = f"Name one with --column {part}=NAME, or with data.columns.{part}"
-        if not question:
-            advice += ". If the file has no header, give numbers: --column question=1 --column answer=2"
-        raise RowError(f"none of its columns ({_listed(columns)}) is known as the {part}. {advice}")
+    if not question:
+        raise missing_column("question", columns)
+    may_lack_answer = config.has_function or config.kind not in (None, *KINDS_WITH_GOLD)
+    if not (may_lack_answer or {*fields, *code} & {"answer", "tests", "stdout"} or {*fields} & {"solution", "kind"}):
+        raise missing_column("answer", columns)
+    found_named = frozenset(named.keys() - lacking)
     parts = [*question, *(path for part, path in fields.items() if part not in _SECOND_READING)]
     _refuse_lookalikes(columns, parts, named)
     distractors = [path for name, path in sorted(present.items()) if DISTRACTOR.fullmatch(name)]
     if reading == 1:
-        return Layout(question, fields, options, distractors)
+        return Layout(question, fields, options, distractors, code=code, named=found_named)
     fields = {part: path for part, path in fields.items() if part not in _SECOND_READING or path not in parts}
     if in_doubt and any(path in parts for path in options.values()):  # a file of `q` and `a` has no option A
         options = {}
     letters = [path for name, path in present.items() if _LETTER_COLUMN.search(name) and path not in parts]
-    unused = [] if "question" in named else [path for path in known["question"] if path not in parts]
-    return Layout(question, fields, options, distractors, other_answers, letters, in_doubt and bool(options), unused)
+    unused = [] if "question" in found_named else [path for path in known["question"] if path not in parts]
+    in_doubt = in_doubt and bool(options)
+    return Layout(question, fields, options, distractors, other_answers, letters, code, found_named, in_doubt, unused)
+
+
+def missing_column(part: str, columns: Sequence[str]) -> RowError:
+    advice = f"Name one with --column {part}=NAME, or with data.columns.{part}"
+    if part == "question":
+        advice += ". If the file has no header, give numbers: --column question=1 --column answer=2"
+    else:
+        advice += ". Only code with its tests, and rows for a reward function or a named grader, need none"
+    return RowError(f"none of its columns ({_listed(columns)}) is known as the {part}. {advice}")
+
+
+def _code_columns(present: Mapping[str, ColumnPath], config: ReaderConfig) -> dict[str, ColumnPath]:
+    """Returns the columns that a row of code would use, or none if nothing suggests code."""
+    known = {part: [present[name] for name in names.split() if name in present] for part, names in CODE_NAMES.items()}
+    code = {part: found[0] for part, found in known.items() if found}
+    may_be_code = config.reading > 1 and ("kind" in present or suggest_code(code))
+    return code if may_be_code or config.kind == "code" or config.columns.tests else {}
+
+
+def suggest_code(code: Mapping[str, ColumnPath]) -> bool:
+    """Returns whether the columns' names leave no doubt that they hold tests. A bare `test` may name an exam."""
+    names = {part: normalise(path[0]) for part, path in code.items()}
+    return (
+        names.get("tests", "test") != "test" or {"tests", "entry_point"} <= {*names} or names.get("stdout") == "stdout"
+    )
 
 
 def _option_columns(present: Mapping[str, ColumnPath]) -> dict[str, ColumnPath]:

@@ -29,7 +29,12 @@ class Guess(Enum):
     MARKED_TEXT = "the answer is taken to be what follows ####, though it is no number ({})."
     UNIT = "words in brackets after the answer are dropped as its unit ({})."
     OTHER_ANSWER_COLUMN = "the answer's column is empty, and another is taken ({}). --column answer=NAME prevents that."
-    UNKNOWN_KIND = "the kind is unknown ({}). There are math and choice, and these rows are graded as one of those."
+    UNKNOWN_KIND = (
+        "the kind is unknown ({}), and they are graded like rows without one. There are math, choice, text and code, "
+        "and the graders that the reward service was started with."
+    )
+    OWN_KIND = "there is no answer, and the kind is taken for a grader that the reward service must have ({})."
+    SOLUTION_ONLY = "there is a solution and no answer ({}). If it is the answer, give --column answer=NAME."
     SYSTEM_COLUMN = "a column is taken for a system turn ({}). Rename it if it is none."
     UNUSED_QUESTION = (
         "a column that may hold part of the task is left out ({}). --column question=FIRST+SECOND joins two."

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 from hintrl.config.data_settings import ReaderConfig
 from hintrl.data.files.limits import MAX_ROW, ROW_TOO_LONG, TOO_DEEP
 from hintrl.data.layouts import ambiguities, letter_columns
-from hintrl.data.layouts.ambiguities import Doubt, MaybeChoice, MaybeDecimal, NumberedGold
+from hintrl.data.layouts.ambiguities import Doubt, MaybeChoice, MaybeDecimal, MaybeUnanswered, NumberedGold
 from hintrl.data.layouts.columns import Layout, detect_layout
-from hintrl.data.layouts.extras import extra_columns
+from hintrl.data.layouts.extras import extra_columns, graded_digest
 from hintrl.data.layouts.guesses import Guess, Guesses
-from hintrl.data.layouts.row_parser import ParsedRow, RowParser
+from hintrl.data.layouts.row_parser import ParsedRow, parse_row
 from hintrl.data.overlap import differing_columns
 from hintrl.data.rows import Faults, RowError
+from hintrl.records.columns import OTHER_COLUMNS
 from hintrl.records.problem import Problem
+from hintrl_client.wire import KINDS_WITH_GOLD
 
 DoubtT = TypeVar("DoubtT", bound=Doubt)
 
@@ -27,7 +29,7 @@ class ProblemParser:
         """Without `exact_repeats`, a repeat shares the first row's `extra` if only an index or the like differs."""
         self._file = file
         self._config = config
-        self._named = config.columns.model_dump(exclude_none=True)
+        self._has_function = config.has_function
         self._strict = strict
         self._exact_repeats = exact_repeats
         self._layouts: dict[tuple[str, ...], Layout | RowError] = {}
@@ -43,6 +45,10 @@ class ProblemParser:
     def needed_columns(self, columns: Sequence[str]) -> list[str]:
         layout = self._layout(tuple(columns))
         return [] if isinstance(layout, RowError) else layout.columns
+
+    def named_parts(self) -> set[str]:
+        """Returns the parts whose columns the settings name, and some row has."""
+        return {part for layout in self._layouts.values() if isinstance(layout, Layout) for part in layout.named}
 
     def add(self, number: int, row: Mapping[str, Any] | RowError) -> None:
         if isinstance(row, RowError):
@@ -63,6 +69,7 @@ class ProblemParser:
         broken = ambiguities.resolve_numbered_golds(problems, numbered, self._config.first_option)
         ambiguities.resolve_choices(problems, self._doubted(MaybeChoice), self._guesses)
         ambiguities.check_decimal_commas(problems, list(self._doubted(MaybeDecimal)))
+        ambiguities.resolve_unanswered(problems, self._doubted(MaybeUnanswered), self._guesses)
         for index in broken:
             cause = f"its answer {problems[index].answer[:40]} is none of its {len(numbered[index].options.texts)}"
             self._faults[f"{cause} options"].append(problems[index].row)
@@ -71,7 +78,16 @@ class ProblemParser:
         if not (self._config.keep_system or self._has_written_turns):
             ambiguities.drop_shared_system_turn(problems)
         self._guesses.report(self._file)
-        return problems, dict(self._faults)
+        return self._with_digests(problems), dict(self._faults)
+
+    def _with_digests(self, problems: list[Problem]) -> list[Problem]:
+        digests: dict[int, str] = {}  # repeats share their `extra`
+        for index, problem in enumerate(problems):
+            if self._has_function or problem.kind not in KINDS_WITH_GOLD:
+                if (key := id(problem.extra)) not in digests:
+                    digests[key] = graded_digest(problem, problem.extra, has_function=self._has_function)
+                problems[index] = replace(problem, graded_digest=digests[key])
+        return problems
 
     def _doubted(self, kind: type[DoubtT]) -> dict[int, DoubtT]:
         return {index: doubt for index, doubt in self._doubts.items() if isinstance(doubt, kind)}
@@ -79,7 +95,7 @@ class ProblemParser:
     def _layout(self, columns: tuple[str, ...]) -> Layout | RowError:
         if columns not in self._layouts:
             try:
-                self._layouts[columns] = detect_layout(columns, self._named, self._config.reading, strict=self._strict)
+                self._layouts[columns] = detect_layout(columns, self._config, strict=self._strict)
             except RowError as error:
                 self._layouts[columns] = error
         return self._layouts[columns]
@@ -99,7 +115,7 @@ class ProblemParser:
         """Returns the layout with its columns A, B, C as options, or without them."""
         rows = [row for _, row in numbered]
         guess, with_options = None, True
-        if self._config.kind == "math":
+        if self._config.kind not in (None, "choice"):
             with_options = False
         elif self._config.kind is None and not letter_columns.answers_are_letters(layout, rows):
             with_options = self._config.first_option is not None or letter_columns.look_like_options(layout, rows)
@@ -130,15 +146,25 @@ class ProblemParser:
         row_key = _digest(row)
         if exact := self._by_row.get(row_key):
             return exact
-        parts_key = _digest([(name, row[name]) for name in layout.consulted])
+        parts_key = _digest([(name, row[name]) for name in layout.consulted] + [row.get(OTHER_COLUMNS)])
         first = self._by_parts.get(parts_key)
-        parsed = first[0] if first else RowParser(row, layout, self._config).parse()
+        parsed = first[0] if first else parse_row(row, layout, self._config)
         extra = extra_columns(row, parsed.used) if self._config.reading > 1 else {}
+        extra |= parsed.problem.extra
         if first is None:
             self._by_row[row_key] = self._by_parts[parts_key] = parsed, extra
-        elif not self._exact_repeats and not differing_columns(first[1], extra):
+        elif not self._exact_repeats and self._are_alike(parsed, first[1], extra):
             return first
         return parsed, extra
+
+    def _are_alike(self, parsed: ParsedRow, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+        """Returns whether two rows of one problem differ in no column that matters."""
+        problem = parsed.doubt.problem if isinstance(parsed.doubt, MaybeUnanswered) else parsed.problem
+        if self._has_function or problem.kind not in KINDS_WITH_GOLD:
+            first, second = (graded_digest(problem, extra, has_function=self._has_function) for extra in (one, other))
+            if first != second:
+                return False
+        return not differing_columns(one, other)
 
 
 def _digest(cells: object) -> bytes:
