@@ -1,0 +1,1 @@
+"""Grades Python programs by their tests, in a sandbox."""
