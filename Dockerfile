@@ -1,5 +1,6 @@
 FROM python:3.11.14-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 HF_HOME=/models
+RUN apt-get update && apt-get install --yes --no-install-recommends bubblewrap libseccomp2 && rm -r /var/lib/apt/lists/*
 # A new named volume takes its owner from the folder that it covers.
 RUN useradd --create-home --uid 1000 hintrl && install --directory --owner hintrl /models /weights /shared /work/runs
 COPY pyproject.toml constraints.txt README.md LICENSE /src/

@@ -19,4 +19,6 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      # Ubuntu withholds the user namespaces that bubblewrap needs.
+      - run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -1,4 +1,4 @@
-"""One sandbox, which runs one process at a time. It is started when needed, and replaced if a process leaves a trace."""
+"""One sandbox, which runs one process at a time. It starts when needed, and again if a process leaves a trace."""
 
 import asyncio
 import json
@@ -31,7 +31,7 @@ class Ending:
 
 
 def memory_file(content: bytes = b"") -> IO[bytes]:
-    file = open(os.memfd_create("sandbox"), "r+b")  # noqa: SIM115
+    file = os.fdopen(os.memfd_create("sandbox"), "r+b")
     file.write(content)
     file.seek(0)
     return file

@@ -81,7 +81,7 @@ def _compile(library: ctypes.CDLL, default: int, rules: Iterable[_Rule]) -> str:
             array = (_Comparison * len(conditions))(*conditions)
             if library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(conditions), array):
                 raise NoSandboxError(f"libseccomp refuses a rule for {name}. It needs version 2.5, and Linux 5.5")
-        with open(os.memfd_create("filter"), "rb") as file:
+        with os.fdopen(os.memfd_create("filter"), "rb") as file:
             library.seccomp_export_bpf(context, file.fileno())
             file.seek(0)
             return file.read().hex()

@@ -63,12 +63,12 @@ _IMMUTABLE: dict[type, tuple[Callable[[Any], Iterable[Any]], Callable[..., Any]]
 }
 # What each type needs besides its contents, and how to build an empty one.
 _MUTABLE: dict[type, tuple[Callable[[Any], Iterable[Any]], Callable[..., Any]]] = {
-    list: (_fields(), lambda: []),
-    dict: (_fields(), lambda: {}),
-    set: (_fields(), lambda: set()),
-    bytearray: (_fields(), lambda: bytearray()),
-    Counter: (_fields(), lambda: Counter()),
-    OrderedDict: (_fields(), lambda: OrderedDict()),
+    list: (_fields(), list),
+    dict: (_fields(), dict),
+    set: (_fields(), set),
+    bytearray: (_fields(), bytearray),
+    Counter: (_fields(), Counter),
+    OrderedDict: (_fields(), OrderedDict),
     defaultdict: (_fields("default_factory"), lambda factory: defaultdict(factory)),
     deque: (_fields("maxlen"), lambda maxlen: deque(maxlen=maxlen)),
     array: (_fields("typecode"), lambda typecode: array(typecode)),
