@@ -37,7 +37,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def reward_url(_isolated):
-    with processes.serve("reward", reward_deadline=2) as served:
+    with processes.serve("reward", reward_deadline=2, sandbox="bubblewrap") as served:
         yield served.url
 
 

@@ -36,6 +36,15 @@ def test_the_stack_is_pinned_ordered_and_private(cpu):
     assert VARIABLES.items() <= services["vllm"]["environment"].items()
 
 
+def test_only_the_code_file_loosens_a_container_and_only_the_reward_services():
+    assert not any("security_opt" in service for service in compose.resolved().values())
+    services = compose.resolved("docker-compose.code.yml")
+    assert [name for name, service in services.items() if "security_opt" in service] == ["reward"]
+    reward = services["reward"]
+    assert (reward["environment"]["HINTRL_SANDBOX"], reward["cap_drop"]) == ("bubblewrap", ["ALL"])
+    assert "volumes" not in reward
+
+
 @pytest.mark.parametrize(
     ("files", "variables", "expected"),
     [

@@ -11,6 +11,7 @@ from hintrl_client import InputError
 from hintrl_client.wire import KINDS_WITH_GOLD, Extraction, Kind, Kinds, RewardItem, Verdict
 from hintrl_services.common.cache import Cache
 from hintrl_services.reward.answers import AnswerGrader
+from hintrl_services.reward.code.grader import CodeGrader, why_no_sandbox
 from hintrl_services.reward.named import NamedGrader, ProblemType, parse_graders
 from hintrl_services.reward.settings import GraderSettings
 
@@ -35,7 +36,8 @@ class RewardService:
     ) -> None:
         """Loads the named graders only if it is given the type of problem that their functions take."""
         self._answers = AnswerGrader(settings, cache, registry)
-        self._graders: dict[Kind, KindGrader] = {}
+        self._settings = settings
+        self._graders: dict[Kind, KindGrader] = {"code": CodeGrader(settings, cache, registry)}
         if problem_type:
             limits = {"workers": settings.grader_workers, "max_queue": settings.max_queue}
             for name, spec in parse_graders(settings.graders).items():
@@ -44,8 +46,9 @@ class RewardService:
     async def kinds(self) -> Kinds:
         await asyncio.gather(*(grader.start() for grader in self._graders.values()))
         versions = dict.fromkeys(KINDS_WITH_GOLD, self._answers.version)
-        versions |= {kind: grader.version for kind, grader in self._graders.items()}
-        return Kinds(kinds=list(versions), versions=versions)
+        refused = {"code": reason} if (reason := why_no_sandbox(self._settings)) else {}
+        versions |= {kind: grader.version for kind, grader in self._graders.items() if kind not in refused}
+        return Kinds(kinds=list(versions), versions=versions, refused=refused)
 
     async def grade(self, items: Sequence[RewardItem], extraction: Extraction = "boxed") -> list[Verdict]:
         if all(item.kind in KINDS_WITH_GOLD for item in items):

@@ -2,11 +2,12 @@
 
 from pydantic import Field, field_validator
 
-from hintrl_services.common.settings import ServiceSettings, usable_cores
+from hintrl_services.common.settings import usable_cores
+from hintrl_services.reward.code.settings import CodeSettings
 from hintrl_services.reward.named import parse_graders
 
 
-class GraderSettings(ServiceSettings):
+class GraderSettings(CodeSettings):
     reward_deadline: float = Field(default=3.0, gt=0, le=600)
     """Seconds of processor time for one answer."""
     reward_memory_mb: int = Field(default=1024, ge=16)

@@ -87,9 +87,15 @@ class Connector:
         return ready
 
 
+def own_sandbox() -> str:
+    """Returns HINTRL_SANDBOX for a service that hintrl starts itself. Nothing needs bubblewrap until code is graded."""
+    return os.environ.get("HINTRL_SANDBOX") or "bubblewrap"
+
+
 def local_rewards() -> aclosing[RewardService]:
     """Returns a reward service in this process, for commands that go over a file or an audit once."""
-    return aclosing(RewardService(GraderSettings.from_environment(), MemoryCache(), CollectorRegistry(), Problem))
+    settings = GraderSettings.from_environment(sandbox=own_sandbox())
+    return aclosing(RewardService(settings, MemoryCache(), CollectorRegistry(), Problem))
 
 
 @contextmanager
@@ -108,7 +114,7 @@ def open_service(name: str, url: str | None, variables: Mapping[str, Any], key: 
         with listen("127.0.0.1", 0, may_be_public=False) as listener:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hintrl", "serve", name, "--socket", str(listener.fileno())],
-                env=os.environ | environment | {"HINTRL_API_KEY": key},
+                env=os.environ | {"HINTRL_SANDBOX": own_sandbox()} | environment | {"HINTRL_API_KEY": key},
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=output,

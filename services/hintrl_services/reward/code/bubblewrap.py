@@ -8,12 +8,10 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
-from hintrl_services.reward.code.errors import NoSandboxError
-
 _ISOLATION = "--unshare-all --unshare-user --cap-drop ALL --as-pid-1 --new-session --die-with-parent".split()
 _IDENTITY = "--uid 65534 --gid 65534 --hostname sandbox".split()
 
-ENVIRONMENT = {
+_ENVIRONMENT = {
     "PYTHONHOME": "/python",
     "PYTHONPATH": "/python/harness",
     "PYTHONHASHSEED": "0",  # so that a set's order, and with it a verdict, is the same every time
@@ -22,14 +20,6 @@ ENVIRONMENT = {
     "LD_LIBRARY_PATH": "/python/libraries",
     "MALLOC_ARENA_MAX": "1",  # each further arena reserves 64 MB of the address space
 }
-
-
-def find_bubblewrap() -> str:
-    if not (path := shutil.which("bwrap")):
-        raise NoSandboxError(
-            "bubblewrap is not installed. It needs Linux: install it, as with `apt install bubblewrap`"
-        )
-    return path
 
 
 def _shared_libraries(binaries: list[Path]) -> dict[str, str]:
@@ -59,10 +49,10 @@ def _python_mounts() -> list[str]:
 def sandbox_command(scratch_bytes: int) -> list[str]:
     """There is no /proc, and no /dev/shm: /tmp is the only place that can be written to."""
     return [
-        find_bubblewrap(),
+        shutil.which("bwrap") or "bwrap",
         *_ISOLATION,
         *_IDENTITY,
-        *(word for name, value in ENVIRONMENT.items() for word in ("--setenv", name, value)),
+        *(word for name, value in _ENVIRONMENT.items() for word in ("--setenv", name, value)),
         *_python_mounts(),
         *("--dev-bind", "/dev/null", "/dev/null"),
         *("--size", str(scratch_bytes), "--tmpfs", "/tmp", "--chdir", "/tmp"),

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import shutil
 import sys
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from hintrl_client.wire import RewardItem, Verdict
 from hintrl_services.common.cache import Cache, parse_cached
 from hintrl_services.common.single_flight import SingleFlight
-from hintrl_services.reward.code.bubblewrap import find_bubblewrap
 from hintrl_services.reward.code.errors import BadTestsError, NoSandboxError, SandboxLostError
 from hintrl_services.reward.code.judging import Submission, verdict
 from hintrl_services.reward.code.settings import CodeSettings
@@ -38,6 +38,15 @@ def code_grader_version(settings: CodeSettings) -> str:
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
     limits = [settings.code_seconds, settings.code_memory_mb, settings.code_output_mb]
     return hashlib.sha256(repr([sources, sys.version, limits]).encode()).hexdigest()[:12]
+
+
+def why_no_sandbox(settings: CodeSettings) -> str | None:
+    """Returns what is seen to be missing without starting a process, and what to do about it."""
+    if settings.sandbox == "off":
+        return "the sandbox is off. Start the reward service with HINTRL_SANDBOX=bubblewrap"
+    if not shutil.which("bwrap"):
+        return "bubblewrap is not installed. It needs Linux: install it, as with `apt install bubblewrap`"
+    return None
 
 
 class _Pool:
@@ -65,7 +74,8 @@ class _Pool:
 class CodeGrader:
     def __init__(self, settings: CodeSettings, cache: Cache, registry: CollectorRegistry) -> None:
         self._settings, self._cache = settings, cache
-        self._prefix = f"hintrl:code:{code_grader_version(settings)}:"
+        self.version = code_grader_version(settings)
+        self._prefix = f"hintrl:code:{self.version}:"
         # Every program gets a short time slice first. Those that need more start again in a second pool, so that
         # programs that hang cannot hold up the rest.
         slices = sorted({min(_FIRST_SLICE_SECONDS, settings.code_seconds), settings.code_seconds})
@@ -79,9 +89,8 @@ class CodeGrader:
         queued.set_function(lambda: len(self._queue.tasks))
 
     async def grade(self, items: Sequence[RewardItem]) -> list[Verdict]:
-        if self._settings.sandbox == "off":
-            raise NoSandboxError("this reward service has no sandbox. Start it with HINTRL_SANDBOX=bubblewrap")
-        find_bubblewrap()
+        if reason := why_no_sandbox(self._settings):
+            raise NoSandboxError(f"cannot run code: {reason}")
         loop = asyncio.get_running_loop()
         outcomes = await loop.run_in_executor(self._reading, lambda: [self._triage(item) for item in items])
         submissions = dict(outcome for outcome in outcomes if not isinstance(outcome, Verdict))
@@ -119,7 +128,7 @@ class CodeGrader:
                     async with self._pools[0].worker() as worker:
                         await worker.start()
                 except (SandboxLostError, OSError) as error:
-                    raise NoSandboxError(f"{error}. {_ADVICE}") from error
+                    raise NoSandboxError(f"cannot run code: {error}. {_ADVICE}") from error
                 self._sandbox_works = True
 
     def _triage(self, item: RewardItem) -> Verdict | tuple[str, Submission]:

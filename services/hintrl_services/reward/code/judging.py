@@ -13,13 +13,12 @@ from hintrl_services.reward.code.settings import CodeSettings
 from hintrl_services.reward.code.suite import Example, Suite
 from hintrl_services.reward.code.worker import Worker
 
-MAX_FEEDBACK_CHARACTERS = 2000
 _TIMING_MODULES = "time|timeit|signal|threading|asyncio|concurrent"
 _USES_TIMING = re.compile(rf"\b(?:(?:import|from) (?:{_TIMING_MODULES})\b|(?:{_TIMING_MODULES})\.\w|now\(\))")
 
 
 def verdict(status: VerdictStatus, feedback: str | None = None) -> Verdict:
-    return Verdict.of(status, feedback=feedback and shorten(feedback, MAX_FEEDBACK_CHARACTERS))
+    return Verdict.of(status, feedback=feedback)
 
 
 def _shown(text: str) -> str:

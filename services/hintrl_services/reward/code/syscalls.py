@@ -80,7 +80,7 @@ def _compile(library: ctypes.CDLL, default: int, rules: Iterable[_Rule]) -> str:
             number = library.seccomp_syscall_resolve_name(name.encode())
             array = (_Comparison * len(conditions))(*conditions)
             if library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(conditions), array):
-                raise NoSandboxError(f"libseccomp refuses a rule for {name}. It needs version 2.5, and Linux 5.5")
+                raise NoSandboxError(f"cannot run code: it needs libseccomp 2.5 and Linux 5.5, to filter {name}")
         with os.fdopen(os.memfd_create("filter"), "rb") as file:
             library.seccomp_export_bpf(context, file.fileno())
             file.seek(0)
@@ -95,7 +95,7 @@ def seccomp_filters() -> dict[str, str | int]:
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError as error:
-        raise NoSandboxError("libseccomp is not installed. Install it, as with `apt install libseccomp2`") from error
+        raise NoSandboxError("cannot run code without libseccomp. Install it: `apt install libseccomp2`") from error
     library.seccomp_init.restype = ctypes.c_void_p
     return {
         "seccomp_number": library.seccomp_syscall_resolve_name(b"seccomp"),

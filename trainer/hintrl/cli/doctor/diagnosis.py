@@ -14,7 +14,9 @@ import platformdirs
 import redis
 from huggingface_hub import constants, try_to_load_from_cache
 
+from hintrl.cli.doctor.sandbox import check_sandbox
 from hintrl.config.settings import Config
+from hintrl.stack.services import own_sandbox
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError
 from hintrl_client.redaction import without_secrets
 from hintrl_client.transport import AsyncClient
@@ -23,6 +25,8 @@ from hintrl_services.common.settings import usable_cores
 from hintrl_services.common.urls import check_redis_url
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.teacher import HttpTeacher
+from hintrl_services.reward.code.errors import NoSandboxError
+from hintrl_services.reward.code.settings import CodeSettings
 
 OK, ABSENT, SKIPPED, FAILED = "ok", "absent", "skipped", "FAILED"
 
@@ -98,6 +102,16 @@ def _redis(url: str) -> str:
     return without_secrets(url.strip())
 
 
+def sandbox_check() -> Check:
+    """A sandbox that is missing fails only if HINTRL_SANDBOX asks for it, since maths needs none."""
+    settings = CodeSettings.from_environment(sandbox=own_sandbox())
+    try:
+        return Check("sandbox", OK, check_sandbox(settings))
+    except HintrlError as error:
+        is_optional = isinstance(error, NoSandboxError) and os.environ.get("HINTRL_SANDBOX") != "bubblewrap"
+        return Check("sandbox", ABSENT if is_optional else FAILED, str(error).partition("\n")[0])
+
+
 def model_is_local(name: str) -> bool:
     """Returns whether the model is a local folder, or in the hub's cache."""
     try:
@@ -128,6 +142,7 @@ def diagnose(config: Config | None) -> Iterator[Check]:
     yield from _software()
     yield run_check("hintrl's cache", _folder, platformdirs.user_cache_path("hintrl"))
     yield run_check("model cache", _folder, Path(constants.HF_HUB_CACHE))
+    yield sandbox_check()
     if url := settings.redis_url:
         yield run_check("Redis", _redis, url)
     else:
