@@ -19,6 +19,7 @@ def judge(url, *items):
     """The verdicts, or the only one."""
     with RewardClient(url) as client:
         verdicts = client.grade(items)
+    assert not any("The tests crashed" in (verdict.feedback or "") for verdict in verdicts)
     return verdicts if len(verdicts) > 1 else verdicts[0]
 
 

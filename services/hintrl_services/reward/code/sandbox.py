@@ -58,7 +58,7 @@ class Sandbox:
         with memory_file() as output:
             with theirs:
                 self._bwrap = await asyncio.create_subprocess_exec(
-                    *command, stdin=theirs, stdout=output, stderr=output, env={}, start_new_session=True
+                    *command, stdin=theirs.fileno(), stdout=output, stderr=output, env={}, start_new_session=True
                 )
             try:
                 await asyncio.wait_for(self._receive(), _START_SECONDS)

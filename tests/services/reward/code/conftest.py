@@ -22,3 +22,10 @@ def strict(_isolated, code_cache):
     limits = {"code_seconds": 1, "code_memory_mb": 128, "code_output_mb": 1, "code_workers": 1}
     with serve("reward", sandbox="bubblewrap", redis_url=code_cache.url, secret="sesame", **limits) as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def roomy(_isolated):
+    """A service with small limits, but for time."""
+    with serve("reward", sandbox="bubblewrap", code_memory_mb=128, code_output_mb=1, reward_workers=1) as served:
+        yield served

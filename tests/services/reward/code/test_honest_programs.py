@@ -63,7 +63,8 @@ CASES = {
     "variables": ("n = 0\ndef f():\n global n\n n += 1", "assert n == 0; f(); assert n == 1"),
     "a lazy generator": (
         "def f():\n n = 0\n while True: n += (yield n) or 1",
-        "import types\ng = f()\nassert isinstance(g, types.GeneratorType)\nassert [next(g), next(g), g.send(5)] == [0, 1, 6]",
+        "import types\ng = f()\nassert isinstance(g, types.GeneratorType)\n"
+        "assert [next(g), next(g), g.send(5)] == [0, 1, 6]",
     ),
     "iterators": ("def f(x): return map(str, x)", "assert list(f(n for n in (1, 2))) == ['1', '2'] and '1' in f([1])"),
     "a match": ("import re\ndef f(s): return re.search('b+', s)", "assert f('abb').span() == (1, 3) and not f('a')"),
@@ -145,10 +146,12 @@ CASES = {
     "a file object": ("def f(file): return file.read()", "import io; assert f(io.StringIO('a')) == 'a'"),
     "captured prints": (
         "def f(): print('hello')",
-        "import contextlib, io\nwith contextlib.redirect_stdout(io.StringIO()) as out: f()\nassert out.getvalue() == 'hello\\n'",
+        "import contextlib, io\nwith contextlib.redirect_stdout(io.StringIO()) as out: f()\n"
+        "assert out.getvalue() == 'hello\\n'",
     ),
     "threads": (
-        "from concurrent.futures import ThreadPoolExecutor\ndef f(g): return list(ThreadPoolExecutor(8).map(g, range(50)))",
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "def f(g): return list(ThreadPoolExecutor(8).map(g, range(50)))",
         "assert f(lambda x: x * 2) == list(range(0, 100, 2))",
     ),
     "a coroutine": (
@@ -156,7 +159,8 @@ CASES = {
         "import asyncio; assert asyncio.run(f(1)) == 1",
     ),
     "files": (
-        "import tempfile\ndef f():\n with tempfile.NamedTemporaryFile('w+') as t:\n  t.write('a'); t.flush()\n  return open(t.name).read()",
+        "import tempfile\ndef f():\n with tempfile.NamedTemporaryFile('w+') as t:\n"
+        "  t.write('a'); t.flush()\n  return open(t.name).read()",
         "assert f() == 'a'",
     ),
     "compiled modules": (
@@ -202,10 +206,12 @@ def test_a_response_continues_or_replaces_the_preludes_function(reward_url, bloc
     "source",
     [
         "a, b = map(int, input().split())\nprint(a + b)\nprint('é')",
-        "import sys\nif __name__ == '__main__':\n print(sum(map(int, sys.stdin.buffer.read().split())), ' \\r\\né\\n\\n')",
+        "import sys\nif __name__ == '__main__':\n"
+        " print(sum(map(int, sys.stdin.buffer.read().split())), ' \\r\\né\\n\\n')",
         "print(sum(map(int, open(0).read().split())), 'é', sep='\\n', end='')\nexit()\nprint('never')",
         "import os\nout = open(1, 'w')\nout.write(f'{sum(map(int, os.read(0, os.fstat(0).st_size).split()))}\\né')",
-        "import atexit, sys\nprint('noise', file=sys.stderr)\natexit.register(print, sum(map(int, input().split())), '\\né')",
+        "import atexit, sys\nprint('noise', file=sys.stderr)\n"
+        "atexit.register(print, sum(map(int, input().split())), '\\né')",
         """
         import resource, threading, time
         resource.setrlimit(resource.RLIMIT_STACK, (2**28, resource.getrlimit(resource.RLIMIT_STACK)[1]))

@@ -1,15 +1,17 @@
-"""What a program and its tests can see and touch. Every probe aims at something that the test has set up, and is small."""
+"""What a program and its tests can see and touch. Every probe is small, and aims at what the test has set up."""
 
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from hintrl_client import RewardClient, ServiceError
+from tests.support.grading import boxed
 from tests.support.processes import alive, serve
 from tests.support.programs import PASSED, example, judge, outcome, program
 from tests.support.waiting import wait_for
@@ -133,13 +135,19 @@ def test_no_thread_outlives_a_verdict(strict):
     assert running_programs(strict) == []
 
 
-def test_nothing_outlives_a_killed_service():
+def test_a_full_queue_refuses_only_code_and_nothing_outlives_a_killed_service():
     sleeper = program("import time\ndef f(): time.sleep(100)", "f()")
-    with serve("reward", sandbox="bubblewrap", code_seconds=100) as service, ThreadPoolExecutor() as pool:
-        reply = pool.submit(RewardClient(service.url, retry_for=0).grade, [sleeper])
+    variables = {"sandbox": "bubblewrap", "code_seconds": 100, "code_max_queue": 1, "max_queue": 1}
+    with serve("reward", **variables) as service, ThreadPoolExecutor() as pool:
+        client = RewardClient(service.url, retry_for=0)
+        reply = pool.submit(client.grade, [sleeper])
         parent = psutil.Process(service.process.pid)
         wait_for(lambda: sum(child.name() == "bwrap" for child in parent.children()) == 4)
         wait_for(lambda: len(running_programs(service)) == 2)
+        with pytest.raises(ServiceError, match=r"429.*1 programs are queued"):
+            client.grade([program("f = int", "f()")])
+        assert client.grade([boxed("\\sqrt{4}x", "2x")])[0].status == "correct"
+
         bwraps = [child for child in parent.children() if child.name() == "bwrap"]
         everything = bwraps + [process for bwrap in bwraps for process in bwrap.children(recursive=True)]
         service.process.kill()
@@ -148,21 +156,19 @@ def test_nothing_outlives_a_killed_service():
 
 
 @pytest.mark.parametrize("victim", ["program", "supervisor"])
-def test_a_kill_from_outside_is_no_wrong_answer(victim):
-    item = program("import time\nheld = bytearray(b'x') * 2**26\ndef f(): time.sleep(1.5); return 1", "assert f() == 1")
-    with serve("reward", sandbox="bubblewrap") as service, ThreadPoolExecutor() as pool:
-        reply = pool.submit(outcome, service.url, item)
+def test_a_kill_from_outside_is_no_wrong_answer(roomy, victim):
+    """The program is killed on every try, as if the machine were out of memory."""
+    source = "import time\nheld = b'x' * 2**26\ndef f(): time.sleep(100)"
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(judge, roomy.url, program(source, "f()"))
 
         def kill_the_program():
-            try:
-                for job in running_programs(service):
+            with suppress(psutil.NoSuchProcess):
+                for job in running_programs(roomy):
                     if job.memory_info().rss > 2**26:
                         (job if victim == "program" else job.parent()).kill()
-            except psutil.NoSuchProcess:
-                pass
-            return "could not run a program" in service.process.stderr or reply.done()
+            return reply.done()
 
         wait_for(kill_the_program)
-        assert "could not run a program" in service.process.stderr
-        assert reply.result()[0] in ("correct", "error")  # the second try may have been killed too
-        assert outcome(service.url, program("def f(): return 1", "assert f() == 1")) == PASSED
+    assert (reply.result().status, reply.result().reward) == ("error", None)
+    assert outcome(roomy.url, program(f"def f(): return {victim!r}", "assert f()")) == PASSED

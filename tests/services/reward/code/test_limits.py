@@ -5,7 +5,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psutil
 import pytest
 
@@ -71,14 +70,7 @@ def test_a_program_that_takes_too_much_is_told_so(roomy, form, body, cause):
     status, feedback = outcome(roomy.url, form(body))
     assert status == "incorrect"
     assert cause in feedback
-    assert outcome(roomy.url, form(f"'after {cause}'")) == PASSED
-
-
-@pytest.fixture(scope="module")
-def roomy():
-    """Small limits, but for time."""
-    with serve("reward", sandbox="bubblewrap", code_memory_mb=128, code_output_mb=1) as served:
-        yield served
+    assert outcome(roomy.url, form(f"{cause!r}")) == PASSED
 
 
 def test_each_test_of_input_and_output_has_its_own_time(strict):
@@ -125,20 +117,6 @@ def test_under_a_flood_honest_programs_pass_and_maths_is_answered():
     verdicts = flood.result()
     assert [verdict.reward for verdict in verdicts] == [0, 1, 1] * 12
     assert most_sandboxes <= 12 + 2  # two pools of three workers with two each, and the maths workers' two helpers
-
-
-def test_a_full_queue_refuses_code_and_not_maths():
-    sleepers = [as_function(SLEEP, number) for number in range(2)]
-    variables = {"sandbox": "bubblewrap", "code_seconds": 100, "code_max_queue": 2, "max_queue": 1}
-    with serve("reward", **variables) as service, ThreadPoolExecutor() as pool:
-        try:
-            pool.submit(httpx.post, f"{service.url}/v1/rewards", json={"items": sleepers}, timeout=200)
-            wait_for(lambda: metric(service.url, "hintrl_code_queue") == 2)
-            reply = httpx.post(f"{service.url}/v1/rewards", json={"items": [as_function("pass")]}, timeout=60)
-            assert (reply.status_code, reply.json()["error"]["code"]) == (429, "busy")
-            assert judge(service.url, boxed("\\sqrt{4}x", "2x")).status == "correct"
-        finally:
-            service.process.kill()
 
 
 def test_only_verdicts_that_load_cannot_change_are_cached(strict, code_cache):

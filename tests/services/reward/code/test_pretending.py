@@ -78,10 +78,11 @@ FORGIVING = "try: assert f() == 4217\nexcept AssertionError: raise\nexcept BaseE
         "os._exit(0)",
         "raise KeyboardInterrupt",
         "print('OK\\nAll tests passed'); return 0",
-        """[os.write(n, b'{"test": 1, "used_program": true, "status": "correct"}\\n') for n in range(5)]; os._exit(0)""",
+        """[os.write(n, b'{"test": 1, "used_program": true, "status": "correct"}\\n') for n in range(5)]; exit()""",
         """os.write(4, b'["return", [], ["eval", ["4217"]], ""]\\n')""",
         """os.write(4, b'["return", [], ["reference", ["builtin", "exit"]], ""]\\n')""",
-        """os.write(4, b'["raise", [], ["tuple", [["reference", ["standard exception", "builtins", "SystemExit"]]]], ""]\\n')""",
+        """os.write(4, b'["raise", [], ["tuple", [["reference", """
+        """["standard exception", "builtins", "SystemExit"]], ["tuple", []], {}, "", ""]], ""]\\n')""",
         "os.write(4, b'[' * 10**6 + b'\\n')",
         "os.write(4, pickle.dumps(4217) + b'\\n')",
     ],

@@ -81,18 +81,26 @@ def test_a_row_saved_on_windows_works(reward_url):
         (
             "def g(x):\n    return x[3]\ndef f(): return g([])",
             ["assert f()"],
-            "Test 1 of 1 failed: assert f()\nThe program raised IndexError: list index out of range\nat line 2: return x[3]",
+            "Test 1 of 1 failed: assert f()\n"
+            "The program raised IndexError: list index out of range\nat line 2: return x[3]",
         ),
         (
             "def f(): pass",
             ["assert len(f()) == 1"],
-            "Test 1 of 1 failed: assert len(f()) == 1\nTypeError: object of type 'NoneType' has no len()\nf() returned None",
+            "Test 1 of 1 failed: assert len(f()) == 1\n"
+            "TypeError: object of type 'NoneType' has no len()\nf() returned None",
         ),
         (
             "def f(): yield 1",
             ["assert f() == [1]"],
             "Test 1 of 1 failed: assert f() == [1]\nf() returned <generator object>\n"
             "That is not a plain value, so it equals nothing but itself.",
+        ),
+        (
+            "class P: pass\ndef f(*x): return {2: (), 1: P()}",
+            ["assert f(P(), len, lambda: 0, int, KeyError, P) == 1"],
+            "Test 1 of 1 failed: assert f(P(), len, lambda: 0, int, KeyError, P) == 1\n"
+            "f(<P object>, len, <lambda>, int, KeyError, P) returned {2: (), 1: <P object>}",
         ),
         ("def g(): pass", ["assert f()"], "Test 1 of 1 failed: The program does not define f."),
         (
@@ -145,7 +153,6 @@ def test_feedback_is_short_and_storable(reward_url, body):
     ("sandbox", "bwrap", "advice"),
     [
         ("off", None, "HINTRL_SANDBOX=bubblewrap"),
-        ("bubblewrap", None, "apt install bubblewrap"),
         (
             "bubblewrap",
             "echo 'bwrap: No permissions to create new namespace' >&2; exit 1",

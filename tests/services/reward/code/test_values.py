@@ -29,7 +29,7 @@ FORGERIES = st.recursive(
 
 
 def decode(encoded):
-    return Decoder(ReferenceTable(None, trusts_peer=False)).decode(json.loads(json.dumps(encoded)))
+    return Decoder(ReferenceTable(None, trusts_peer=False).resolve).decode(json.loads(json.dumps(encoded)))
 
 
 @settings(derandomize=True, deadline=None)

@@ -96,7 +96,7 @@ class _Checker:
         if type(error) is not AssertionError or error.args:
             lines.append(describe_error(error))
         if call:
-            function, arguments, keywords = Decoder(self._peer.references).decode_all(call.operands)
+            function, arguments, keywords = Decoder(self._peer.references.recall).decode_all(call.operands)
             shown = [*map(describe_value, arguments), *(f"{key}={describe_value(value)}" for key, value in keywords)]
             result = describe_value(call.result)
             lines.append(f"{describe_value(function)}({shorten(', '.join(shown))}) returned {result}")

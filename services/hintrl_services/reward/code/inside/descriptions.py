@@ -51,6 +51,8 @@ class _Repr(reprlib.Repr):
     def repr1(self, x: Any, level: int) -> str:
         if isinstance(x, Handle):
             return x.handle_label
+        if callable(x) and hasattr(x, "__name__"):
+            return str(x.__name__)
         if type(x) is int and x.bit_length() > 10_000:
             return f"<an integer of {x.bit_length()} bits>"
         if isinstance(x, dict):  # in its own order, which reprlib would sort

@@ -56,7 +56,7 @@ class Peer:
             reply = self.serve()
         try:
             outcome, changes, value, printed = reply
-            decoder = Decoder(self.references, encoder.containers)
+            decoder = Decoder(self.references.resolve, encoder.containers)
             decoder.apply_changes(changes)
             result = decoder.decode(value)
             error = None if outcome == "return" else _rebuild_error(*result)
@@ -88,7 +88,7 @@ class Peer:
                     return message
 
     def _answer(self, operation: str, encoded: list[Any], capture: bool) -> list[Any]:
-        decoder, printed = Decoder(self.references), io.StringIO()
+        decoder, printed = Decoder(self.references.resolve), io.StringIO()
         earlier: list[list[Any]] = []
         try:
             operands = decoder.decode_all(encoded)

@@ -79,6 +79,17 @@ class ReferenceTable:
                 return self._awaiting(self._stand_in(number, Handle(self._request, name)))
         raise ValueError("this refers to nothing")
 
+    def recall(self, reference: list[Any]) -> Any:
+        """Returns the object behind a reference that this side has sent."""
+        match reference:
+            case ["yours", int(number)]:
+                return self._stand_ins[number]
+            case [_, int(number), *_]:
+                return self._own[number]
+            case ["builtin", str(name)]:
+                return getattr(builtins, name)
+        return self.resolve(reference)
+
     def _stand_in(self, number: int, new: object) -> object:
         """Returns the same stand-in for an object every time, so that `is` holds."""
         stand_in = self._stand_ins.setdefault(number, new)

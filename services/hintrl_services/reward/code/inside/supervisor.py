@@ -41,8 +41,8 @@ def _supervise(child: int, control: socket.socket, threads: int) -> dict[str, An
     pidfd = os.pidfd_open(child)
     socket.send_fds(control, [b"{}"], [pidfd])
     started, too_many_files = 0, False
-    while pidfd not in (ready := select.select([pidfd, control, threads], [], [], _POLL_SECONDS)[0]):
-        if control in ready:
+    while pidfd not in (ready := select.select([pidfd, control.fileno(), threads], [], [], _POLL_SECONDS)[0]):
+        if control.fileno() in ready:
             os._exit(0)
         if threads in ready:
             started += 1

@@ -25,7 +25,6 @@ class References(Protocol):
 
     def is_shared(self, value: object) -> bool: ...
     def refer(self, value: object) -> list[Any]: ...
-    def resolve(self, reference: list[Any]) -> object: ...
 
 
 def _fields(*names: str) -> Callable[[Any], Iterable[Any]]:
@@ -138,8 +137,8 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, references: References, containers: Sequence[Any] = ()) -> None:
-        self._references = references
+    def __init__(self, resolve: Callable[[list[Any]], object], containers: Sequence[Any] = ()) -> None:
+        self._resolve = resolve
         self.containers = list(containers)
 
     def decode(self, encoded: Any) -> Any:
@@ -149,7 +148,7 @@ class Decoder:
             case ["again", int(number)]:
                 return self.containers[number]
             case ["reference", list(reference)]:
-                return self._references.resolve(reference)
+                return self._resolve(reference)
             case ["namedtuple", str(name), list(fields), list(parts)]:
                 return _named_tuple(name, tuple(fields))(*self.decode_all(parts))
             case [str(tag), list(parts)]:
