@@ -2,18 +2,20 @@
      hintrl sql --db runs/quickstart "$(cat examples/check_run.sql)"
    The first count assumes that every problem has a hint, and the second that ratio is not "conditioned". */
 WITH scored AS (
-    SELECT g.id, g.run_id, g.step, g.slot, g.stage, g.used, max(r.reward) AS best
+    SELECT g.id, g.run_id, g.step, g.slot, g.stage, g.used, count(CASE WHEN r.status = 'correct' THEN 1 END) AS correct
     FROM rollout_groups g JOIN rollouts r ON r.group_id = g.id
     GROUP BY g.id
-), moments AS (
-    SELECT group_id, avg(reward) AS mean,
-           sqrt((sum(reward * reward) - sum(reward) * avg(reward)) / nullif(count(*) - 1, 0)) AS std
-    FROM rollouts WHERE advantage IS NOT NULL GROUP BY group_id
+), offsets AS (
+    SELECT id, group_id, reward + bonus - avg(reward + bonus) OVER (PARTITION BY group_id) AS centred
+    FROM rollouts WHERE advantage IS NOT NULL
+), expected AS (
+    SELECT id, centred / (sqrt(sum(centred * centred) OVER g / nullif(count(*) OVER g - 1, 0)) + 1e-4) AS advantage
+    FROM offsets WINDOW g AS (PARTITION BY group_id)
 )
 SELECT
     (SELECT count(*) FROM scored f
      LEFT JOIN scored s ON (s.run_id, s.step, s.slot, s.stage) = (f.run_id, f.step, f.slot, 2)
-     WHERE f.stage = 1 AND ((f.best = 0) <> (s.id IS NOT NULL) OR f.used = (s.id IS NOT NULL))
+     WHERE f.stage = 1 AND ((f.correct = 0) <> (s.id IS NOT NULL) OR f.used = (s.id IS NOT NULL))
     ) AS wrong_retries,
     (SELECT count(*) FROM rollout_groups s
      JOIN rollout_groups f ON (f.run_id, f.step, f.slot, f.stage) = (s.run_id, s.step, s.slot, 1)
@@ -23,8 +25,8 @@ SELECT
     ) AS misplaced_hints,
     (SELECT count(*) FROM rollouts r
      JOIN scored g ON g.id = r.group_id
-     LEFT JOIN moments m ON m.group_id = r.group_id
-     WHERE abs(r.advantage - (r.reward - m.mean) / (m.std + 1e-4)) > 1e-9
+     LEFT JOIN expected e ON e.id = r.id
+     WHERE abs(r.advantage - e.advantage) > 1e-9
         OR (NOT g.used AND r.advantage IS NOT NULL)
         OR (g.used AND r.advantage IS NULL AND r.finish_reason <> 'length')
     ) AS wrong_advantages

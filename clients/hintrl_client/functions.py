@@ -1,16 +1,20 @@
 """A user's reward function: how it is named, loaded and called, and what it may return."""
 
 import asyncio
+import copy
 import hashlib
 import importlib
 import inspect
 import math
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +22,9 @@ from typing import Any
 
 from hintrl_client.errors import HintrlError, InputError
 from hintrl_client.wire import Verdict
+
+_MAX_REWARD = 1e9
+"""A larger reward is a bug, and its square would come near the limits of float32."""
 
 
 @dataclass(frozen=True)
@@ -102,59 +109,113 @@ def as_verdict(result: object) -> Verdict | None:
 
 
 def describe_nonsense(result: object) -> str:
-    return f"returned {result!r:.200}, which is no bool, finite number or hintrl.Score of those"
+    return (
+        f"returned {result!r:.200}, which is no bool, finite number within ±{_MAX_REWARD:.0e} or hintrl.Score of those"
+    )
+
+
+def describe_error(error: BaseException) -> str:
+    """Says what a function raised, and the last line of the function's own file that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]  # the first is its caller's
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    return f"raised {error!r:.500}" + (f" (at {own[-1].filename}, line {own[-1].lineno})" if own else "")
+
+
+def function_failure(name: str, what: str, problem: Any) -> HintrlError:
+    when = f"on an answer to {problem.source}" if problem else "between two calls"
+    return HintrlError(f"the reward function {name} {what}, {when}")
+
+
+def is_async(function: RewardFunction) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def default_concurrency(*, is_async: bool) -> int:
+    return 64 if is_async else 8
+
+
+Outcome = Future[tuple[object, BaseException | None]]
+"""A call's result, or what it raised."""
 
 
 class RewardCall:
-    """Calls a function away from the caller's event loop, on threads that cannot keep the process alive."""
+    """Calls a function of this process away from the caller's event loop, on threads that cannot keep it alive."""
 
-    def __init__(self, function: RewardFunction, name: str, *, timeout: float = 60.0, concurrency: int = 32) -> None:
-        self._function, self.name, self._timeout = function, name, timeout
-        self._slots = asyncio.Semaphore(concurrency)
+    def __init__(
+        self, function: RewardFunction, name: str, timeout: float = 60.0, concurrency: int | None = None
+    ) -> None:
+        self._function, self._name, self._timeout = function, name, timeout
+        self._slots = asyncio.Semaphore(concurrency or default_concurrency(is_async=is_async(function)))
+        self._running: dict[Outcome, tuple[float, Any]] = {}
+        """The deadline and the problem of each call that has begun. One that only waits for its turn has none."""
 
     async def verdict(self, completion: str, problem: Any) -> Verdict:
-        result = await self.result(completion, problem)
+        async with self._slots:
+            self._check_deadlines()
+            outcome = Outcome()
+            outcome.set_running_or_notify_cancel()
+            # The problem is copied, since a function may well use up a list of its `extra`.
+            arguments = outcome, completion, copy.deepcopy(problem)
+            if is_async(self._function):
+                asyncio.run_coroutine_threadsafe(self._call_async(*arguments), self._loop)
+            else:
+                threading.Thread(target=self._call, args=(*arguments, self._loop), daemon=True).start()
+            ended = asyncio.wrap_future(outcome)
+            while not (await asyncio.wait([ended], timeout=min(1, self._timeout / 4)))[0]:
+                self._check_deadlines()
+        result, error = outcome.result()
+        if error is not None:
+            raise function_failure(self._name, describe_error(error), problem) from error
         if (verdict := as_verdict(result)) is None:
-            raise self.failure(describe_nonsense(result), problem)
+            raise function_failure(self._name, describe_nonsense(result), problem)
         return verdict
 
-    async def result(self, completion: str, problem: Any) -> object:
-        """Returns what the function does. The deadline runs from the call, and not from the wait for a slot."""
-        async with self._slots:
-            outcome: Future[tuple[object, BaseException | None]] = Future()
-            outcome.set_running_or_notify_cancel()
-            threading.Thread(target=self._call, args=(outcome, completion, problem), daemon=True).start()
-            try:
-                result, error = await asyncio.wait_for(asyncio.wrap_future(outcome), self._timeout)
-            except TimeoutError:
-                raise self.failure(f"gave no result within {self._timeout:g} s", problem) from None
-        if error is not None:
-            raise self.failure(f"raised {error!r}", problem) from error
-        return result
+    def close(self) -> None:
+        if loop := vars(self).pop("_loop", None):
+            loop.call_soon_threadsafe(loop.stop)
 
-    def failure(self, what: str, problem: Any) -> HintrlError:
-        return HintrlError(f"the reward function {self.name} {what}, on an answer to {problem.source}")
+    def _check_deadlines(self) -> None:
+        """Raises for any call that is overdue, since one that blocks the function's loop holds up the others."""
+        for deadline, problem in list(self._running.values()):
+            if time.monotonic() > deadline:
+                raise function_failure(self._name, f"gave no result within {self._timeout:g} s", problem)
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
         """One loop runs all calls of an async function, so that they can share a client."""
+
+        def run() -> None:
+            with closing(loop):
+                loop.run_forever()
+
         loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, daemon=True).start()
+        threading.Thread(target=run, name="reward function", daemon=True).start()
         return loop
 
-    def _call(self, outcome: Future[tuple[object, BaseException | None]], completion: str, problem: Any) -> None:
-        async def finish(pending: Awaitable[object]) -> None:
-            try:
-                outcome.set_result((await pending, None))
-            except BaseException as error:  # noqa: BLE001 - even sys.exit() is reported as the function's failure
-                outcome.set_result((None, error))
-
+    def _call(self, outcome: Outcome, completion: str, problem: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._running[outcome] = time.monotonic() + self._timeout, problem
         try:
             result = self._function(completion, problem)
-        except BaseException as error:  # noqa: BLE001
-            outcome.set_result((None, error))
-            return
-        if inspect.isawaitable(result):
-            asyncio.run_coroutine_threadsafe(finish(result), self._loop)
+        except BaseException as error:  # noqa: BLE001 - even sys.exit() is reported as the function's failure
+            self._end(outcome, None, error)
         else:
-            outcome.set_result((result, None))
+            if inspect.isawaitable(result):
+                asyncio.run_coroutine_threadsafe(self._finish(outcome, lambda: result), loop)
+            else:
+                self._end(outcome, result, None)
+
+    async def _call_async(self, outcome: Outcome, completion: str, problem: Any) -> None:
+        self._running[outcome] = time.monotonic() + self._timeout, problem
+        await self._finish(outcome, partial(self._function, completion, problem))
+
+    async def _finish(self, outcome: Outcome, begin: Callable[[], Any]) -> None:
+        try:
+            result = await begin()
+        except BaseException as error:  # noqa: BLE001
+            self._end(outcome, None, error)
+        else:
+            self._end(outcome, result, None)
+
+    def _end(self, outcome: Outcome, result: object, error: BaseException | None) -> None:
+        del self._running[outcome]
+        outcome.set_result((result, error))

@@ -1,19 +1,18 @@
-"""Graders. All code that needs a verdict gets its grader from `get_grader`."""
+"""Graders. All code that needs a verdict has a `Grader`, and none of it knows how a response states its answer."""
 
 import asyncio
-import inspect
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
+from http import HTTPStatus
 from typing import Any, Protocol
 
 import tenacity
 
-from hintrl_client.errors import HintrlError
+from hintrl_client.errors import HintrlError, InputError, ServiceError
+from hintrl_client.functions import RewardCall
 from hintrl_client.functions import RewardFunction as RewardFunction
-from hintrl_client.wire import Extraction, Kind, RewardItem, Verdict
+from hintrl_client.wire import KINDS_WITH_GOLD, Extraction, Kind, Kinds, RewardItem, Verdict
 
 MAX_ATTEMPTS = 4
 RETRY_GRADER_ERRORS: dict[str, Any] = {
@@ -22,6 +21,8 @@ RETRY_GRADER_ERRORS: dict[str, Any] = {
     "stop": tenacity.stop_after_attempt(MAX_ATTEMPTS),
 }
 """tenacity's settings for asking the reward service again."""
+_FIRST_KINDS = ("math", "choice")
+"""The kinds of a service that is too old to list its own."""
 
 
 class Gradable(Protocol):
@@ -34,6 +35,8 @@ class Gradable(Protocol):
     @property
     def kind(self) -> Kind: ...
     @property
+    def extra(self) -> Mapping[str, Any]: ...
+    @property
     def source(self) -> str: ...
 
 
@@ -41,15 +44,31 @@ class RewardBackend(Protocol):
     """The reward service, behind its client or in this process."""
 
     async def grade(self, items: Sequence[RewardItem], *, extraction: Extraction = ...) -> list[Verdict]: ...
+    async def kinds(self) -> Kinds: ...
+
+
+class FunctionCaller(Protocol):
+    """A user's function, in this process or in others. Its failure is a HintrlError that names it and the problem."""
+
+    async def verdict(self, completion: str, problem: Gradable) -> Verdict: ...
 
 
 Responses = Sequence[tuple[Gradable, str]]
 """Pairs of a problem and a text to grade."""
 
 
-def as_response(answer: str) -> str:
-    """Writes a bare answer as a response would state it."""
-    return f"\\boxed{{{answer}}}"
+def as_response(answer: str, kind: Kind = "math") -> str:
+    """Writes a bare answer, or a program, as a response would state it."""
+    return f"```python\n{answer.strip(chr(10))}\n```" if kind == "code" else f"\\boxed{{{answer}}}"
+
+
+def with_lowest_for_empty(texts: Sequence[str], verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Gives a cut-off or empty response its group's lowest reward, at most 0, so that it never beats a wrong one."""
+    lowest = min((verdict.reward or 0.0 for verdict in verdicts), default=0.0)
+    return [
+        verdict if text or verdict.reward is None or lowest >= 0 else Verdict(reward=lowest, status="no_answer")
+        for text, verdict in zip(texts, verdicts, strict=True)
+    ]
 
 
 class Grader(ABC):
@@ -57,23 +76,57 @@ class Grader(ABC):
 
     @abstractmethod
     async def grade(self, responses: Responses) -> list[Verdict]:
-        """Grades whole responses. A verdict may have the status `error`."""
+        """Grades whole responses, each by itself. A verdict may have the status `error`."""
+
+    @abstractmethod
+    def reads_columns(self, problem: Gradable) -> bool:
+        """Whether it may read the problem's `extra`. If not, it compares a response's answer with the problem's."""
+
+    @abstractmethod
+    async def version(self, kind: Kind) -> str:
+        """Returns a hash of the source that grades this kind, or "" if that is not known."""
 
     async def grade_group(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
         """Grades one problem's responses. It raises rather than return an `error`."""
-        return await self.grade([(problem, response) for response in responses])
+        return with_lowest_for_empty(responses, await self._grade_all(problem, responses))
 
     async def grade_answers(self, answers: Responses) -> list[Verdict]:
         """Grades bare answers, such as `1/2`."""
-        return await self.grade([(problem, as_response(answer)) for problem, answer in answers])
+        return await self.grade([(problem, as_response(answer, problem.kind)) for problem, answer in answers])
 
     async def can_grade(self, problems: Sequence[Gradable]) -> list[bool]:
-        """Returns for each problem whether a response could be right."""
+        """Returns for each problem whether a response could be right, as far as that is known without one."""
         return [True] * len(problems)
+
+    async def refusals(self, examples: Sequence[Gradable]) -> dict[Kind, str]:
+        """Returns the reason for each kind among the problems' that it cannot grade at all."""
+        return {}
+
+    def complete_solution(self, problem: Gradable, solution: str) -> str | None:
+        """Returns a reference solution in which it found no answer as a response should be, if it knows how."""
+        return None
+
+    def empty_response(self, problem: Gradable) -> str:
+        """Returns a response that gets graded, and that should be wrong."""
+        return as_response("pass", "code") if problem.kind == "code" else "I do not know."
+
+    async def _grade_all(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
+        return await self.grade([(problem, response) for response in responses])
 
 
 def get_grader(source: RewardBackend | RewardFunction, extraction: Extraction = "boxed") -> Grader:
-    return _FunctionGrader(source) if callable(source) else _ServiceGrader(source, extraction)
+    if callable(source):
+        return FunctionGrader(RewardCall(source, getattr(source, "__qualname__", type(source).__qualname__)))
+    return _ServiceGrader(source, extraction)
+
+
+async def offered_kinds(backend: RewardBackend) -> Kinds:
+    try:
+        return await backend.kinds()
+    except ServiceError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return Kinds(kinds=list(_FIRST_KINDS))
 
 
 @dataclass
@@ -82,27 +135,83 @@ class _ServiceGrader(Grader):
     extraction: Extraction = "boxed"
     _pending: list[tuple[Gradable, str]] = field(default_factory=list)
     _request: asyncio.Task[list[Verdict]] | None = None
+    _kinds: Kinds | None = None
 
     async def grade(self, responses: Responses) -> list[Verdict]:
         items = [
-            RewardItem(completion=text, answer=problem.answer, kind=problem.kind, question=problem.statement or None)
+            RewardItem(
+                completion=text,
+                answer=problem.answer,
+                kind=problem.kind,
+                question=problem.statement or None,
+                extra=dict(problem.extra) if self.reads_columns(problem) else None,
+            )
             for problem, text in responses
         ]
         return await self.backend.grade(items, extraction=self.extraction)
 
-    async def grade_group(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
-        try:
-            return await tenacity.AsyncRetrying(**RETRY_GRADER_ERRORS)(self._grade_batched, problem, responses)
-        except tenacity.RetryError:
-            raise HintrlError(
-                f"the reward service failed {MAX_ATTEMPTS} times on an answer to {problem.source}. "
-                "The run stops rather than count that as a wrong answer; the service's log has the cause."
-            ) from None
+    def reads_columns(self, problem: Gradable) -> bool:
+        return problem.kind not in KINDS_WITH_GOLD
+
+    async def version(self, kind: Kind) -> str:
+        return (await self._offered()).versions.get(kind, "")
 
     async def can_grade(self, problems: Sequence[Gradable]) -> list[bool]:
-        golds = {(problem.answer, problem.kind): (problem, problem.answer) for problem in problems}
+        """A gold must be right as a response's answer. For the other kinds, an empty response shows broken tests."""
+        golds = {(p.answer, p.kind): (p, p.answer) for p in problems if not self.reads_columns(p)}
         verdicts = dict(zip(golds, await get_grader(self.backend).grade_answers([*golds.values()]), strict=True))
-        return [verdicts[problem.answer, problem.kind].status == "correct" for problem in problems]
+        others = iter(await self.grade([(problem, "") for problem in problems if self.reads_columns(problem)]))
+        return [
+            next(others).status != "bad_gold"
+            if self.reads_columns(p)
+            else verdicts[p.answer, p.kind].status == "correct"
+            for p in problems
+        ]
+
+    async def refusals(self, examples: Sequence[Gradable]) -> dict[Kind, str]:
+        refused = {}
+        for problem in (problem for problem in examples if problem.kind not in _FIRST_KINDS):
+            kind, offered = problem.kind, await self._offered()
+            if kind not in offered.kinds:
+                refused[kind] = offered.refused.get(
+                    kind,
+                    f"the reward service has only {', '.join(offered.kinds)}. Set reward.function, or "
+                    f"services.reward_url to a service that was started with --grader {kind}=FILE.py:FUNCTION",
+                )
+            elif kind == "code" and (reason := await self._sandbox_failure(problem)):
+                refused[kind] = reason
+        return refused
+
+    def complete_solution(self, problem: Gradable, solution: str) -> str | None:
+        if problem.kind == "code":
+            return as_response(solution, "code")
+        return None if self.reads_columns(problem) else f"{solution}\nThe answer is {as_response(problem.answer)}."
+
+    async def _offered(self) -> Kinds:
+        self._kinds = self._kinds or await offered_kinds(self.backend)
+        return self._kinds
+
+    async def _sandbox_failure(self, problem: Gradable) -> str | None:
+        """Runs one program, since a sandbox that is installed may still be forbidden."""
+        item = RewardItem(completion=self.empty_response(problem), kind="code", extra={"tests": ["assert True"]})
+        try:
+            (verdict,) = await self.backend.grade([item])
+        except (InputError, ServiceError) as error:
+            if isinstance(error, ServiceError) and error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise
+            return str(error)
+        return (verdict.feedback or "its sandbox fails") if verdict.status == "error" else None
+
+    async def _grade_all(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
+        try:
+            return await tenacity.AsyncRetrying(**RETRY_GRADER_ERRORS)(self._grade_batched, problem, responses)
+        except tenacity.RetryError as error:
+            said = [v.feedback for v in error.last_attempt.result() if v.status == "error" and v.feedback]
+            raise HintrlError(
+                f"the reward service failed {MAX_ATTEMPTS} times on an answer to {problem.source}"
+                f"{f': {said[0]}' if said else ''}. "
+                "The run stops rather than count that as a wrong answer; the service's log has the cause."
+            ) from None
 
     async def _grade_batched(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
         """Sends the groups that finish in the same turn of the event loop in one request."""
@@ -118,26 +227,25 @@ class _ServiceGrader(Grader):
 
 
 @dataclass(frozen=True)
-class _FunctionGrader(Grader):
-    function: RewardFunction
+class FunctionGrader(Grader):
+    """Grades every kind by a user's function, which is never called on an empty text."""
+
+    caller: FunctionCaller
+    source_hash: str = ""
 
     async def grade(self, responses: Responses) -> list[Verdict]:
-        return await asyncio.gather(*(self._verdict(problem, text) for problem, text in responses))
+        calls = [asyncio.create_task(self._verdict(problem, text)) for problem, text in responses]
+        try:
+            return await asyncio.gather(*calls)
+        finally:  # after a failure, the others need not be made
+            for call in calls:
+                call.cancel()
 
-    async def grade_group(self, problem: Gradable, responses: Sequence[str]) -> list[Verdict]:
-        """Gives a response that is cut off or empty the group's lowest reward, so that it never beats a wrong one."""
-        verdicts = await super().grade_group(problem, responses)
-        lowest = Verdict(reward=min((verdict.reward or 0.0 for verdict in verdicts), default=0.0), status="no_answer")
-        return [verdict if text else lowest for verdict, text in zip(verdicts, responses, strict=True)]
+    def reads_columns(self, problem: Gradable) -> bool:
+        return True
+
+    async def version(self, kind: Kind) -> str:
+        return self.source_hash
 
     async def _verdict(self, problem: Gradable, text: str) -> Verdict:
-        if not text:
-            return Verdict.of("no_answer")
-        try:
-            result = await asyncio.to_thread(self.function, text, problem)
-            value: object = await result if inspect.isawaitable(result) else result
-        except Exception as error:  # so that the run ends with a checkpoint
-            raise HintrlError(f"the reward function failed on an answer to {problem.source}: {error!r}") from error
-        if not isinstance(value, Real) or not math.isfinite(value):
-            raise HintrlError(f"the reward function gave {value!r} for {problem.source}, which is no finite number")
-        return Verdict(reward=float(value), status="correct" if float(value) >= 1 else "incorrect")
+        return await self.caller.verdict(text, problem) if text else Verdict.of("no_answer")

@@ -75,6 +75,23 @@ def step_rows(step, plan, *, shift=2.0, **metrics):
     return StepRows.of(step, groups, reports, measured | times | metrics, Spelling())
 
 
+CODE = 'def price(n):\n    if n:\n        return f"${n}, or $x$ <b>\\\\boxed{{1}}</b>"'
+FEEDBACK = f"test 1 of 1 failed: $a$ {MARKUP}"
+PROGRAM = Problem("Write `$price$`.", "", "code", file="data/code.jsonl", extra={"tests": [f"# {MARKUP}", "assert 0"]})
+
+
+def program_step(problem=PROGRAM, step=1):
+    """A right and a wrong program, with feedback and a bonus."""
+    text, sample = f"With $n^2$:\n```python\n{CODE}\n```", Sample((1, 2), (-0.5, -0.5), "stop", 0)
+    rollouts = tuple(
+        Rollout(sample, 7, text, verdict, bonuses={"short": value}, bonus=value / 4)
+        for verdict, value in ((Verdict.of("correct"), 0.5), (Verdict.of("incorrect", feedback=FEEDBACK), -0.25))
+    )
+    groups = [Group(0, 1, problem, "none", None, (65,), (65,), (65,), rollouts)]
+    metrics = step_metrics(groups, UpdateReport()) | {"reward_file_code.jsonl": 0.5}
+    return StepRows.of(step, groups, {}, metrics, Spelling(), needs_details=lambda problem: True)
+
+
 def evaluate(audit, step, answers):
     graded = [
         GradedProblem(f"item{n}", problem := replace(EASY, question=f"Held out {n}"), [_rollout(problem, answer, -1.0)])

@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from hintrl_client import HintItem, HintrlError
 from hintrl_client.grading import Grader, as_response
@@ -54,6 +55,7 @@ class _Candidates:
     kind: Kind = "math"
     source: str = "a hint"
     statement: str = ""
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 class Screen:

@@ -1,14 +1,17 @@
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+from hintrl.evaluation.log import EvaluationLog, GradedProblem
+from hintrl.reports.stored import as_group
 from hintrl_services.common.database import Database, parse_url
 from tests.support import history
 from tests.support.browser import chromium, page_on
 from tests.support.history import LEARNT, MARKUP
-from tests.support.processes import serve
+from tests.support.processes import hintrl, serve
 from tests.support.runs import select
 
 expect.set_options(timeout=60_000)
@@ -59,6 +62,34 @@ def test_markup_in_data_and_output_stays_text_even_without_the_content_policy(br
             expect(page.locator("main")).to_contain_text("<script>window.ran=1</script>")
             assert page.locator("img, [href^=javascript]").count() == 0
             assert page.evaluate("window.ran") is None
+
+
+def test_code_and_feedback_are_shown_as_written_and_no_function_of_the_run_is_loaded(browser, tmp_path):
+    (tmp_path / "checker.py").write_text(f"open('{tmp_path}/ran', 'w')\ndef f(completion, problem): return 1")
+    function, url = f"{tmp_path}/checker.py:f", f"sqlite:///{tmp_path}/audit.db"
+    settings = {"reward__function": function, "reward__bonus": [{"name": "short", "function": function}]}
+    with closing(Database(parse_url(url))) as database, history.recording(database, "code", **settings) as audit:
+        audit.record_step(rows := history.program_step())
+        audit.record_step(history.program_step(replace(history.PROGRAM, kind="math"), 2))
+        graded = GradedProblem("item", history.PROGRAM, as_group(rows.groups[0], "").rollouts)
+        EvaluationLog(audit, 0).save_samples("test", [graded])
+    run = f"/runs/{select(url, 'SELECT key FROM runs')[0][0]}"
+    with serve("dashboard", "--db", url) as served, page_on(browser, served.url, bypass_csp=True) as page:
+        problem = f"{run}/problems/{history.PROGRAM.id}"
+        for path, formulas in ((f"{problem}?step=2", 2), (f"{run}/held-out?q=failed", 0), (f"{problem}?step=1", 0)):
+            page.goto(path, wait_until="networkidle")
+            expect(page.locator(".katex")).to_have_count(formulas)  # only outside the code, and never in a code task
+            assert page.locator(".response .block").last.inner_text() == history.CODE
+            assert page.locator(".feedback").all_inner_texts() == [history.FEEDBACK]
+            assert (page.locator("img, main b").count(), page.evaluate("window.ran")) == (0, None)
+        expect(page.locator("article").last).to_contain_text("short -0.25")
+        expect(page.locator(".statement pre")).to_have_text(f"# {MARKUP} assert 0")
+        page.goto(run)
+        expect(page.locator("[data-chart=bonuses] small")).to_contain_text("short")
+        expect(page.locator("[data-chart=by_file] canvas")).to_be_visible()
+    for command in ("list", "show", "compare", "export", "verify"):
+        assert "Traceback" not in hintrl("runs", command, "--db", url).stderr
+    assert not (tmp_path / "ran").exists()
 
 
 def test_filters_and_search(served):

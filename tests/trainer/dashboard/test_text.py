@@ -12,6 +12,8 @@ from hintrl.dashboard.text import by_token, with_maths
         (r"So \boxed{\frac{1}{2}}.", [r"\boxed{\frac{1}{2}}"]),
         (r"\begin{align*}a&=b\\[2pt]c\end{align*}", [r"\begin{align*}a&=b\\[2pt]c\end{align*}"]),
         (r"It costs $5, and $6-$7 later, or \$8 and \$9.", []),
+        ("$a$ ```sh\necho $b$ '```' \\(c\\)\n``` $d$, `$e$` and ``$f$''", ["a", "d", "f"]),
+        ("Cut off: ```python\nprint('$a$')", []),
         (r"$\$5$ and an open \boxed{1", [r"\$5"]),
     ],
 )
@@ -19,7 +21,11 @@ def test_formulas_are_found_and_prices_are_left(text, formulas):
     assert [part.tex for part in with_maths(text) if part.tex is not None] == formulas
 
 
-@given(st.lists(st.sampled_from(["$", "$$", "\\", "[", "]", "\\boxed{", "}", "a", " ", "1"])).map("".join))
+@given(
+    st.lists(st.sampled_from(["$", "$$", "\\", "[", "]", "\\boxed{", "}", "a", " ", "1", "`", "```", "\n"])).map(
+        "".join
+    )
+)
 def test_no_character_is_lost_or_doubled(text):
     assert "".join(part.source for part in with_maths(text)) == text
     assert "".join(span.text for span in by_token(text, ["a", "\ufffd", "$"], [0, 0, 0])) == text

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -50,11 +51,11 @@ class Script:
         ]
 
 
-def evaluate(benchmarks, script, reward_url, database_url, **settings):
+def evaluate(benchmarks, script, reward_url, database_url, own=None, **settings):
     async def run():
         config = make_config(**settings)
         async with AsyncRewardClient(reward_url) as rewards:
-            grader = get_grader(rewards, config.eval.extraction)
+            grader = own or get_grader(rewards, config.eval.extraction)
             evaluator = Evaluator(script, grader, script, Progress(), config.seed, samples_at_once(config))
             return await evaluator.run(await prepare_eval_sets(benchmarks, config, grader), EvaluationLog(audit, 0))
 
@@ -124,3 +125,18 @@ def test_boxing_each_gold_scores_100_and_boxing_anothers_about_0(shared, reward_
         script = Script(lambda problem, answer=answer: [f"\\boxed{{{answer(problem)}}}"])
         metrics = evaluate(benchmarks, script, reward_url, f"sqlite:///{tmp_path}/{id(answer)}.db")["set"]
         assert (metrics["pass@1"].value, metrics["problems"].value) == (accuracy, len(golds))
+
+
+def test_a_stored_verdict_is_reused_only_for_the_same_function_and_columns(reward_url, tmp_path):
+    def accuracy(wanted, source_hash="first"):
+        grader = replace(get_grader(lambda text, p: text == p.extra["wanted"] == p.solution), source_hash=source_hash)
+        problems = [Problem("Say it.", "", solution="yes", extra={"wanted": each}) for each in wanted]
+        script, url = Script(lambda problem: ["yes"]), f"sqlite:///{tmp_path}/audit.db"
+        scores = evaluate([Benchmark(SUITES["gsm8k"], problems)], script, reward_url, url, grader)
+        seeds.update(request.seeds for request in script.asked)
+        return scores["GSM8K"]["pass@1"].value, len(script.asked)
+
+    seeds = set()
+    assert [accuracy(["yes"]), accuracy(["yes"]), accuracy(["no"])] == [(1, 1), (1, 0), (0, 1)]
+    assert [accuracy(["yes", "no"]), accuracy(["yes", "no"], "second")] == [(0.5, 0), (0.5, 2)]
+    assert len(seeds) == 1

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from hintrl.reports.catalogue import Catalogue
+from hintrl.reports.regrade import GivenGraders
 from hintrl.reports.verify import Verification
 from hintrl.runtime.progress import Progress
 from hintrl.stack.services import local_rewards
@@ -19,8 +20,10 @@ UNSEAL = "UPDATE steps SET seal = NULL"
 
 def faults(url):
     async def verify(run):
-        async with local_rewards() as grader:
-            return {(f.step, f.row): f.detail async for f in Verification(run, grader, Progress()).faults()}
+        async with local_rewards() as rewards:
+            return {
+                (f.step, f.row): f.detail async for f in Verification(run, GivenGraders(rewards), Progress()).faults()
+            }
 
     with closing(Catalogue([url])) as catalogue:
         return asyncio.run(verify(catalogue.find(None)))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hintrl.audit.arrays import pack_ids, pack_logprobs
+from hintrl.audit.details import Details, NeedsDetails
 from hintrl.metrics.report import GroupReport
 from hintrl.records.group import Group, Rollout
 from hintrl.rollout.prompts import PromptBuilder
@@ -36,6 +37,8 @@ class StepRows:
     """The tokens of hinted responses, which the dashboard colours without having the tokenizer."""
     start: int | None = None
     """Which of the run's starts made them, if a later one may have to write them."""
+    details: dict[str, str] = field(default_factory=dict)
+    """The rows of `problem_details` that the groups name."""
 
     @classmethod
     def of(
@@ -47,21 +50,30 @@ class StepRows:
         decoder: PromptBuilder,
         *,
         tokens: bool = True,
+        file_names: Mapping[str, str] | None = None,
+        needs_details: NeedsDetails = lambda problem: False,
     ) -> "StepRows":
         """Builds the rows. `reports` are by slot and stage. Prompts are decoded from the ids that were really used."""
         final = {group.slot: group.stage for group in sorted(groups, key=lambda group: group.used)}
+        problems = {group.slot: group.problem for group in groups}
+        details = {slot: Details.of(problem) for slot, problem in problems.items() if needs_details(problem)}
         rows, hinted_ids = [], []
         for group in groups:
             report = reports.get((group.slot, group.stage))
             totals = _totals_row(group, final=final[group.slot] == group.stage)
             rollouts = [_training_row(index, rollout) for index, rollout in enumerate(group.rollouts)]
             packed = [_tokens_row(i, rollout, report) for i, rollout in enumerate(group.rollouts)] if tokens else []
-            rows.append(GroupRows(_group_row(group, report, decoder), totals, rollouts, packed))
+            origin = {
+                "file": storable((file_names or {}).get(group.problem.file, group.problem.file)),
+                "details_id": details[group.slot].id if group.slot in details else None,
+            }
+            rows.append(GroupRows(_group_row(group, report, decoder) | origin, totals, rollouts, packed))
             if tokens and report and group.steered:
                 hinted_ids += [rollout.sample.tokens for rollout in group.rollouts]
         questions = {group.problem.id: group.problem.statement for group in groups}
         distinct = np.bincount(np.concatenate(hinted_ids)).nonzero()[0].tolist() if hinted_ids else []
-        return cls(step, questions, rows, dict(metrics), [(t, storable(decoder.piece(t))) for t in distinct])
+        vocabulary = [(token, storable(decoder.piece(token))) for token in distinct]
+        return cls(step, questions, rows, dict(metrics), vocabulary, details=dict(details.values()))
 
     def to_json(self) -> Row:
         def text(row: Row) -> Row:
@@ -121,7 +133,7 @@ def _totals_row(group: Group, *, final: bool) -> Row:
 def _training_row(index: int, rollout: Rollout) -> Row:
     source = "teacher" if rollout.by_teacher else "policy"
     row = {"sample": index, "source": source, "advantage": rollout.advantage, "penalty": rollout.penalty}
-    return row | rollout_row(rollout)
+    return row | rollout_row(rollout) | {"bonuses": dict(rollout.bonuses) or None, "bonus": rollout.bonus}
 
 
 def _tokens_row(index: int, rollout: Rollout, report: GroupReport | None) -> Row:
@@ -144,4 +156,5 @@ def rollout_row(rollout: Rollout) -> Row:
         "seed": rollout.seed,
         "extracted": rollout.verdict.extracted,
         "completion": storable(rollout.completion),
+        "feedback": rollout.verdict.feedback,
     }

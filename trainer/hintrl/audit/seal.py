@@ -10,6 +10,8 @@ from hintrl.audit.rows import Row, StepRows
 
 LATE_METRICS = ("time_audit",)
 """These metrics are known only once the step has been stored, so they are not sealed."""
+_ADDED_COLUMNS = {"feedback": None, "bonuses": None, "bonus": 0, "file": None, "details_id": None}
+"""The columns that came after the first seals. One is hashed only if it differs from what its migration filled in."""
 
 
 def group_name(row: Row) -> str:
@@ -30,6 +32,8 @@ def _named_rows(rows: StepRows) -> Iterator[tuple[str, Row]]:
 def _digest(row: Row) -> str:
     hashed = hashlib.sha256()
     for name, value in sorted(row.items()):
+        if name in _ADDED_COLUMNS and value == _ADDED_COLUMNS[name]:
+            continue
         if isinstance(value, float) and value.is_integer():  # SQLite keeps neither the .0 nor the sign of a zero
             value = int(value)
         body = value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else repr(value).encode()

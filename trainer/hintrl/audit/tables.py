@@ -38,6 +38,7 @@ def _rollout_columns() -> list[sa.Column[Any]]:
         sa.Column("seed", sa.BigInteger),
         sa.Column("extracted", sa.Text),
         sa.Column("completion", sa.Text, nullable=False),
+        sa.Column("feedback", sa.Text),
     ]
 
 
@@ -85,6 +86,13 @@ problems = sa.Table(
     sa.Column("question", sa.Text, nullable=False),
 )
 
+problem_details = sa.Table(
+    "problem_details",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("details", sa.Text, nullable=False),  # JSON as text, since PostgreSQL's own type refuses NaN
+)
+
 rollout_groups = sa.Table(
     "rollout_groups",
     metadata,
@@ -105,6 +113,8 @@ rollout_groups = sa.Table(
     sa.Column("hint_gap", sa.Double),
     sa.Column("rollout_prompt", sa.Text, nullable=False),
     sa.Column("policy_prompt", sa.Text, nullable=False),
+    sa.Column("file", sa.Text),
+    sa.Column("details_id", sa.String(32)),
     sa.Index("ix_rollout_groups_place", "run_id", "step", "slot", "stage", unique=True),
 )
 
@@ -134,6 +144,8 @@ rollouts = sa.Table(
     sa.Column("advantage", sa.Double),
     sa.Column("penalty", sa.Double, nullable=False, server_default="0"),
     *_rollout_columns(),
+    sa.Column("bonuses", _Json),
+    sa.Column("bonus", sa.Double, nullable=False, server_default="0"),
     sa.Index("ix_rollouts_place", "group_id", "sample", unique=True),
 )
 
@@ -180,13 +192,15 @@ evaluation_samples = sa.Table(
     _run_id(),
     sa.Column("step", sa.Integer, primary_key=True),
     sa.Column("dataset", sa.Text, primary_key=True),
-    # A hash of the problem's id, answer and kind, since one question may come with two golds.
+    # A hash of all that the grader reads of the problem, since one question may come with two golds.
     sa.Column("item", sa.String(32), primary_key=True),
     sa.Column("sample", sa.Integer, primary_key=True),
     sa.Column("problem_id", sa.String(32), sa.ForeignKey("problems.id"), nullable=False, index=True),
     sa.Column("answer", sa.Text, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
     *_rollout_columns(),
+    sa.Column("details_id", sa.String(32)),
+    sa.Column("prefill", sa.Text),
 )
 
 

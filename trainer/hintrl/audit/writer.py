@@ -92,6 +92,10 @@ class AuditWriter:
         rows = [{"id": problem, "question": question} for problem, question in sorted(questions.items())]
         self.database.insert_new(connection, tables.problems, rows)
 
+    def add_details(self, connection: sa.Connection, details: Mapping[str, str]) -> None:
+        rows = [{"id": key, "details": text} for key, text in sorted(details.items())]
+        self.database.insert_new(connection, tables.problem_details, rows)
+
     def record_step(self, rows: StepRows) -> None:
         place, sealed = {"run_id": self.run_id, "step": rows.step}, seal(rows)
         start = self.start if rows.start is None else rows.start
@@ -102,6 +106,7 @@ class AuditWriter:
             if connection.scalar(sa.select(tables.steps.c.step).filter_by(**place)):
                 return
             self.add_problems(connection, rows.questions)
+            self.add_details(connection, rows.details)
             insert = tables.rollout_groups.insert().returning(tables.rollout_groups.c.id, sort_by_parameter_order=True)
             ids = connection.execute(insert, [place | each.group for each in rows.groups]).scalars().all()
             groups = [({"group_id": number}, each) for number, each in zip(ids, rows.groups, strict=True)]

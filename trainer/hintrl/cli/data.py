@@ -1,6 +1,5 @@
 """`hintrl data`."""
 
-import asyncio
 import logging
 from contextlib import aclosing, closing
 from typing import TYPE_CHECKING, Annotated
@@ -8,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
+from hintrl.cli.options import Concurrency, DataFile, OutputFile, TaskFile, TeacherModel, TeacherUrl, reads_data
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
     from hintrl.config.data_settings import ReaderConfig
     from hintrl.data.check import Findings
     from hintrl.records.problem import Problem
+    from hintrl.rewards.grading import Grading
 
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Convert, check and curate sets of problems.")
@@ -27,25 +27,23 @@ MoreAgainst = Annotated[list[str] | None, Argument(hidden=True)]
 _FAULTS = (
     "duplicates conflicts ungradable leaks overlap prose instructions pictures spreadsheet garbled options names kinds"
 )
-_DROPPABLE = _FAULTS.split()
+_DROPPABLE = [*_FAULTS.split(), "solutions", "trivial"]
 _SHOWN = 20
 
 
-def _find_faults(problems: list["Problem"], faults: set[str], against: list[str], config: "ReaderConfig") -> "Findings":
+def _find_faults(
+    problems: list["Problem"], faults: set[str], against: list[str], config: "ReaderConfig", grading: "Grading"
+) -> "Findings":
     from hintrl.data.check import find_faults
     from hintrl.data.suites import load_benchmarks
-    from hintrl.stack.services import local_rewards
     from hintrl_client.grading import get_grader
     from hintrl_services.hints.screen import Screen
 
     tests = [problem for benchmark in load_benchmarks(against, config) for problem in benchmark.problems]
-
-    async def find() -> "Findings":
-        async with local_rewards() as rewards:
-            grader = get_grader(rewards)
-            return await find_faults(problems, faults, tests, grader, Screen(grader).reasons)
-
-    return asyncio.run(find())
+    # The screen compares a hint's values with the answer, which is the built-in graders' work under any reward.
+    screen = Screen(get_grader(grading.service))
+    finding = find_faults(problems, faults, tests, grading.grader(problems), screen.reasons, grading.bonuses)
+    return grading.background.run(finding)
 
 
 def _test_sets(against: list[str] | None, more: list[str] | None) -> list[str]:
@@ -66,8 +64,10 @@ def convert(
         Option(metavar="FAULT,...", help=f"Leave out any of: {', '.join(_DROPPABLE)}. Of a leak, only the hint goes."),
     ] = None,
     against: Against = None,
+    config_file: TaskFile = None,
 ) -> None:
     """Write any supported layout as JSON Lines: id, question, answer, kind, and whatever else a row has."""
+    from hintrl.cli.task import open_task
     from hintrl.data.check import drop_findings
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
@@ -79,11 +79,11 @@ def convert(
     if bool(tests) != ("overlap" in names):
         raise InputError("--drop overlap and --against FILE_OR_SUITE go together")
     check_writable(output)
-    problems = rows = read_problems(file, config)
-    if names:
-        problems, counts = drop_findings(rows, _find_faults(rows, names, tests, config))
-        for fault, count in counts.items():
-            log.info("%s: %d %s dropped", fault, count, "hints" if fault == "leaks" else "rows")
+    with open_task(config_file, config) as (task, grading):
+        rows = read_problems(file, task.data)
+        problems, counts = drop_findings(rows, _find_faults(rows, names, tests, task.data, grading) if names else {})
+    for fault, count in counts.items():
+        log.info("%s: %d %s dropped", fault, count, "hints" if fault == "leaks" else "rows")
     write_rows((problem.as_row() for problem in problems), output)
     log.info("%d of %d rows written", len(problems), len(rows))
 
@@ -95,17 +95,21 @@ def check(
     file: DataFile,
     more: MoreAgainst = None,
     against: Against = None,
+    config_file: TaskFile = None,
     fmt: Annotated[Format, Option("--format", help="`json` and `csv` list every finding.")] = "table",
 ) -> None:
     """Report duplicates, bad answers, leaking hints, overlap and other suspect rows. Exits with 1 if any is found."""
+    from hintrl.cli.task import open_task
     from hintrl.data.check import HEADINGS, unreadable_rows
     from hintrl.data.reader import read_with_faults
     from hintrl.runtime.terminal import printable
 
     tests = _test_sets(against, more)
-    problems, faults = read_with_faults(file, config, exact_repeats=False)
-    findings = {"unreadable": unreadable_rows(file, faults)} if faults else {}
-    findings |= _find_faults(problems, {fault for fault in HEADINGS if tests or fault != "overlap"}, tests, config)
+    wanted = {fault for fault in HEADINGS if tests or fault != "overlap"}
+    with open_task(config_file, config) as (task, grading):
+        problems, faults = read_with_faults(file, task.data, exact_repeats=False)
+        findings = {"unreadable": unreadable_rows(file, faults)} if faults else {}
+        findings |= _find_faults(problems, wanted, tests, task.data, grading)
     if fmt == "table":
         print(printable(f"{file}: {len(problems)} rows"))
         for fault, found in findings.items():
@@ -136,17 +140,17 @@ def curate(
     concurrency: Concurrency = None,
     samples: Annotated[int, Option(min=1, help="Solutions of each problem, all of which must be right.")] = 4,
     max_tokens: Annotated[int, Option(min=1, help="The longest solution.")] = 4096,
+    config_file: TaskFile = None,
 ) -> None:
     """Keep the problems that a teacher always solves, each with its shortest solution. Run it again to continue."""
     import platformdirs
 
+    from hintrl.cli.task import open_task
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
     from hintrl.hints.curation import Curation, ReplyCache
     from hintrl.runtime.display import show_progress
-    from hintrl.stack.services import local_rewards
     from hintrl_client import HintrlError, InputError
-    from hintrl_client.grading import get_grader
     from hintrl_services.hints.settings import HintSettings
 
     settings = HintSettings.from_environment(
@@ -155,17 +159,19 @@ def curate(
     if (teacher := settings.http_teacher()) is None:
         raise InputError("curation needs a teacher: give --teacher-url and --teacher-model, or set HINTRL_TEACHER_URL")
     check_writable(output)
-    rows = read_problems(file, config)
 
-    async def run() -> tuple[Curation, list["Problem"]]:
-        async with aclosing(teacher), local_rewards() as rewards:
+    async def run() -> list["Problem"]:
+        async with aclosing(teacher):
             await teacher.check()
-            curation = Curation(teacher, get_grader(rewards), cache, samples, max_tokens, settings.teacher_temperature)
-            return curation, await curation.run(rows, settings.teacher_concurrency, progress)
+            return await curation.run(rows, settings.teacher_concurrency, progress)
 
-    cache_file = platformdirs.user_cache_path("hintrl") / "curation.db"
-    with closing(ReplyCache(cache_file)) as cache, show_progress() as progress:
-        curation, kept = asyncio.run(run())
+    cache_file, temperature = platformdirs.user_cache_path("hintrl") / "curation.db", settings.teacher_temperature
+    with open_task(config_file, config) as (task, grading):
+        rows = read_problems(file, task.data)
+        grader = grading.grader(rows)
+        with closing(ReplyCache(cache_file)) as cache, show_progress() as progress:
+            curation = Curation(teacher, grader, cache, samples, max_tokens, temperature, task.prompt)
+            kept = grading.background.run(run())
     log.info("%d of %d rows kept", len(kept), len(rows))
     for outcome, count in curation.counts.most_common():
         log.info("%8d  %s", count, outcome)

@@ -27,7 +27,7 @@ def evaluate(
     baseline: Annotated[str | None, Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
     config_file: Annotated[
         Path | None,
-        Option("--config", help="Take the prompt and [eval] from this config. Default: the prompt of MODEL's run."),
+        Option("--config", help="Take the prompt, [reward] and [eval] from it. Default: MODEL's run's."),
     ] = None,
     overrides: Overrides = None,
     samples: Annotated[int | None, Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
@@ -40,31 +40,41 @@ def evaluate(
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import locate_or_create
     from hintrl.cli.eval_report import DIFFERENCE, print_report
+    from hintrl.cli.task import open_eval_grading, reader_of_task
     from hintrl.config import unread
     from hintrl.config.loading import read_settings
     from hintrl.data.suites import load_benchmarks
     from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
+    from hintrl.rewards.recorded import source_hashes
     from hintrl.runtime.background import BackgroundLoop
     from hintrl.runtime.display import show_progress
-    from hintrl.stack.services import Connector
-    from hintrl_client import AsyncRewardClient
-    from hintrl_client.grading import get_grader
     from hintrl_services.common.database import Database
 
     name, run_settings = _find_model(model)
-    names = [_find_model(baseline)[0], name] if baseline else [name]
+    baseline_name, baseline_settings = _find_model(baseline) if baseline else (None, None)
+    names = [baseline_name, name] if baseline_name else [name]
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
     config = _load_config(name, config_file, run_settings, overrides or [], flags)
     of_run = read_settings(run_settings) if run_settings else {}
-    if of_run:
-        reader_config = reader_config.with_reading_of(of_run)
-    benchmarks = load_benchmarks([*data, *(more_data or ())], reader_config)
+    is_manifest = config_file is not None and config_file.suffix == ".json"
+    manifests = [path for path in (config_file if is_manifest else None, run_settings, baseline_settings) if path]
+    is_set = not {"reward", "reward.function"}.isdisjoint(unread.overridden_keys(overrides or ()))
+    chosen = is_set or bool(config_file and not is_manifest and config.reward.function)
 
     with ExitStack() as stack:
-        background, services = stack.enter_context(BackgroundLoop()), config.services
-        rewards = Connector(stack, background, services.retry_for).connect(AsyncRewardClient, services.reward_url)()
-        grader = get_grader(rewards, config.eval.extraction)
+        background = stack.enter_context(BackgroundLoop())
+        grading = open_eval_grading(stack, background, config, manifests, chosen=chosen)
+        unread.warn_of_changed(config, unread.in_grading(config, has_function=grading.has_function))
+        config = config.model_copy(update={"reward": grading.config})
+        if of_run:
+            reader_config = reader_config.with_reading_of(of_run)
+        for file in filter(None, (config_file, run_settings or baseline_settings)):
+            reader_config = reader_of_task(reader_config, file, has_function=grading.has_function)
+        benchmarks = load_benchmarks([*data, *(more_data or ())], grading.for_reading(reader_config))
+        problems = [problem for benchmark in benchmarks for problem in benchmark.problems]
+        grader = grading.grader(problems, config.eval.extraction)
+        sources = background.run(source_hashes(grader, (), problems))
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, grader))
 
         from hintrl.evaluation.standalone import evaluate_model, first_date
@@ -83,7 +93,7 @@ def evaluate(
             log.info("the date in the prompts is %s (prompt.date)", prompt.date)
         progress = stack.enter_context(show_progress())
         results = [
-            evaluate_model(each, config, prompts, eval_sets, grader, database, background, progress)
+            evaluate_model(each, config, prompts, eval_sets, grader, sources, database, background, progress)
             for each, (prompts, _) in zip(names, prompt_setups, strict=True)
         ]
     labels = [f"{baseline} (baseline)", model] if baseline else [model]

@@ -20,6 +20,10 @@ Audits = Annotated[
         "--db", metavar="URL_OR_FOLDER", help="An audit's URL, a run's folder, or a folder of runs [runs]. Repeatable."
     ),
 ]
+TaskFile = Annotated[
+    Path | None,
+    Option("--config", help="Read and grade as this config, or this run.json, says. It runs its functions."),
+]
 ConfigFile = Annotated[Path, Argument(metavar="CONFIG.toml")]
 SamplesAudit = Annotated[
     str | None, Option(metavar="URL_OR_FOLDER", help="Keeps the samples. Default: audit.url, or beside `output`.")

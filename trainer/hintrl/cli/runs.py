@@ -1,6 +1,5 @@
 """`hintrl runs`."""
 
-import asyncio
 import json
 import logging
 import sys
@@ -13,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 import typer
 from typer import Argument, Option
 
-from hintrl.cli.options import Audits, FormatOption, ReportFormat
+from hintrl.cli.options import Audits, FormatOption, ReportFormat, TaskFile
 from hintrl.cli.tables import print_rows
 
 if TYPE_CHECKING:
     from hintrl.reports.catalogue import Catalogue
-    from hintrl.reports.verify import Discrepancy, Verification
+    from hintrl.reports.verify import Discrepancy
 
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, compare, verify and export runs.")
@@ -76,20 +75,21 @@ def compare(runs: Runs = None, db: Audits = None, fmt: FormatOption = "table") -
 
 
 @app.command()
-def verify(runs: Runs = None, db: Audits = None, fmt: FormatOption = "table") -> None:
+def verify(runs: Runs = None, db: Audits = None, config_file: TaskFile = None, fmt: FormatOption = "table") -> None:
     """Recompute rewards, advantages, retries and Affinity, and name altered or missing rows. Exits with 1 if any."""
+    from hintrl.cli.task import open_task
+    from hintrl.reports.regrade import GivenGraders
     from hintrl.reports.verify import Verification
     from hintrl.runtime.display import show_progress
-    from hintrl.stack.services import local_rewards
 
-    async def check(catalogue: "Catalogue") -> list[tuple["Verification", list["Discrepancy"]]]:
-        async with local_rewards() as rewards:
-            chosen = map(catalogue.find, runs) if runs else catalogue.runs()
-            checks = [Verification(run, rewards, progress) for run in chosen]
-            return [(each, [fault async for fault in each.faults()]) for each in checks]
+    async def faults_of(verification: Verification) -> list["Discrepancy"]:
+        return [fault async for fault in verification.faults()]
 
-    with _catalogue(db) as catalogue, show_progress() as progress:
-        results = asyncio.run(check(catalogue))
+    with _catalogue(db) as catalogue, open_task(config_file) as (task, grading), show_progress() as progress:
+        chosen = list(map(catalogue.find, runs)) if runs else catalogue.runs()
+        graders = GivenGraders(grading.service, task.reward, grading.function, grading.bonuses)
+        checks = [Verification(run, graders, progress) for run in chosen]
+        results = [(each, grading.background.run(faults_of(each))) for each in checks]
     rows = [[each.run.name, *astuple(fault)] for each, faults in results for fault in faults]
     if rows or fmt != "table":
         print_rows(["run", "step", "row", "fault"], rows, fmt)

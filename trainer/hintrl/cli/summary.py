@@ -23,7 +23,7 @@ FROM rescues_by_step WHERE run_id = {run}"""
 _RESCUE = """SELECT g.step, p.question, g.answer, g.hint, w.completion AS first_try, r.completion AS with_hint
 FROM rollout_groups g
 JOIN problems p ON p.id = g.problem_id
-JOIN rollouts r ON r.group_id = g.id AND r.reward = 1
+JOIN rollouts r ON r.group_id = g.id AND r.status = 'correct'
 JOIN rollout_groups f ON (f.run_id, f.step, f.slot, f.stage) = (g.run_id, g.step, g.slot, 1)
 JOIN rollouts w ON w.group_id = f.id AND w.sample = 0
 WHERE g.run_id = {run} AND g.hint IS NOT NULL

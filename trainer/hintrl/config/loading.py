@@ -14,8 +14,10 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from hintrl.config.data_settings import DataConfig, ReaderConfig
+from hintrl.config.reward_settings import BonusConfig, split_function
 from hintrl.config.sections import Section
-from hintrl.config.settings import Config, SamplingConfig
+from hintrl.config.settings import Config, SamplingConfig, TaskConfig
 from hintrl.runtime.encodings import detect_encoding
 from hintrl_client import InputError
 from hintrl_client.redaction import without_passwords
@@ -52,8 +54,7 @@ def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
     for section, key in _INPUT_PATHS:
         if isinstance(table := values.setdefault(section, {}), dict) and key in table:
             table[key] = _resolve_path(path, table[key])
-    for override in overrides:
-        _apply_override(values, override)
+    _apply_overrides(values, overrides, path)
     return parse_section(Config, values, str(path))
 
 
@@ -69,9 +70,26 @@ def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str]
             # A subset and few samples keep evaluations during training cheap, but would spoil a final score.
             stored = values.get("eval")
             values["eval"] = {"max_tokens": stored.get("max_tokens") if isinstance(stored, dict) else None}
-    for override in [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"]:
-        _apply_override(values, override)
+    _apply_overrides(values, [*overrides, f"model.name={json.dumps(model, ensure_ascii=False)}"], path)
     return parse_section(SamplingConfig, values, str(path or "the options"))
+
+
+def load_task_config(path: Path | None, overrides: Sequence[str] = (), flags: ReaderConfig | None = None) -> TaskConfig:
+    """Returns the task's settings in a TOML config or a run.json. The reader's `flags` that were given win."""
+    values = read_settings(path) if path else {}
+    if path and path.suffix == ".json":  # its services may be long gone
+        values.pop("services", None)
+    _apply_overrides(values, overrides, path)
+    others = Config.model_fields.keys() - TaskConfig.model_fields.keys()
+    values = {key: value for key, value in values.items() if key not in others}
+    if isinstance(data := values.get("data", {}), dict):
+        of_run = DataConfig.model_fields.keys() - ReaderConfig.model_fields.keys()
+        given = flags.model_dump(exclude_defaults=True) if flags else {}
+        given |= flags.model_dump(include=flags.model_fields_set & {"reading"}) if flags else {}
+        if isinstance(columns := data.get("columns", {}), dict):
+            given["columns"] = columns | given.get("columns", {})
+        values["data"] = {key: value for key, value in data.items() if key not in of_run} | given
+    return parse_section(TaskConfig, values, str(path or "the options"))
 
 
 def parse_section(kind: type[SectionT], values: dict[str, Any], source: str) -> SectionT:
@@ -81,7 +99,7 @@ def parse_section(kind: type[SectionT], values: dict[str, Any], source: str) -> 
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so only the misspelling is reported.
         faults = [fault for fault in error.errors() if fault["type"] == "extra_forbidden"] or error.errors()
-        explained = dict.fromkeys(_explain(fault, kind) for fault in faults[:_MAX_FAULTS])
+        explained = dict.fromkeys(_explain(_with_bonus_name(fault, values), kind) for fault in faults[:_MAX_FAULTS])
         raise InputError(f"{source}: " + "; ".join(explained)) from None  # pydantic's error shows secrets
 
 
@@ -97,6 +115,29 @@ def _resolve_path(config: Path, name: Any) -> Any:
             if any(os.path.exists(config.parent / each) for each in (path, whole)):  # noqa: PTH110
                 return prefix + str(config.parent / path)
     return name
+
+
+def _apply_overrides(values: dict[str, Any], overrides: Sequence[str], config: Path | None) -> None:
+    """Applies `--set`. A function's file is first looked for where it was named: beside the config, or here."""
+    folders = [config.parent, Path()] if config else [Path()]
+    _resolve_functions(values, folders)
+    for override in overrides:
+        _apply_override(values, override)
+    _resolve_functions(values, folders[::-1])
+
+
+def _resolve_functions(values: dict[str, Any], folders: Sequence[Path]) -> None:
+    """Makes the paths of the functions' files absolute, so that run.json names them from any directory."""
+    if not isinstance(reward := values.get("reward"), dict):
+        return
+    bonuses = reward.get("bonus")
+    for table in (reward, *(bonuses if isinstance(bonuses, list) else ())):
+        if isinstance(table, dict) and isinstance(spec := table.get("function"), str) and storable(spec) == spec:
+            file, name = split_function(spec.strip())
+            if file.endswith(".py"):
+                # os.path, unlike Path, takes a name that is too long or a home that is unknown without raising.
+                paths = [os.path.abspath(folder / os.path.expanduser(file)) for folder in folders]  # noqa: PTH100, PTH111
+                table["function"] = f"{next(filter(os.path.isfile, paths), paths[0])}:{name}"
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -147,16 +188,33 @@ def _apply_override(values: dict[str, Any], override: str) -> None:
     *sections, name = key.split(".")
     if len(sections) >= _MAX_DEPTH:
         raise InputError(f"--set {key[:40]}... {_TOO_DEEP}")
-    for section in sections:
+    is_of_bonus = sections[:2] == ["reward", "bonus"]
+    for section in sections[:1] if is_of_bonus else sections:
         values = values.setdefault(section, {})
         if not isinstance(values, dict):
             raise InputError(f"--set {key}: {section} is a value, and has no settings of its own")
+    if is_of_bonus:
+        values = _bonus_table(values, key)
     if key in ("steps", "epochs"):  # each replaces the other
         values.pop("steps" if key == "epochs" else "epochs", None)
     if not text and (field := dict(iter_settings()).get(key)) is not None and field.default is None:
         values.pop(name, None)
     else:
         values[name] = _parse_value(key, text)
+
+
+def _bonus_table(reward: dict[str, Any], key: str) -> dict[str, Any]:
+    """Returns the table of the bonus that `reward.bonus.NAME.SETTING` names, which is added if there is none."""
+    parts, bonuses = key.split("."), reward.setdefault("bonus", [])
+    if len(parts) != 4:
+        raise InputError(f"--set {key[:200]}: a bonus is set by its name, as in reward.bonus.format.weight=0.2")
+    if not isinstance(bonuses, list):
+        raise InputError(f"--set {key[:200]}: reward.bonus should be a list of tables, each a [[reward.bonus]]")
+    for table in bonuses:
+        if isinstance(table, dict) and table.get("name") == parts[2]:
+            return table
+    bonuses.append(added := {"name": parts[2]})
+    return added
 
 
 def _parse_value(key: str, text: str) -> Any:
@@ -194,6 +252,16 @@ def _check_values(value: Any, where: str, source: str, depth: int = 0) -> None:
             _check_values(inner, f"{where}: {str(key)[:100]}", source, depth + 1)
 
 
+def _with_bonus_name(fault: ErrorDetails, values: dict[str, Any]) -> ErrorDetails:
+    """Puts a bonus's name in place of its index, as `--set` has it."""
+    match fault["loc"]:
+        case ("reward", "bonus", int(index), *rest) if rest:
+            name = values["reward"]["bonus"][index].get("name")
+            if isinstance(name, str) and rest != ["name"]:
+                return {**fault, "loc": ("reward", "bonus", name[:64], *rest)}
+    return fault
+
+
 def _explain(fault: ErrorDetails, kind: type[Section]) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "missing":
@@ -214,6 +282,8 @@ def _explain_unknown_key(key: str, value: Any, kind: type[Section]) -> str:
         key = f"{key}.{name}"
     key = key[:200]
     leaf = key.rpartition(".")[2]
+    if key.startswith("reward.bonus."):
+        return f"unknown key {key}; a bonus has {', '.join(BonusConfig.model_fields)}"
     if leaf in _SAMPLING_FILTERS:
         return f"{key} is refused: it would sample from another distribution than the loss assumes"
     known = [name for name, _ in iter_settings(kind)]

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hintrl.config import combinations
-from hintrl.config.data_settings import DataConfig
+from hintrl.config.data_settings import DataConfig, ReaderConfig
 from hintrl.config.method_settings import GuidanceConfig, ImitationConfig, ObjectiveConfig, Ratio
 from hintrl.config.methods import method_defaults
 from hintrl.config.prompt_settings import PromptConfig
+from hintrl.config.reward_settings import RewardConfig
 from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section
 from hintrl_client.redaction import without_secret_flags, without_secrets
 from hintrl_client.text import is_http_url
@@ -190,6 +191,15 @@ class TrackingConfig(Section):
     """Also send them to this Weights & Biases project, as `NAME` or `ENTITY/NAME`. It needs the `wandb` extra."""
 
 
+class TaskConfig(Section):
+    """The settings that say how a task's rows are read, asked and graded, for the commands that sample no policy."""
+
+    data: ReaderConfig = ReaderConfig()
+    prompt: PromptConfig = PromptConfig()
+    reward: RewardConfig = RewardConfig()
+    services: ServicesConfig = ServicesConfig()
+
+
 class SamplingConfig(Section):
     """The settings for sampling a model and scoring it, which are all that `hintrl eval` needs."""
 
@@ -198,6 +208,7 @@ class SamplingConfig(Section):
     model: ModelConfig
     prompt: PromptConfig = PromptConfig()
     rollout: RolloutConfig = RolloutConfig()
+    reward: RewardConfig = RewardConfig()
     eval: EvalConfig = EvalConfig()
     services: ServicesConfig = ServicesConfig()
     vllm: VllmConfig = VllmConfig()

@@ -20,6 +20,7 @@ _NOT_FOR_EVAL = {
     "rollout.prompts": "use --limit",
     "rollout.cut_off": "a cut-off response is graded as it stands",
     "rollout.staleness": "nothing is trained",
+    "reward.bonus": "bonuses shape only the advantage, and nothing is trained",
     "eval.every": "nothing is trained",
     "vllm.sleep": "nothing is trained",
     "prompt.prefixed": "an evaluation has no guidance",
@@ -62,6 +63,13 @@ def in_prompts(*, dated: bool) -> Unread:
         yield "prompt.date", "no chat template here writes the date"
 
 
+def in_grading(config: SamplingConfig, *, has_function: bool) -> Unread:
+    if has_function:
+        yield "eval.extraction services.reward_url", "the reward is your own function"
+    elif not config.reward.bonus:
+        yield "reward.timeout reward.concurrency", "there is neither a reward.function nor a bonus"
+
+
 def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
     """`replaced` names the method's parts that the user's own functions replace."""
     if not config.lora.rank:
@@ -71,8 +79,9 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
     if not (config.data.eval or config.data.holdout):
         keys = " ".join(f"eval.{name}" for name in EvalConfig.model_fields if name not in ("every", "max_tokens"))
         yield keys, "the run has neither data.eval nor data.holdout"
-    if "reward" in replaced:
-        yield "eval.extraction services.reward_url", "the reward is your own function"
+    yield from in_grading(config, has_function="reward" in replaced or bool(config.reward.function))
+    if config.guidance.name == "sft":
+        yield "reward.bonus", "sft samples nothing"
     if "guidance" in replaced:
         return
     guidance, needs = config.guidance, GUIDANCES[config.guidance.name].needs
@@ -110,5 +119,5 @@ def overridden_keys(overrides: Sequence[str]) -> list[str]:
 
 def _warn_of_overrides(overrides: Sequence[str], unread: dict[str, str]) -> None:
     for key in overridden_keys(overrides):
-        if reason := unread.get(key) or unread.get(key.partition(".")[0]):
+        if reason := unread.get(key) or unread.get(key.partition(".")[0]) or unread.get(key.rsplit(".", 2)[0]):
             log.warning("--set %s does nothing here: %s", key, reason)

@@ -19,9 +19,11 @@ from hintrl.dashboard import listings
 from hintrl.dashboard.listings import Filters, Index, Listing
 from hintrl.dashboard.text import with_maths
 from hintrl.dashboard.visit import problem_view
+from hintrl.metrics.sources import BY_FILE
+from hintrl.metrics.step import BY_BONUS
 from hintrl.reports.catalogue import Catalogue, StoredRun
 from hintrl.reports.findings import findings
-from hintrl.reports.overview import Overview, curves, held_out, seconds_by_phase
+from hintrl.reports.overview import Overview, curves, family, held_out, seconds_by_phase
 from hintrl_client.text import storable
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.errors import invalid
@@ -30,6 +32,8 @@ from hintrl_services.common.settings import ServiceSettings
 CHARTS = {
     "reward": "Reward, without hints",
     "held_out": "Held-out accuracy",
+    "by_file": "Reward, by training file",
+    "bonuses": "Bonuses",
     "valid_fraction": "Valid share",
     "rescue_rate": "Rescue rate",
     "eur": "EUR",
@@ -82,7 +86,8 @@ def _runs_page(
 
 def _curves(run: StoredRun) -> dict[str, Any]:
     facts = {"key": run.key, "name": run.name, "status": run.status, "done": run.done}
-    return facts | {"metrics": curves(run, CHARTS), "held_out": held_out(run), "seconds": seconds_by_phase(run)}
+    families = {"held_out": held_out(run), "by_file": family(run, BY_FILE), "bonuses": family(run, BY_BONUS)}
+    return facts | families | {"metrics": curves(run, CHARTS), "seconds": seconds_by_phase(run)}
 
 
 class DashboardSettings(ServiceSettings):

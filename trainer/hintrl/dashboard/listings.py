@@ -81,9 +81,10 @@ def groups(run: StoredRun, filters: Filters) -> Page:
         search = f"t.problem_id IN (SELECT id FROM problems WHERE {_matching(filters, 'question')})"
         search += f" OR {_matching(filters, 'g.hint')}"
     if filters.q and filters.step != "":  # searching every response of a large run would take minutes
+        responses = _matching(filters, "r.completion", "r.feedback")
         search += f""" OR EXISTS (SELECT 1 FROM group_totals s JOIN rollouts r ON r.group_id = s.group_id
-            WHERE (s.run_id, s.step, s.slot) = (t.run_id, t.step, t.slot) AND {_matching(filters, "r.completion")})"""
-    query = f"""SELECT t.step, t.slot, t.problem_id, g.answer, g.hint, g.affinity,
+            WHERE (s.run_id, s.step, s.slot) = (t.run_id, t.step, t.slot) AND ({responses}))"""
+    query = f"""SELECT t.step, t.slot, t.problem_id, g.answer, g.kind, g.hint, g.affinity,
             (SELECT question FROM problems WHERE id = t.problem_id) AS question
         FROM group_totals t JOIN rollout_groups g ON g.id = t.group_id
         WHERE t.run_id = :run AND t.final AND ({_OUTCOMES[filters.show]}) AND ({search})
@@ -118,7 +119,7 @@ def held_out(run: StoredRun, filters: Filters) -> Page:
     step = "(SELECT max(step) FROM evaluation_samples WHERE run_id = :run)" if filters.step == "" else ":step"
     query = f"""SELECT s.*, p.question FROM evaluation_samples s JOIN problems p ON p.id = s.problem_id
         WHERE s.run_id = :run AND s.step = {step} {"AND s.dataset = :dataset" if filters.dataset else ""}
-            AND ({_STATUSES[filters.show]}) AND ({_matching(filters, "p.question", "s.completion")})
+            AND ({_STATUSES[filters.show]}) AND ({_matching(filters, "p.question", "s.completion", "s.feedback")})
         ORDER BY s.dataset, s.item, s.sample"""
     return _page(run, query, filters)
 

@@ -9,7 +9,9 @@ from hintrl_services.reward.extract import closing_brace
 
 _MAX_FORMULA_LENGTH = 2000
 _MAX_FORMULAS = 500
-_OPENING = re.compile(r"\\\\|\\\$|\$\$|\$(?=\S)|\\\[|\\\(|\\boxed\{|\\begin\{([a-z]+\*?)\}")
+_OPENING = re.compile(r"`+|\\\\|\\\$|\$\$|\$(?=\S)|\\\[|\\\(|\\boxed\{|\\begin\{([a-z]+\*?)\}")
+_INLINE_CODE = re.compile(r"`([^`\n]{1,200})`")
+_LANGUAGE = re.compile(r"\A[ \t]*[\w+#-]*[ \t\r]*\n")
 _CLOSING = {"$$": "$$", "$": "$", "\\[": "\\]", "\\(": "\\)"}
 _SHADES = (DELTA, 1, 3)
 _LOOKAHEAD = 64
@@ -20,6 +22,21 @@ class Part:
     source: str
     tex: str | None = None
     display: bool = False
+    code: str | None = None
+    """The text between the backticks. With `display` it is a fenced block."""
+
+
+def _code(text: str, opening: re.Match[str]) -> Part | None:
+    """Returns the code that `opening` begins. A fenced block that was cut off runs to the end of the text."""
+    ticks, start = opening[0], opening.end()
+    if len(ticks) < 3:
+        found = _INLINE_CODE.match(text, opening.start()) if len(ticks) == 1 else None
+        return Part(found[0], code=found[1]) if found else None
+    # A block ends at a fence that starts or ends a line, and not at one inside a string of its code.
+    closing = re.compile(rf"(?m)^[ \t]*{ticks}`*|{ticks}`*[ \t\r]*$|\Z").search(text, start)
+    assert closing is not None  # the end of the text matches
+    code = _LANGUAGE.sub("", text[start : closing.start()], count=1)
+    return Part(text[opening.start() : closing.end()], display=True, code=code.rstrip())
 
 
 def _formula(window: str, opening: re.Match[str]) -> Part | None:
@@ -39,16 +56,21 @@ def _formula(window: str, opening: re.Match[str]) -> Part | None:
     return Part(source, source if opening[1] else inside, closing not in ("$", "\\)"))
 
 
-def with_maths(text: str) -> Iterator[Part]:
+def with_maths(text: str, typeset: bool = True) -> Iterator[Part]:
+    """Splits text into prose, code and, with `typeset`, formulas. Nothing inside code is a formula."""
     done = position = 0
     for _ in range(_MAX_FORMULAS):
         if not (opening := _OPENING.search(text, position)):
             break
         position = opening.end()
-        if formula := _formula(text[opening.start() : opening.start() + _MAX_FORMULA_LENGTH], opening):
+        if opening[0].startswith("`"):
+            part = _code(text, opening)
+        else:
+            part = _formula(text[opening.start() : opening.start() + _MAX_FORMULA_LENGTH], opening) if typeset else None
+        if part:
             yield Part(text[done : opening.start()])
-            yield formula
-            done = position = opening.start() + len(formula.source)
+            yield part
+            done = position = opening.start() + len(part.source)
     yield Part(text[done:])
 
 

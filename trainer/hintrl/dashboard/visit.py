@@ -1,5 +1,6 @@
 """Gathers one problem at one step, to show its stages side by side."""
 
+import json
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -10,7 +11,7 @@ from hintrl.audit.rows import GroupRows, Row
 from hintrl.dashboard.listings import stages
 from hintrl.dashboard.text import by_token
 from hintrl.reports.catalogue import StoredRun
-from hintrl.reports.stored import read_step
+from hintrl.reports.stored import graded_problem, read_step
 
 
 def problem_view(run: StoredRun, problem: str, step: int | None, slot: int | None) -> dict[str, Any]:
@@ -22,7 +23,17 @@ def problem_view(run: StoredRun, problem: str, step: int | None, slot: int | Non
     here = max(places, key=lambda place: (len(visits[place]) > 1, place))
     rows = read_step(run, *here)
     shown = [each.group | each.totals | {"rollouts": _rollouts(run, each)} for each in rows.groups]
-    return {"problem": problem, "question": rows.questions[problem], "visits": visits, "here": here, "stages": shown}
+    question = rows.questions[problem]
+    extra = graded_problem(shown[0], question, rows.details).extra
+    facts = {"problem": problem, "question": question, "columns": {name: _text(v) for name, v in extra.items()}}
+    return facts | {"visits": visits, "here": here, "stages": shown}
+
+
+def _text(value: object) -> str:
+    """Returns a column's value as it is best read: a list of texts, such as tests, has one on each line."""
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return "\n".join(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _rollouts(run: StoredRun, rows: GroupRows) -> list[Row]:

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from hintrl.data.overlap import deduplicate, overlaps, unlike_repeats, with_several_answers
+from hintrl.data.solutions import CONCURRENCY, grade_solution
 from hintrl.data.suspects import SUSPICIONS, copyable
+from hintrl.records.bonus import Bonus
 from hintrl.records.problem import Problem
+from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl_client import HintItem, InputError
 from hintrl_client.grading import Grader
 
@@ -20,11 +23,15 @@ HEADINGS = {
     "duplicates": "duplicates (rows that repeat an earlier question and answer)",
     "conflicts": "questions with conflicting answers",
     "ungradable": "answers that cannot be graded",
+    "solutions": "reference solutions that the grader marks wrong",
+    "trivial": "problems on which a response without an answer is right",
     "leaks": "hints that leak or fail the screen",
     "overlap": "test problems that overlap",
     "unseen": "repeats that differ in columns which the model never sees",
     "copyable": "files in which every answer, or nearly, stands in its question",
 } | {name: suspicion.heading for name, suspicion in SUSPICIONS.items()}
+_ABOUT_BOXES = ("copyable", "prose", "instructions", "options", "kinds")
+"""The suspicions that matter only where a boxed answer is compared with the row's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +53,22 @@ async def drop_ungradable(problems: Sequence[Problem], grader: Grader) -> list[P
     """Drops the problems whose answers cannot be graded, with a warning."""
     if not (bad := await find_ungradable(problems, grader)):
         return list(problems)
-    examples = "; ".join(f"{problem.answer[:60]!r} in {problem.source}" for problem in bad[:3])
+    examples = "; ".join(
+        [f"{(await _gold_fault(p, grader))[: 200 if grader.reads_columns(p) else 60]!r} in {p.source}" for p in bad[:3]]
+    )
     if len(bad) == len(problems):
         raise InputError(f"no answer can be graded: {examples}")
     log.warning("%d problems are left out, as their answers cannot be graded: %s", len(bad), examples)
-    unusable = set(bad)
-    return [problem for problem in problems if problem not in unusable]
+    unusable = {problem.identity for problem in bad}
+    return [problem for problem in problems if problem.identity not in unusable]
+
+
+async def _gold_fault(problem: Problem, grader: Grader) -> str:
+    """Returns what the grader has to say of an ungradable problem's tests, or else its answer."""
+    if not grader.reads_columns(problem):
+        return problem.answer
+    (verdict,) = await grader.grade([(problem, "")])
+    return verdict.feedback or problem.answer
 
 
 def hint_item(problem: Problem, hint: str) -> HintItem:
@@ -75,12 +92,13 @@ def _duplicates(rows: Sequence[Problem]) -> list[Finding]:
 async def _conflicts(problems: Sequence[Problem], grader: Grader) -> list[Finding]:
     """Finds the questions whose answers the grader tells apart, so `0.5` and `1/2` are no conflict."""
     groups = with_several_answers(problems)
-    pairs = [(first, other.answer) for first, *others in groups for other in others]
+    pairs = [(first, other.answer) for first, *others in groups if not grader.reads_columns(first) for other in others]
     verdicts = iter(await grader.grade_answers(pairs))
     return [
         Finding(group, ", but ".join(f"{problem.answer} in row {problem.row}" for problem in group))
         for group in groups
-        if {verdict.status for verdict in islice(verdicts, len(group) - 1)} != {"correct"}
+        if grader.reads_columns(group[0])
+        or {verdict.status for verdict in islice(verdicts, len(group) - 1)} != {"correct"}
     ]
 
 
@@ -96,25 +114,64 @@ def unreadable_rows(file: str, faults: Mapping[str, Sequence[int]]) -> list[Find
     return [Finding([Problem("", "", file=file, row=row)], cause) for row, cause in rows]
 
 
+async def _wrong_solutions(problems: Sequence[Problem], grader: Grader) -> list[Finding]:
+    found = []
+
+    async def check(problem: Problem) -> None:
+        _, verdict = await grade_solution(problem, grader)
+        if verdict.status not in ("correct", "bad_gold"):
+            found.append(Finding([problem], verdict.feedback or f"its reward is {verdict.reward:g}"))
+
+    await for_each_concurrently(check, [problem for problem in problems if problem.solution], CONCURRENCY)
+    return sorted(found, key=lambda finding: finding.problems[0].row)
+
+
+async def _trivial(problems: Sequence[Problem], grader: Grader) -> list[Finding]:
+    """Tries the grader on every row, which also raises for a function that cannot read one."""
+    found = []
+
+    async def check(problem: Problem) -> None:
+        (verdict,) = await grader.grade_group(problem, [grader.empty_response(problem)])
+        if verdict.status == "correct":
+            found.append(Finding([problem], f"{grader.empty_response(problem)!r} is right"))
+
+    await for_each_concurrently(check, problems, CONCURRENCY)
+    return sorted(found, key=lambda finding: finding.problems[0].row)
+
+
 async def find_faults(
-    rows: Sequence[Problem], wanted: Collection[str], tests: Sequence[Problem], grader: Grader, screen: HintScreen
+    rows: Sequence[Problem],
+    wanted: Collection[str],
+    tests: Sequence[Problem],
+    grader: Grader,
+    screen: HintScreen,
+    bonuses: Sequence[Bonus] = (),
 ) -> Findings:
     problems = deduplicate(rows)
+    own = [problem for problem in problems if grader.reads_columns(problem)]
+    boxed = [problem for problem in problems if not grader.reads_columns(problem)]
     findings = {}
     if "duplicates" in wanted:
         findings["duplicates"] = _duplicates(rows)
     if "conflicts" in wanted:
         findings["conflicts"] = await _conflicts(problems, grader)
     if "ungradable" in wanted:
-        findings["ungradable"] = [
-            Finding([problem], problem.answer) for problem in await find_ungradable(problems, grader)
-        ]
+        bad = await find_ungradable(problems, grader)
+        findings["ungradable"] = [Finding([problem], await _gold_fault(problem, grader)) for problem in bad]
+    if "solutions" in wanted and any(problem.solution for problem in own):
+        findings["solutions"] = await _wrong_solutions(own, grader)
+    if "trivial" in wanted and own:
+        findings["trivial"] = await _trivial(own, grader)
+    for bonus in bonuses:
+        await _trivial(problems, bonus.grader)  # only for its errors
     if "leaks" in wanted:
         findings["leaks"] = await find_leaks(rows, screen)
     if "overlap" in wanted:
         findings["overlap"] = _overlap(problems, tests)
     return findings | {
-        name: found for name in HEADINGS if name in wanted and (found := _suspects(name, rows, problems))
+        name: found
+        for name in HEADINGS
+        if name in wanted and (found := _suspects(name, rows, boxed if name in _ABOUT_BOXES else problems))
     }
 
 

@@ -1,6 +1,7 @@
 """Chooses and checks an evaluation's problems and sampling settings, before any weights load."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,14 +23,30 @@ _SAMPLING_TEMPERATURE = 0.6
 class EvalSet:
     suite: Suite
     problems: dict[str, Problem]
-    """The problems, without hints or solutions, by `item`: a hash of question, kind and answer."""
+    """The problems, without hints, by `item`: a hash of all that their verdicts depend on."""
     samples: int
     temperature: float
     max_tokens: int
 
 
-def _item_id(problem: Problem) -> str:
-    return hashlib.sha256(f"{problem.id}:{problem.kind}:{problem.answer}".encode()).hexdigest()[:32]
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def question_key(problem: Problem) -> str:
+    """Returns a hash of the question, kind and answer. It decides the problem's seeds, whatever grades it."""
+    return _hash(f"{problem.id}:{problem.kind}:{problem.answer}")
+
+
+async def _item(problem: Problem, grader: Grader) -> tuple[str, Problem]:
+    """Returns the key of the problem's verdicts, and the problem without what its grader does not read."""
+    problem = replace(problem, hint=None, further_hints=())
+    if not grader.reads_columns(problem):
+        return question_key(problem), replace(problem, solution=None)
+    version = await grader.version(problem.kind)
+    if not (version or problem.extra):  # a function from Python, whose earlier runs have this key
+        return question_key(problem), problem
+    return _hash(json.dumps([question_key(problem), problem.extra, problem.solution, version], sort_keys=True)), problem
 
 
 async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingConfig, grader: Grader) -> list[EvalSet]:
@@ -38,9 +55,9 @@ async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingCon
     max_tokens = settings.max_tokens or config.rollout.max_tokens
     for benchmark in benchmarks:
         usable = await drop_ungradable(benchmark.problems, grader)
-        problems = {_item_id(p): replace(p, hint=None, solution=None, further_hints=()) for p in usable}
+        problems = dict([await _item(problem, grader) for problem in usable])
         if settings.limit:  # in the order of their hashes, so that the subset is unbiased and the same in every run
-            problems = dict(sorted(problems.items())[: settings.limit])
+            problems = dict(sorted(problems.items(), key=lambda item: question_key(item[1]))[: settings.limit])
         samples = settings.samples or benchmark.suite.samples
         default_temperature = _SAMPLING_TEMPERATURE if samples > 1 else 0.0
         temperature = default_temperature if settings.temperature is None else settings.temperature

@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hintrl.audit.details import Details
 from hintrl.config.settings import SamplingConfig
-from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.evaluation.eval_sets import EvalSet, question_key
 from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.scores import EvalResult, SampleOutcome, score
 from hintrl.rollout.generator import RolloutGenerator
@@ -59,12 +60,14 @@ class Evaluator:
             nonlocal saved_at
             problem = eval_set.problems[item]
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
-            seeds = sample_seeds(eval_set.samples, self.seed, "eval", item)
-            rollouts = await generator.generate(problem, self.prompts.build(problem), seeds)
+            seeds = sample_seeds(eval_set.samples, self.seed, "eval", question_key(problem))
+            prompt = self.prompts.build(problem)
+            rollouts = await generator.generate(problem, prompt, seeds)
             outcomes[item] = [
                 SampleOutcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts
             ]
-            unsaved.append(GradedProblem(item, problem, rollouts))
+            details = Details.of(problem) if self.grader.reads_columns(problem) else None
+            unsaved.append(GradedProblem(item, problem, rollouts, details, self.prompts.opens_thinking(prompt)))
             if time.monotonic() - saved_at > _SAVE_SECONDS:
                 batch, saved_at = unsaved.copy(), time.monotonic()
                 unsaved.clear()

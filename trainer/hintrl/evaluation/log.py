@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from hintrl.audit import tables
+from hintrl.audit.details import Details
 from hintrl.audit.rows import rollout_row
 from hintrl.audit.writer import AuditWriter
 from hintrl.evaluation.scores import EvalScores, SampleOutcome
@@ -30,6 +31,10 @@ class GradedProblem:
     item: str
     problem: Problem
     rollouts: Sequence[Rollout]
+    details: Details | None = None
+    """The whole problem, if the grader has read more than its question and answer."""
+    prefill: str = ""
+    """The marker with which the prompt opened the thinking. The grader saw it before each completion."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class EvaluationLog:
             self._key
             | {"dataset": dataset, "item": each.item, "sample": index, "problem_id": each.problem.id}
             | {"answer": each.problem.answer, "kind": each.problem.kind}
+            | {"details_id": each.details.id if each.details else None, "prefill": each.prefill}
             | rollout_row(rollout)
             for each in batch
             for index, rollout in enumerate(each.rollouts)
@@ -68,6 +74,7 @@ class EvaluationLog:
 
         def write(connection: sa.Connection) -> None:
             self.audit.add_problems(connection, {each.problem.id: each.problem.statement for each in batch})
+            self.audit.add_details(connection, dict(each.details for each in batch if each.details))
             self.audit.database.insert_new(connection, tables.evaluation_samples, rows)
 
         if batch:

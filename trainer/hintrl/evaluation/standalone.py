@@ -1,7 +1,7 @@
 """Evaluates a saved model. Each model and choice of settings is one run in the audit, which a repeat continues."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 import sqlalchemy as sa
@@ -23,19 +23,18 @@ from hintrl_client.grading import Grader
 from hintrl_engine import model_files
 from hintrl_engine.model.loading import local_device, resolve_precision
 from hintrl_services.common.database import Database
-from hintrl_services.reward.answers import grader_version
 
 METHOD = "eval"
 
 
-def _fingerprint(config: SamplingConfig, name: str, prompts: PromptBuilder, sampler: object) -> str:
+def _fingerprint(config: SamplingConfig, name: str, prompts: PromptBuilder, sampler: object, grader: str) -> str:
     """Returns a hash of everything that could change a sample or its verdict."""
     models = [name, *filter(None, [model_files.adapter_base(name)])]
     weights = [model_files.digests(model_files.weight_files(model)) for model in models]
     model = [weights, model_files.load_config(name).to_json_string(), model_files.adapter_settings(name)]
     text = [prompts.definition(), sorted(prompts.stop)]
     max_tokens = config.eval.max_tokens or config.rollout.max_tokens
-    settings = [config.seed, max_tokens, config.eval.model_dump(exclude={"every", "max_tokens"}), grader_version()]
+    settings = [config.seed, max_tokens, config.eval.model_dump(exclude={"every", "max_tokens"}), grader]
     return hashlib.sha256(repr([model, text, settings, sampler]).encode()).hexdigest()[:32]
 
 
@@ -69,17 +68,20 @@ def evaluate_model(
     prompts: PromptBuilder,
     eval_sets: Sequence[EvalSet],
     grader: Grader,
+    sources: Mapping[str, str],
     database: Database,
     background: BackgroundLoop,
     progress: Progress,
 ) -> list[EvalResult]:
+    """`sources` are the hashes of the user's graders, for the audit."""
     progress.begin(f"loading {name}")
     stored = config.public() | {"model": config.model.model_dump() | {"name": name}}
     stored["prompt"]["date"] = prompts.date and prompts.date.isoformat()
     with ExitStack() as stack:
         connector = Connector(stack, background, config.services.retry_for)
-        key = _fingerprint(config, name, prompts, _describe_sampler(config, connector))
-        run = RunInfo(key, name, METHOD, name, stored)
+        version = background.run(grader.version("math")) + "".join(sources.values())
+        key = _fingerprint(config, name, prompts, _describe_sampler(config, connector), version)
+        run = RunInfo(key, name, METHOD, name, stored, inputs=sources or None)
         sampler, context = open_sampler(connector, name, config, prompts)
         if context:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)

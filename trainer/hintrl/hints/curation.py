@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -61,20 +61,21 @@ class Curation:
     samples: int
     max_tokens: int
     temperature: float
+    prompt: PromptConfig
     counts: Counter[str] = field(default_factory=Counter)
     """The number of rows with each outcome."""
     refusals: list[str] = field(default_factory=list)
 
     async def run(self, rows: Sequence[Problem], concurrency: int, progress: Progress) -> list[Problem]:
         problems = deduplicate(rows)
-        bad = set(await find_ungradable(problems, self.grader))
+        bad = {problem.identity for problem in await find_ungradable(problems, self.grader)}
         self.counts += {"a repeated row": len(rows) - len(problems), "its answer cannot be graded": len(bad)}
         # A question with two golds is asked once, and the teacher decides between them.
         by_question = defaultdict(list)
         for problem in problems:
-            if problem not in bad:
+            if problem.identity not in bad:
                 by_question[problem.id].append(problem)
-        solutions: dict[Problem, str] = {}
+        solutions: dict[Hashable, str] = {}
 
         async def curate(variants: list[Problem]) -> None:
             replies = await self._replies(variants[0])
@@ -82,15 +83,15 @@ class Curation:
                 outcome = await self._outcome(problem, replies) if replies else REFUSED
                 self.counts[outcome] += 1
                 if outcome == KEPT:
-                    solutions[problem] = min((reply.text.strip() for reply in replies), key=len)
+                    solutions[problem.identity] = min((reply.text.strip() for reply in replies), key=len)
             progress.advance()
 
         progress.begin("solving", len(by_question))
         await for_each_concurrently(curate, by_question.values(), concurrency)
-        return [replace(problem, solution=solutions[problem]) for problem in problems if problem in solutions]
+        return [replace(p, solution=solutions[p.identity]) for p in problems if p.identity in solutions]
 
     async def _replies(self, problem: Problem) -> list[Reply]:
-        turns = conversation(PromptConfig(), problem)
+        turns = conversation(self.prompt, problem)
         messages = [Message(role=role, content=content) for role, content in turns]
         # Stored replies to a lone question are keyed without its roles.
         texts = turns if problem.earlier_turns else [turn.content for turn in turns]
@@ -120,5 +121,6 @@ class Curation:
         if "error" in statuses:
             raise HintrlError(f"the grader failed on {problem.source}. Run the command again to continue.")
         if set(statuses) <= {"correct", "no_answer"}:
-            return "a solution boxed no answer" if "no_answer" in statuses else KEPT
+            lacking = "held no answer" if self.grader.reads_columns(problem) else "boxed no answer"
+            return f"a solution {lacking}" if "no_answer" in statuses else KEPT
         return "some solutions were wrong" if "correct" in statuses else "no solution was right"

@@ -64,7 +64,8 @@ def run_probe(session: ProbeSession, count: int) -> Measurements:
         session.map_slots([slot for slot in slots if slot.groups[0].all_wrong], partial(_sample_controls, hints=hints))
         groups = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
         reports |= session.score([g for g in groups if g.steered and (g.slot, g.stage) not in reports])
-        session.record(slots[0].step, groups, reports, metrics | {"time_sample": sampling})
+        metrics |= session.run.data.sources.metrics(stages) | {"time_sample": sampling}
+        session.record(slots[0].step, groups, reports, metrics)
         result.trials += [
             ProbedProblem(first, {g.guidance: (g, reports.get((g.slot, g.stage))) for g in later})
             for first, *later in (slot.groups for slot in slots)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from more_itertools import chunked
 
 from hintrl.audit.query import locate_or_create
-from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
 from hintrl.data.overlap import deduplicate
@@ -42,7 +41,7 @@ GroupReports = dict[tuple[int, int], GroupReport]
 
 
 def _standardised(group: Group) -> Group:
-    values = standardised([rollout.verdict.reward or 0.0 for rollout in group.rollouts])
+    values = standardised([rollout.total_reward for rollout in group.rollouts])
     return replace(group, rollouts=tuple(replace(r, advantage=a) for r, a in zip(group.rollouts, values, strict=True)))
 
 
@@ -84,7 +83,7 @@ class ProbeSession:
 
     def record(self, step: int, groups: Sequence[Group], reports: GroupReports, metrics: dict[str, float]) -> None:
         tokens = self.run.config.audit.tokens
-        self.audit.record_step(StepRows.of(step, groups, reports, metrics, self.run.data.prompts, tokens=tokens))
+        self.audit.record_step(self.run.data.step_rows(step, groups, reports, metrics, tokens=tokens))
 
 
 @contextmanager
@@ -102,7 +101,7 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         rollout, model = config.rollout, load_policy(config.model.name, config.model)
         connector = Connector(stack, run.connections.background, config.services.retry_for)
         sampler, _ = open_sampler(connector, config.model.name, config, run.data.prompts, model)
-        generator = RolloutGenerator.for_training(sampler, run.connections.grader, run.data.prompts, rollout)
+        generator = run.generator(sampler)
         name = f"{config.run_name}-{purpose}"
         info = RunInfo(uuid.uuid4().hex, name, purpose, config.model.name, run.config.public(), inputs=run.data.hashes)
         audit = stack.enter_context(record_run(database, info, config.services.retry_for))

@@ -7,16 +7,28 @@ from hintrl.metrics.report import UpdateReport
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.records.group import Group
 
+BY_BONUS = "reward_bonus_"
+
 
 def _mean(values: Iterable[float]) -> float | None:
     values = list(values)
     return fmean(values) if values else None
 
 
+def _first_groups(groups: Sequence[Group]) -> list[Group]:
+    return [group for group in groups if group.stage == 1 and group.graded and not group.demonstration]
+
+
+def unguided_first_tries(groups: Sequence[Group]) -> list[Group]:
+    """Returns the groups that the `reward` metrics are over, which no hint can inflate."""
+    return [group for group in _first_groups(groups) if not group.steered]
+
+
 def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, float]:
     """Returns the step's metrics, without those that are undefined."""
-    first = [group for group in groups if group.stage == 1 and group.graded and not group.demonstration]
+    first = _first_groups(groups)
     first_tries = [rollout for group in first for rollout in group.sampled]
+    unguided = [rollout for group in unguided_first_tries(groups) for rollout in group.sampled]
     retried = {group.slot for group in groups if group.retry}
     # The outcome of a slot's retries is its used stage, or its last if a filter dropped the slot.
     retry_outcomes = {g.slot: g for g in sorted(groups, key=lambda group: group.used) if g.slot in retried}
@@ -24,7 +36,8 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
     used = [group for group in trained if not group.demonstration]
     gap_tokens = sum(map(len, report.gaps))
     metrics = {
-        "reward": _mean(r.right for group in first if not group.steered for r in group.sampled),
+        "reward": _mean(rollout.right for rollout in unguided),
+        "reward_mean": _mean(rollout.total_reward for rollout in unguided),
         "reward_coverage": _mean(not group.steered for group in first),
         "reward_used": _mean(r.verdict.reward or 0.0 for g in used for r in g.rollouts if r.advantage is not None),
         "valid_fraction": _mean(group.valid for group in used),
@@ -43,6 +56,8 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
         "logprob_gap": sum(float(gap.sum()) for gap in report.gaps) / gap_tokens if gap_tokens else None,
         "logprob_gap_max": max((float(gap.max()) for gap in report.gaps), default=None),
     }
+    for name in unguided[0].bonuses if unguided else ():
+        metrics[BY_BONUS + name] = _mean(rollout.bonuses[name] for rollout in unguided)
     guided, plain = [group for group in trained if group.guided], [group for group in trained if not group.guided]
     for suffix, part in (("", trained), ("_guided", guided), ("_plain", plain)):
         metrics |= {name + suffix: value for name, value in _entropy_and_affinity(part, report)}

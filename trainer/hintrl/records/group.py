@@ -1,6 +1,7 @@
 """Graded responses and their groups, which the rollout produces for the update, the metrics and the audit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +42,15 @@ class Rollout:
     """None unless the rollout counts in the loss."""
     penalty: float = 0.0
     """The overlong penalty, which is added to the verdict's reward before advantages are computed."""
+    bonuses: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """Each bonus function's value, by the bonus's name."""
+    bonus: float = 0.0
+    """The weighted sum of `bonuses`. Like `penalty`, it counts in the advantage, and not in `right`."""
+
+    @property
+    def total_reward(self) -> float:
+        """The grader's reward and the bonuses, without the overlong penalty."""
+        return (self.verdict.reward or 0.0) + self.bonus
 
     @property
     def by_teacher(self) -> bool:

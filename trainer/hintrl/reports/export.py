@@ -7,11 +7,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from hintrl.audit.rows import Row
-from hintrl.audit.tables import evaluation_samples, evaluations, metrics, problems, rollout_groups, rollouts
+from hintrl.audit.tables import evaluation_samples, evaluations, metrics, problems, rollout_groups, rollouts, starts
 from hintrl.records.group import is_retry
 from hintrl.reports.catalogue import StoredRun
 
 Messages = list[dict[str, str]]
+
+_GROUP_COLUMNS = "step slot stage problem_id guidance hint used answer kind".split()
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,25 @@ def _by_step(run: StoredRun, query: sa.Select[Any], owner: sa.Table) -> Export:
 
 
 def _rollouts() -> sa.Select[Any]:
-    groups = [rollout_groups.c[name] for name in "step slot stage problem_id guidance hint used answer kind".split()]
+    groups = [rollout_groups.c[name] for name in _GROUP_COLUMNS]
     columns = [column for column in rollouts.c if column.name not in ("id", "group_id")]
-    query = sa.select(*groups, problems.c.question, *columns).select_from(rollouts.join(rollout_groups).join(problems))
+    query = sa.select(*groups, problems.c.question, *columns, rollout_groups.c.file)
+    query = query.select_from(rollouts.join(rollout_groups).join(problems))
     return query.order_by(rollout_groups.c.slot, rollout_groups.c.stage, rollouts.c.sample)
+
+
+def _with_bonus_columns(run: StoredRun, export: Export) -> Export:
+    """Turns the JSON of `bonuses` into a column `bonus_NAME` for each bonus that any start of the run had."""
+    configs = (row["config"] for row in run.select(sa.select(starts.c.config).filter_by(run_id=run.id)))
+    names = sorted({bonus["name"] for config in configs for bonus in config.get("reward", {}).get("bonus", ())})
+
+    def spread(row: Row) -> Row:
+        values = row.pop("bonuses") or {}
+        return row | {f"bonus_{name}": values.get(name) for name in names}
+
+    columns = {name: kind for name, kind in export.columns.items() if name != "bonuses"}
+    batches = (list(map(spread, batch)) for batch in export.batches)
+    return Export(columns | {f"bonus_{name}": float for name in names}, batches)
 
 
 def _rescued(run: StoredRun) -> Iterator[list[Row]]:
@@ -60,6 +77,6 @@ def export_table(run: StoredRun, what: str) -> Export:
         columns: dict[str, Any] = dict.fromkeys(["id", "question", "answer", "kind", "solution"], str)
         return Export(columns | {"messages": Messages}, _rescued(run))
     if what == "rollouts":
-        return _by_step(run, _rollouts(), rollout_groups)
+        return _with_bonus_columns(run, _by_step(run, _rollouts(), rollout_groups))
     tables = {"groups": rollout_groups, "metrics": metrics, "evaluations": evaluations, "samples": evaluation_samples}
     return _by_step(run, tables[what].select().order_by(*tables[what].primary_key), tables[what])

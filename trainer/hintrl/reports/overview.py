@@ -8,13 +8,15 @@ from statistics import fmean
 import sqlalchemy as sa
 
 from hintrl.audit import tables
+from hintrl.metrics.sources import BY_FILE, BY_KIND
+from hintrl.metrics.step import BY_BONUS
 from hintrl.reports.catalogue import StoredRun
 
 Series = dict[int, float]
 """Maps each step, in order, to a metric's value."""
 
 PHASES = ("sample", "grade", "update", "sync", "audit")
-_SHOWN = "reward valid_fraction hint_rate rescue_rate eur uc affinity entropy length cut_off_rate unboxed_rate".split()
+_SHOWN = "valid_fraction hint_rate rescue_rate eur uc affinity entropy length cut_off_rate unboxed_rate".split()
 
 
 def curves(run: StoredRun, names: Iterable[str]) -> defaultdict[str, Series]:
@@ -23,6 +25,22 @@ def curves(run: StoredRun, names: Iterable[str]) -> defaultdict[str, Series]:
     for row in run.select(query.order_by(tables.metrics.c.step)):
         found[row["name"]][row["step"]] = row["value"]
     return found
+
+
+def family(run: StoredRun, prefix: str) -> dict[str, Series]:
+    """Returns the curves of the metrics whose names begin with `prefix`, by the rest of their names."""
+    names = tables.metrics.c.name
+    query = sa.select(names).distinct().filter_by(run_id=run.id).where(names.startswith(prefix, autoescape=True))
+    found = curves(run, [row["name"] for row in run.select(query)])
+    return {name.removeprefix(prefix): found[name] for name in sorted(found)}
+
+
+def _shown(run: StoredRun) -> list[str]:
+    """Returns the metrics of an overview. `reward_mean` is among them where it is more than the accuracy again."""
+    rewards = curves(run, ["reward", "reward_mean"])
+    shaped = any(value != rewards["reward"].get(step) for step, value in rewards["reward_mean"].items())
+    parts = [prefix + name for prefix in (BY_FILE, BY_KIND, BY_BONUS) for name in family(run, prefix)]
+    return ["reward", *(["reward_mean"] if shaped else []), *parts, *_SHOWN]
 
 
 def held_out(run: StoredRun) -> defaultdict[str, Series]:
@@ -55,8 +73,8 @@ class Overview:
     held_out: dict[str, Series]
 
     @classmethod
-    def of(cls, run: StoredRun, names: Iterable[str] = _SHOWN) -> "Overview":
-        window, names = max(1, run.done // 10, min(3, run.done // 2)), list(names)
+    def of(cls, run: StoredRun, names: Iterable[str] = ()) -> "Overview":
+        window, names = max(1, run.done // 10, min(3, run.done // 2)), list(names) or _shown(run)
         series = curves(run, names)
 
         def means(steps: range) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from operator import attrgetter
 
 from hintrl.audit.arrays import unpack_logprobs
 from hintrl.audit.rows import GroupRows, Row, StepRows
@@ -10,10 +11,12 @@ from hintrl.audit.seal import group_name
 from hintrl.config.methods import GUIDANCES
 from hintrl.config.settings import Config
 from hintrl.metrics.report import GroupReport, UpdateReport
-from hintrl.metrics.step import step_metrics
+from hintrl.metrics.sources import BY_FILE, BY_KIND, accuracies
+from hintrl.metrics.step import BY_BONUS, step_metrics
 from hintrl.records.group import Group
 from hintrl.reports.stored import as_group
 from hintrl.rollout.advantages import is_informative, with_advantages
+from hintrl.rollout.bonuses import weighted_sum
 
 RowFault = tuple[str, str]
 """A row's name, and what is wrong with it."""
@@ -85,6 +88,16 @@ def _advantages(groups: Sequence[Group], config: Config) -> Iterator[RowFault]:
             yield from differs(name, "penalty", stored.penalty, expected.penalty if expected else 0.0)
 
 
+def _bonus_sums(groups: Sequence[Group], config: Config) -> Iterator[RowFault]:
+    weights = {bonus.name: bonus.weight for bonus in config.reward.bonus}
+    for group in groups:
+        for index, rollout in enumerate(group.rollouts):
+            if rollout.bonuses.keys() != weights.keys():
+                yield _name(group, index), f"its bonuses are {sorted(rollout.bonuses)}, and should be {sorted(weights)}"
+            else:
+                yield from differs(_name(group, index), "bonus", rollout.bonus, weighted_sum(rollout.bonuses, weights))
+
+
 def _report(group: Group, tokens: Sequence[Row]) -> GroupReport | None:
     scored = {row["sample"]: unpack_logprobs(row["learner_logprobs"]) for row in tokens if row["learner_logprobs"]}
     return GroupReport.of(group, scored) if scored else None
@@ -98,7 +111,15 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
         yield from differs(_name(group), "affinity", each.group["affinity"], own.sums.affinity if own else None)
         yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
     metrics = step_metrics(groups, report)
-    for name in _FROM_ROWS + _FROM_TOKENS if has_tokens else _FROM_ROWS:
+    # Whether a run mixes files or kinds does not show in one step, so these count only where the step has them.
+    for prefix, name_of in ((BY_FILE, attrgetter("file")), (BY_KIND, attrgetter("kind"))):
+        if any(name.startswith(prefix) for name in rows.metrics):
+            metrics |= accuracies(groups, prefix, name_of)
+    names = _FROM_ROWS + _FROM_TOKENS if has_tokens else [*_FROM_ROWS]
+    if any(each.group["file"] is not None for each in rows.groups):  # earlier steps have none of these
+        families = (BY_FILE, BY_KIND, BY_BONUS, "reward_mean")
+        names += [name for name in metrics | rows.metrics if name.startswith(families)]
+    for name in names:
         yield from differs(f"metrics: {name}", "value", rows.metrics.get(name), metrics.get(name))
 
 
@@ -110,5 +131,6 @@ def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | N
             yield from _stages(rows.step, list(stages), config, had_hint)
         had_hint.update(group.problem.key for group in groups if group.hint)
     yield from _prompts(rows.groups, config)
+    yield from _bonus_sums(groups, config)
     yield from _advantages(groups, config)
     yield from _metrics(rows, groups)

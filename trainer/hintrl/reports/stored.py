@@ -1,6 +1,7 @@
 """Reads a step back from the audit: as the rows that were written, and as the groups that they came from."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from operator import itemgetter
 
 import numpy as np
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from hintrl.audit import tables
 from hintrl.audit.arrays import unpack_logprobs
+from hintrl.audit.details import as_problem
 from hintrl.audit.rows import GroupRows, Row, StepRows
 from hintrl.records.group import Group, Hint, Rollout
 from hintrl.records.problem import Problem
@@ -45,7 +47,16 @@ def read_step(run: StoredRun, step: int, slot: int | None = None) -> StepRows:
         asked = tables.problems.select().where(tables.problems.c.id.in_(chosen.with_only_columns(groups.c.problem_id)))
         questions = {row.id: row.question for row in connection.execute(asked)}
         metrics = {row.name: row.value for row in connection.execute(tables.metrics.select().filter_by(**place))}
-    return StepRows(step, questions, rows, metrics)
+        named = tables.problem_details.c.id.in_(chosen.with_only_columns(groups.c.details_id))
+        details = {row.id: row.details for row in connection.execute(tables.problem_details.select().where(named))}
+    return StepRows(step, questions, rows, metrics, details=details)
+
+
+def graded_problem(row: Row, question: str, details: Mapping[str, str]) -> Problem:
+    """Returns the problem of a group or an evaluation's sample, with all that its grader has read."""
+    if row["details_id"]:
+        return as_problem(details[row["details_id"]])
+    return Problem(question, row["answer"], row["kind"])
 
 
 def as_group(rows: GroupRows, question: str) -> Group:
@@ -56,15 +67,18 @@ def as_group(rows: GroupRows, question: str) -> Group:
         packed = tokens.get(stored["sample"])
         logprobs = unpack_logprobs(packed["sampler_logprobs"]) if packed else np.zeros(stored["tokens"])
         sample = Sample(np.zeros(stored["tokens"], np.int32), logprobs, stored["finish_reason"], row["weight_version"])
-        verdict = Verdict(reward=stored["reward"], status=stored["status"], extracted=stored["extracted"])
-        return Rollout(sample, stored["seed"], stored["completion"], verdict, stored["advantage"], stored["penalty"])
+        verdict = Verdict(**{name: stored[name] for name in ("reward", "status", "extracted", "feedback")})
+        shaping = {name: stored[name] for name in ("advantage", "penalty", "bonus")}
+        return Rollout(
+            sample, stored["seed"], stored["completion"], verdict, bonuses=stored["bonuses"] or {}, **shaping
+        )
 
     hint = None if row["hint"] is None else Hint(row["hint"], row["hint_version"])
     prompt = (1,) if hint else (0,)
     return Group(
         slot=row["slot"],
         stage=row["stage"],
-        problem=Problem(question, row["answer"], row["kind"]),
+        problem=Problem(question, row["answer"], row["kind"], file=row["file"] or ""),
         guidance=row["guidance"],
         hint=hint,
         plain_prompt=(0,),

@@ -1,34 +1,36 @@
 """Checks a run against its seals, the grader and its method."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import sqlalchemy as sa
+from more_itertools import map_reduce
 
 from hintrl.audit import tables
+from hintrl.audit.details import details_id
 from hintrl.audit.rows import Row, StepRows
 from hintrl.audit.seal import breaches, group_name
 from hintrl.config.loading import parse_section
 from hintrl.config.methods import METHODS
+from hintrl.config.reward_settings import RewardConfig
 from hintrl.config.settings import Config
 from hintrl.data.suites import Suite
 from hintrl.evaluation.log import flatten_estimates
 from hintrl.evaluation.scores import EvalResult, SampleOutcome
-from hintrl.records.problem import Problem
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.recompute import RowFault, differs, recompute
-from hintrl.reports.stored import read_step
+from hintrl.reports.regrade import GivenGraders, GradedTogether, Regrader
+from hintrl.reports.stored import graded_problem, read_step
+from hintrl.rewards.recorded import FUNCTIONS_KEY
 from hintrl.rollout.generator import text_to_grade
 from hintrl.rollout.prompts import opens_thinking
 from hintrl.runtime.progress import Progress
-from hintrl.training.user_functions import FUNCTIONS_KEY
 from hintrl_client import InputError, problem_id
-from hintrl_client.grading import RewardBackend, get_grader
-from hintrl_client.wire import Extraction
 from hintrl_services.reward.answers import grader_version
-
-_UNREPEATABLE = ("timeout", "error")
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,28 @@ class Discrepancy:
     detail: str
 
 
+def _broken_details(rows: Sequence[Row], details: Mapping[str, str]) -> dict[str, str]:
+    """Returns what has happened to each row of `problem_details` that `rows` name and that is not as it was stored."""
+    return {
+        f"problem_details: {key}": "was altered" if key in details else "is missing"
+        for key in filter(None, (row["details_id"] for row in rows))
+        if key not in details or details_id(details[key]) != key
+    }
+
+
 @dataclass
 class Verification:
     run: StoredRun
-    rewards: RewardBackend
+    graders: GivenGraders
     progress: Progress
     rollouts: int = 0
     limits: set[str] = field(default_factory=set)
     """What could not be checked, and why."""
 
     def __post_init__(self) -> None:
-        self._user_functions = (self.run.inputs or {}).get(FUNCTIONS_KEY, "")
-        self._had_hint = None if "'guidance':" in self._user_functions else set[tuple[str, str]]()
+        inputs = self.run.inputs or {}
+        self._regrader = Regrader(self.graders, inputs, self.limits)
+        self._had_hint = None if "'guidance':" in inputs.get(FUNCTIONS_KEY, "") else set[tuple[str, str]]()
         if self._had_hint is None and self.run.method in METHODS:
             self.limits.add("the guidance was the user's own, so its retries were not checked")
 
@@ -97,8 +109,9 @@ class Verification:
         for problem in dict.fromkeys(each.group["problem_id"] for each in rows.groups):
             if problem not in rows.questions or problem_id(rows.questions[problem]) != problem:
                 broken[f"problems: {problem}"] = "was altered" if problem in rows.questions else "is missing"
+        broken |= (unusable := _broken_details([each.group for each in rows.groups], rows.details))
         try:
-            faults = await self._rewards(rows, config)
+            faults = [] if unusable else await self._rewards(rows, config.public() if config else self.run.config)
             if config:
                 faults += recompute(rows, config, self._had_hint)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
@@ -109,36 +122,40 @@ class Verification:
                 details[name].append(detail)
         return [(name, "; ".join(texts)) for name, texts in details.items()]
 
-    async def _rewards(self, rows: StepRows, config: Config | None) -> list[RowFault]:
-        settings = config.public() if config else self.run.config
-        grade_cut_off = settings.get("rollout", {}).get("cut_off") == "grade"
-        named = []
+    async def _rewards(self, rows: StepRows, settings: Mapping[str, Any]) -> list[RowFault]:
+        grade_cut_off, groups = settings.get("rollout", {}).get("cut_off") == "grade", []
         for each in rows.groups:
-            thinking = opens_thinking(each.group["rollout_prompt"])
-            question = rows.questions.get(each.group["problem_id"], "")
-            for row in each.rollouts:
-                text = text_to_grade(
-                    row["completion"], row["finish_reason"], opens_thinking=thinking, grade_cut_off=grade_cut_off
-                )
-                name = f"rollouts: {group_name(each.group)}, sample {row['sample']}"
-                named.append((name, each.group | row | {"completion": text, "question": question}))
-        return await self._regrade(named, "boxed")
+            problem = graded_problem(each.group, rows.questions.get(each.group["problem_id"], ""), rows.details)
+            text = partial(
+                text_to_grade, opens_thinking=opens_thinking(each.group["rollout_prompt"]), grade_cut_off=grade_cut_off
+            )
+            for together in map_reduce(each.rollouts, itemgetter("source")).values():  # a solution is graded alone
+                names = [f"rollouts: {group_name(each.group)}, sample {row['sample']}" for row in together]
+                texts = [text(row["completion"], row["finish_reason"]) for row in together]
+                groups.append(GradedTogether(problem, names, together, texts, is_early=each.group["file"] is None))
+        faults = await self._regrader.verdicts(groups, settings, "boxed")
+        reward = RewardConfig.model_validate(settings.get("reward", {}))
+        return faults + await self._regrader.bonuses(groups, reward)
 
-    async def _regrade(self, named: Sequence[tuple[str, Row]], extraction: Extraction) -> list[RowFault]:
-        if "'reward':" in self._user_functions:
-            self.limits.add("the reward was the user's own function, so it was not recomputed")
-            return []
-        responses = [(Problem(row["question"], row["answer"], row["kind"]), row["completion"]) for _, row in named]
-        verdicts = await get_grader(self.rewards, extraction).grade(responses)
-        faults: list[RowFault] = []
-        for (name, row), verdict in zip(named, verdicts, strict=True):
-            if row["status"] in _UNREPEATABLE or verdict.status in _UNREPEATABLE:
-                self.limits.add("answers on which the grader timed out, then or now, were not compared")
-            else:
-                faults += differs(name, "reward", row["reward"], verdict.reward)
-                if row["status"] != verdict.status:
-                    faults.append((name, f"status is {row['status']}, and should be {verdict.status}"))
-        return faults
+    async def _evaluation_rewards(self, dataset: str, rows: Sequence[Row]) -> list[RowFault]:
+        groups, faults = [], list[RowFault]()
+        for item, samples in map_reduce(rows, itemgetter("item")).items():
+            first = samples[0]
+            query = tables.problem_details.select().filter_by(id=first["details_id"])
+            details = {row["id"]: row["details"] for row in self.run.select(query)} if first["details_id"] else {}
+            if broken := _broken_details([first], details):
+                faults += broken.items()
+                continue
+            # Early rows lack the prompt's opening of a thinking block. An answer that never closed it had none.
+            is_early = first["prefill"] is None
+            kept = [row for row in samples if not (is_early and (row["status"], row["reward"]) == ("no_answer", 0))]
+            names = [f"evaluation_samples: {dataset}, item {item}, sample {row['sample']}" for row in kept]
+            texts = [(row["prefill"] or "") + row["completion"] for row in kept]
+            groups.append(
+                GradedTogether(graded_problem(first, first["question"], details), names, kept, texts, is_early)
+            )
+        extraction = self.run.config.get("eval", {}).get("extraction", "boxed")
+        return faults + await self._regrader.verdicts(groups, self.run.config, extraction)
 
     def _evaluated_sets(self, config: Config | None) -> list[tuple[int, str]]:
         """Returns each step and test set that has scores, or should have them."""
@@ -159,13 +176,7 @@ class Verification:
         if not {"problems", "samples"} <= stored.keys():
             return [(f"evaluations: {dataset}", "is missing")]
         self.rollouts += len(rows)
-        # The prompt is not stored. If it opened a thinking block, an answer that never closed it had none.
-        named = [
-            (f"evaluation_samples: {dataset}, item {row['item']}, sample {row['sample']}", row)
-            for row in rows
-            if (row["status"], row["reward"]) != ("no_answer", 0)
-        ]
-        faults = await self._regrade(named, self.run.config.get("eval", {}).get("extraction", "boxed"))
+        faults = await self._evaluation_rewards(dataset, rows)
         ungraded, outcomes = {row["item"] for row in rows if row["status"] == "bad_gold"}, defaultdict(list)
         for row in (row for row in rows if row["item"] not in ungraded):
             outcomes[row["item"]].append(SampleOutcome(row["status"], row["finish_reason"], row["tokens"]))

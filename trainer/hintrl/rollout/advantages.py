@@ -13,7 +13,7 @@ def with_advantages(groups: Sequence[Group], objective: ObjectiveConfig, config:
     """Returns the groups with advantages, marked as used. A demonstration has no baseline, and the advantage 1."""
     groups = [_with_overlong_penalty(group, objective.overlong, config.max_tokens) for group in groups]
     in_loss = {group.slot: _in_loss(group, config) for group in groups if not group.demonstration}
-    rewards = [[(r.verdict.reward or 0.0) + r.penalty for r in rollouts.values()] for rollouts in in_loss.values()]
+    rewards = [[r.total_reward + r.penalty for r in rollouts.values()] for rollouts in in_loss.values()]
     lengths = [[len(r.sample.tokens) for r in rollouts.values()] for rollouts in in_loss.values()]
     by_slot = dict(zip(in_loss, advantages(objective.advantage, rewards, lengths), strict=True))
 
@@ -26,7 +26,7 @@ def with_advantages(groups: Sequence[Group], objective: ObjectiveConfig, config:
 
 
 def is_informative(group: Group, config: RolloutConfig) -> bool:
-    """Whether the group has a right and a wrong answer. Rewards that differ by a penalty alone do not count."""
+    """Whether the group has a right and a wrong answer. Penalties, bonuses and partial rewards do not count."""
     return group.demonstration or len({rollout.right for rollout in _in_loss(group, config).values()}) > 1
 
 

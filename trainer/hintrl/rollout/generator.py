@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from hintrl.config.settings import RolloutConfig
+from hintrl.records.bonus import Bonus
 from hintrl.records.group import Rollout
 from hintrl.records.problem import Problem
+from hintrl.rollout.bonuses import bonus_values, weighted_sum
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.timers import WaitTimer
 from hintrl_client.grading import Grader
@@ -34,10 +36,14 @@ class RolloutGenerator:
     cache: bool = False
     """Whether the inference service may answer from its cache."""
     grading_time: WaitTimer = field(default_factory=WaitTimer)
+    bonuses: Sequence[Bonus] = ()
 
     @classmethod
-    def for_training(cls, sampler: Sampler, grader: Grader, prompts: PromptBuilder, config: RolloutConfig) -> Self:
-        return cls(sampler, grader, prompts, config.temperature, config.max_tokens, config.cut_off == "grade")
+    def for_training(
+        cls, sampler: Sampler, grader: Grader, prompts: PromptBuilder, config: RolloutConfig, bonuses: Sequence[Bonus]
+    ) -> Self:
+        grade_cut_off = config.cut_off == "grade"
+        return cls(sampler, grader, prompts, config.temperature, config.max_tokens, grade_cut_off, bonuses=bonuses)
 
     async def generate(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
         """Returns one rollout for each seed."""
@@ -61,4 +67,11 @@ class RolloutGenerator:
         ]
         with self.grading_time:
             verdicts = await self.grader.grade_group(problem, texts)
-        return tuple(Rollout(*parts) for parts in zip(samples, seeds, completions, verdicts, strict=True))
+            bonuses = await bonus_values(self.bonuses, problem, texts)
+        weights = {bonus.name: bonus.weight for bonus in self.bonuses}
+        return tuple(
+            Rollout(sample, seed, completion, verdict, bonuses=values, bonus=weighted_sum(values, weights))
+            for sample, seed, completion, verdict, values in zip(
+                samples, seeds, completions, verdicts, bonuses, strict=True
+            )
+        )

@@ -13,7 +13,7 @@ from hintrl.runtime.terminal import log_to_stderr
 from hintrl.training.preflight import StartMode, prepare
 from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.user_functions import UserFunctions
-from hintrl_client.grading import RewardFunction
+from hintrl_client.functions import RewardFunction
 
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss

@@ -15,8 +15,11 @@ from hintrl.data.order import DataOrder
 from hintrl.data.selection import load_run_data
 from hintrl.data.solutions import require_solutions, verify_solutions
 from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
+from hintrl.metrics.sources import Sources
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
+from hintrl.rewards.grading import Grading
+from hintrl.rewards.recorded import FUNCTIONS_KEY, source_hashes, with_source_history
 from hintrl.rollout import prefixes
 from hintrl.rollout.guidance import Guidance, get_guidance
 from hintrl.rollout.hint_lookup import HintLookup
@@ -30,9 +33,8 @@ from hintrl.training.hint_screening import HintScreening
 from hintrl.training.prepared_run import Connections, PreparedRun, RunData
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl.training.trackers import check_installed
-from hintrl.training.user_functions import FUNCTIONS_KEY, UserFunctions
-from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, InputError
-from hintrl_client.grading import get_grader
+from hintrl.training.user_functions import UserFunctions
+from hintrl_client import AsyncHintClient, AsyncInferenceClient, InputError
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,9 @@ def prepare(
     """
     folder, functions, progress = RunFolder(config.output), functions or UserFunctions(), progress or Progress()
     previous = None if start is StartMode.NEVER else _previous_manifest(folder, start)
+    if functions.reward and config.reward.function:
+        log.warning("reward.function does nothing: the function that was passed to train() grades")
+        config = config.model_copy(update={"reward": config.reward.model_copy(update={"function": None})})
     if previous:
         config = _dated(config, previous.settings.get("prompt", {}).get("date"))
         config = config.model_copy(update={"data": config.data.with_reading_of(previous.settings)})
@@ -66,27 +71,25 @@ def prepare(
     passed = previous.checks if previous else {}
     check_installed(config.tracking)
 
-    progress.begin("reading the problems")
-    problems, benchmarks = load_run_data(
-        config.data, evaluating=config.eval.every != 0 and start is not StartMode.NEVER
-    )
-    guidance = functions.guidance or get_guidance(config.guidance.name)
-    imitates = guidance.needs == "solutions" or config.imitation.share > 0
-    if imitates or guidance.needs == "prefixes":
-        name = "your guidance" if functions.guidance else f"the guidance {config.guidance.name}"
-        require_solutions(problems, f"the objective {config.objective.name}" if config.imitation.share else name)
-
     with ExitStack() as stack:
+        background = stack.enter_context(BackgroundLoop())
+        grading = Grading(stack, background, config.reward, config.services, function=functions.reward)
+        progress.begin("reading the problems")
+        problems, benchmarks = load_run_data(
+            grading.for_reading(config.data), evaluating=config.eval.every != 0 and start is not StartMode.NEVER
+        )
+        guidance = functions.guidance or get_guidance(config.guidance.name)
+        imitates = guidance.needs == "solutions" or config.imitation.share > 0
+        if imitates or guidance.needs == "prefixes":
+            name = "your guidance" if functions.guidance else f"the guidance {config.guidance.name}"
+            require_solutions(problems, f"the objective {config.objective.name}" if config.imitation.share else name)
+
         url, services = parse_url(config.audit.url) if config.audit.url else sqlite_url(folder.audit), config.services
         database = stack.enter_context(closing(Database(url)))
         if config.audit.url:
             database.check()
-        background = stack.enter_context(BackgroundLoop())
         start_client = Connector(stack, background, services.retry_for).connect
-        reward = functions.reward
-        reward_source = (lambda: reward) if reward else start_client(AsyncRewardClient, services.reward_url)
-        if services.reward_url:
-            reward_source()  # a wrong URL should fail now
+        grading.start()
         inference = start_client(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
         hint_client = start_client(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
         screening = hint_client and stack.enter_context(
@@ -102,14 +105,20 @@ def prepare(
         context = _check_sampler(config, inference, prompts, background) or context
 
         progress.begin("checking the answers")
-        rewards = reward_source()
-        grader, eval_grader = get_grader(rewards), get_grader(rewards, config.eval.extraction)
+        tests = [problem for benchmark in benchmarks for problem in benchmark.problems]
+        grader, eval_grader = grading.grader(problems), grading.grader(tests, config.eval.extraction)
+        bonuses = grading.bonuses
         problems = background.run(drop_ungradable(problems, grader))
         if imitates:
             problems = background.run(verify_solutions(problems, grader))
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, eval_grader))
         hashes = resuming.data_inputs(problems, eval_sets) | {FUNCTIONS_KEY: repr(functions.names())}
-        resuming.check_inputs(previous.inputs if previous else {}, hashes)
+        hashes |= resuming.column_inputs(
+            problems, eval_sets, grader, others_read_them=bool(functions.guidance or bonuses)
+        )
+        hashed = previous.inputs if previous else {}
+        resuming.check_inputs(hashed, hashes)
+        hashes |= with_source_history(hashed, background.run(source_hashes(grader, bonuses, [*problems, *tests])))
         hints = HintLookup(hint_client()) if hint_client else None
         if hints:
             background.run(hints.prefetch(problems))
@@ -135,8 +144,9 @@ def prepare(
             if config.guidance.cold_start >= order.steps:
                 log.warning("guidance.cold_start covers all %d steps, so none is guided", order.steps)
         _log_summary(config, problems, hints, order)
-        data = RunData(order, eval_sets, prompts, limit.tokens, hashes, checks)
-        connections = Connections(background, database, grader, eval_grader, hints, inference)
+        needs_details = (lambda problem: True) if bonuses else grader.reads_columns
+        data = RunData(order, eval_sets, prompts, limit.tokens, hashes, checks, Sources.of(problems), needs_details)
+        connections = Connections(background, database, grader, eval_grader, bonuses, hints, inference)
         yield PreparedRun(config, functions, data, connections, previous)
 
 

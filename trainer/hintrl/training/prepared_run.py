@@ -1,12 +1,19 @@
 """A run that has passed its checks and is ready to start."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from hintrl.audit.details import NeedsDetails
+from hintrl.audit.rows import StepRows
 from hintrl.config.settings import Config
 from hintrl.data.order import DataOrder
 from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.metrics.report import GroupReport
+from hintrl.metrics.sources import Sources
+from hintrl.records.bonus import Bonus
+from hintrl.records.group import Group
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.prompts import PromptBuilder
@@ -16,6 +23,7 @@ from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl.training.user_functions import UserFunctions
 from hintrl_client import AsyncInferenceClient
 from hintrl_client.grading import Grader
+from hintrl_engine.sampler import Sampler
 from hintrl_services.common.database import Database
 
 
@@ -31,6 +39,29 @@ class RunData:
     """Hashes of the data, which a resume compares."""
     checks: dict[str, Any]
     """The slow checks that the data has passed, which a resume may skip."""
+    sources: Sources
+    needs_details: NeedsDetails
+    """Whether the grader or a bonus reads more of a problem than its question and answer."""
+
+    def step_rows(
+        self,
+        step: int,
+        groups: Sequence[Group],
+        reports: Mapping[tuple[int, int], GroupReport],
+        metrics: Mapping[str, float],
+        *,
+        tokens: bool,
+    ) -> StepRows:
+        return StepRows.of(
+            step,
+            groups,
+            reports,
+            metrics,
+            self.prompts,
+            tokens=tokens,
+            file_names=self.sources.file_names,
+            needs_details=self.needs_details,
+        )
 
 
 @dataclass(frozen=True)
@@ -41,6 +72,7 @@ class Connections:
     database: Database
     grader: Grader
     eval_grader: Grader
+    bonuses: Sequence[Bonus]
     hints: HintLookup | None
     inference: AsyncInferenceClient | None
 
@@ -57,6 +89,10 @@ class PreparedRun:
     @property
     def folder(self) -> RunFolder:
         return RunFolder(self.config.output)
+
+    def generator(self, sampler: Sampler) -> RolloutGenerator:
+        grader, bonuses = self.connections.grader, self.connections.bonuses
+        return RolloutGenerator.for_training(sampler, grader, self.data.prompts, self.config.rollout, bonuses)
 
     def slot_factory(self, generator: RolloutGenerator) -> partial[Slot]:
         """Returns a function from a step, an index and a problem to their Slot."""

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter
 from hintrl.config.settings import AuditConfig
 from hintrl.metrics.report import UpdateReport
@@ -38,9 +37,10 @@ class Recorder:
 
     def record(self, step: int, groups: Sequence[Group], report: UpdateReport) -> None:
         metrics = self.timer.metrics() | step_metrics(groups, report) | self.weight_sync.take_metrics()
+        metrics |= self.data.sources.metrics(groups)
         started = time.perf_counter()
         reports = {(g.slot, g.stage): report.groups[g.slot] for g in groups if g.used and g.slot in report.groups}
-        rows = StepRows.of(step, groups, reports, metrics, self.data.prompts, tokens=self.config.tokens)
+        rows = self.data.step_rows(step, groups, reports, metrics, tokens=self.config.tokens)
         with self.recovery.recording(rows, self.audit.start):
             self.audit.record_step(rows)
         seconds = time.perf_counter() - started

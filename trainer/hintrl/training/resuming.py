@@ -3,14 +3,17 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from hintrl.config.sections import flatten_settings
 from hintrl.data.order import DataOrder
-from hintrl.evaluation.eval_sets import EvalSet
+from hintrl.evaluation.eval_sets import EvalSet, question_key
 from hintrl.records.problem import Problem
+from hintrl.rewards.recorded import SOURCE_OF
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl_client import InputError
+from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ _FIXED = (
     "seed",
     "rollout.prompts",
     "eval.extraction",
+    "reward.function",
     "prompt.",
     "lora.",
 )
@@ -32,6 +36,7 @@ _WARNED = (
     "guidance.",
     "imitation.",
     "optimizer.",
+    "reward.bonus",
     "model.precision",
     *(f"rollout.{name}" for name in ("group_size", "max_tokens", "temperature", "cut_off", "stop_tokens", "staleness")),
 )
@@ -46,7 +51,10 @@ def digest(values: Iterable[object]) -> str:
 
 def data_inputs(problems: Sequence[Problem], eval_sets: Sequence[EvalSet]) -> dict[str, str]:
     """Returns hashes of the data's content, so that a file may move. The keys name them in messages."""
-    tests = [(sorted(test.problems), test.samples, test.temperature, test.max_tokens) for test in eval_sets]
+    tests = [
+        (sorted(map(question_key, test.problems.values())), test.samples, test.temperature, test.max_tokens)
+        for test in eval_sets
+    ]
     return {
         "the number of training problems": str(len(problems)),
         "the training questions or their order": digest(problem.statement for problem in problems),
@@ -57,11 +65,49 @@ def data_inputs(problems: Sequence[Problem], eval_sets: Sequence[EvalSet]) -> di
     }
 
 
+def column_inputs(
+    problems: Sequence[Problem], eval_sets: Sequence[EvalSet], grader: Grader, *, others_read_them: bool
+) -> dict[str, str]:
+    """Returns hashes of the rows' `extra`, where the grader reads it, or else a bonus or the user's guidance may."""
+    graded = [problem.extra for problem in problems if grader.reads_columns(problem)]
+    tests = [
+        (question_key(problem), problem.extra)
+        for test in eval_sets
+        for problem in test.problems.values()
+        if grader.reads_columns(problem)
+    ]
+    hashes = {}
+    if others_read_them or len(graded) == len(problems):
+        hashes["the training data's other columns"] = digest(problem.extra for problem in problems)
+    if 0 < len(graded) < len(problems):
+        hashes["the training data's graded columns"] = digest(graded)
+    if tests:
+        hashes["the test sets' graded columns"] = digest(sorted(map(repr, tests)))
+    return hashes
+
+
+def _comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings by their dotted keys. Functions lose their folders, which may move."""
+    flat = dict(flatten_settings(settings))
+    function, bonuses = flat.get("reward.function"), flat.get("reward.bonus")
+    return flat | {
+        "reward.function": _without_folder(function),
+        "reward.bonus": [
+            {key: _without_folder(value) for key, value in bonus.items()} if isinstance(bonus, dict) else bonus
+            for bonus in (bonuses if isinstance(bonuses, list) else ())
+        ],
+    }
+
+
+def _without_folder(value: object) -> object:
+    return PurePath(value).name if isinstance(value, str) else value
+
+
 def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    earlier = dict(flatten_settings(before))
+    earlier = _comparable(before)
     changes = {
         key: f"{key} was {earlier[key]!r} and is {value!r}"
-        for key, value in flatten_settings(now)
+        for key, value in _comparable(now).items()
         if earlier.get(key, value) != value
     }
     if refused := [change for key, change in changes.items() if key.startswith(_FIXED)]:
@@ -81,5 +127,5 @@ def extend_order(order: DataOrder, previous: RunManifest, folder: RunFolder) -> 
 
 def check_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> None:
     for name, value in now.items():
-        if before.get(name, value) != value:
+        if before.get(name, value) != value and not name.startswith(SOURCE_OF):  # of which a change has been warned
             raise InputError(f"cannot resume, because of a change in {name} ({before[name][:16]}, now {value[:16]})")

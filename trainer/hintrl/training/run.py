@@ -13,7 +13,6 @@ from hintrl.learner.ranks import Ranks, init_distributed
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup, serve_calls
 from hintrl.rollout.collector import Collector
-from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.guidance import get_guidance
 from hintrl.rollout.memory import GuidanceMemory
 from hintrl.rollout.samples import SampleBuilder
@@ -135,8 +134,6 @@ def _manifest(run: PreparedRun) -> RunManifest:
         _BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(name))),
         "the model's tokenizer": model_files.vocabulary_hash(run.data.prompts.tokenizer),
     }
-    if run.functions.guidance or run.functions.reward:  # nothing else reads them
-        inputs["the training data's other columns"] = resuming.digest(p.extra for p in run.data.order.problems)
     resuming.check_inputs(previous.inputs if previous else {}, inputs)
     return RunManifest(
         previous.key if previous else uuid.uuid4().hex,
@@ -160,7 +157,7 @@ def _build_loop(
     recovery = Recovery(checkpoints, workers, stop, progress)
     sync = WeightSync(policy, workers, background, stop, timer)
 
-    generator = RolloutGenerator.for_training(policy.sampler, connections.grader, data.prompts, config.rollout)
+    generator = run.generator(policy.sampler)
     collector = Collector(
         config.rollout,
         config.guidance,

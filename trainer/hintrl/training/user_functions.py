@@ -4,13 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hintrl.rollout.guidance import Guidance
-from hintrl_client.grading import RewardFunction
+from hintrl_client.functions import RewardFunction
 
 if TYPE_CHECKING:
     from hintrl.objectives.losses import Loss
-
-FUNCTIONS_KEY = "the Python functions"
-"""The key of `names` among a run's inputs."""
 
 
 @dataclass(frozen=True)

@@ -28,25 +28,30 @@ function element(tag, text = "", style = {}) {
   return made;
 }
 
-function testSets() {
-  return [...new Set(runs.flatMap((run) => Object.keys(run.held_out)))];
+// These charts have several named lines for each run.
+const FAMILIES = ["held_out", "by_file", "bonuses"];
+
+function members(family) {
+  return [...new Set(runs.flatMap((run) => Object.keys(run[family])))];
 }
 
 function linesOf(name) {
   return runs.flatMap((run, index) => {
     const page = `/runs/${encodeURIComponent(run.key)}`;
     const colour = COLOURS[index];
-    if (name !== "held_out") {
+    const groups = (step) => `${page}/groups?step=${step}`;
+    if (!FAMILIES.includes(name)) {
       const values = run.metrics[name];
-      return values ? [{ label: run.name, colour, values, link: (step) => `${page}/groups?step=${step}` }] : [];
+      return values ? [{ label: run.name, colour, values, link: groups }] : [];
     }
-    return Object.entries(run.held_out).map(([dataset, values]) => ({
-      label: `${run.name}, ${dataset}`,
+    const heldOut = name === "held_out";
+    return Object.entries(run[name]).map(([member, values]) => ({
+      label: `${run.name}, ${member}`,
       colour,
       values,
-      exact: true,
-      dash: DASHES[testSets().indexOf(dataset) % DASHES.length],
-      link: (step) => `${page}/held-out?${new URLSearchParams({ step, dataset })}`,
+      exact: heldOut,
+      dash: DASHES[members(name).indexOf(member) % DASHES.length],
+      link: heldOut ? (step) => `${page}/held-out?${new URLSearchParams({ step, dataset: member })}` : groups,
     }));
   });
 }
@@ -146,8 +151,9 @@ function drawChart(figure) {
     ),
   ];
   const chart = charts.get(box);
-  if (figure.dataset.chart === "held_out")
-    figure.querySelector("small").textContent = testSets()
+  if ("optional" in figure.dataset) figure.hidden = !lines.length;
+  if (FAMILIES.includes(figure.dataset.chart))
+    figure.querySelector("small").textContent = members(figure.dataset.chart)
       .map((name, order) => `${MARKS[order % MARKS.length]} ${name}`)
       .join("  ");
   figure.dataset.steps = steps.length;

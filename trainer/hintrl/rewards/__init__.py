@@ -1,0 +1,1 @@
+"""Gives every command its grader: the user's own function, or else the reward service."""
