@@ -20,6 +20,7 @@ _FLOAT_ERROR = 1e-15
 _EXACT_ERROR = 1e-40
 _ROUNDED = re.compile(rf"\.\d{{{ROUNDED_PLACES}}}")
 _MAX_NEGATED = 6
+_MAX_RATIO = 1e100
 
 _INTEGERS, _SMALL, _LARGE = range(3)
 
@@ -129,7 +130,8 @@ def proportion(gold: str, answer: str) -> Number | None:
     if all(_close(value, values[0][0], tolerance) for value, _ in values):
         return None
     ratio = values[0][1] / values[0][0]
-    return ratio if ratio and all(_close(ratio * left, right, tolerance) for left, right in values) else None
+    is_constant = all(_close(ratio * left, right, tolerance) for left, right in values)
+    return ratio if is_constant and 1 / _MAX_RATIO < abs(ratio) < _MAX_RATIO else None
 
 
 def same_solutions(gold: str, answer: str) -> bool:
