@@ -51,6 +51,7 @@ class RequestBody(JsonBody):
 
 
 ItemT = TypeVar("ItemT", bound=JsonBody)
+ProblemT = TypeVar("ProblemT", bound="RewardItem | HintQuery")
 
 
 class BatchRequest(RequestBody, Generic[ItemT]):
@@ -71,6 +72,12 @@ class ErrorBody(JsonBody):
     error: ErrorDetail
 
 
+def _with_gold(item: ProblemT) -> ProblemT:
+    if item.kind in KINDS_WITH_GOLD and "answer" not in item.model_fields_set:
+        raise ValueError(f"answer: Field required for the kind {item.kind}")
+    return item
+
+
 class RewardItem(RequestBody):
     # Not Text: searching a long completion for what cannot be stored would take a third of a request's time.
     completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
@@ -85,9 +92,7 @@ class RewardItem(RequestBody):
 
     @model_validator(mode="after")
     def _require_gold(self) -> Self:
-        if self.kind in KINDS_WITH_GOLD and "answer" not in self.model_fields_set:
-            raise ValueError(f"answer: Field required for the kind {self.kind}")
-        return self
+        return _with_gold(self)
 
 
 class Kinds(JsonBody):
@@ -128,9 +133,18 @@ class Verdict(JsonBody):
 
 class HintQuery(RequestBody):
     question: StorableText = Field(examples=["How many positive integers below 1000 are multiples of 3 and of 5?"])
-    answer: StorableText = Field(examples=["66"])
+    answer: StorableText = Field(default="", examples=["66"])
+    """Only `math`, `choice` and `text` need one."""
     solution: StorableText | None = Field(default=None, examples=[None])
     """A reference solution. It is shown to the teacher, if it is asked for a hint. It is not stored."""
+    kind: Kind | None = Field(default="math", pattern=KIND_PATTERN, examples=["math"], exclude_if=lambda k: k == "math")
+    """It chooses the teacher's prompt and the screen. Null is a task that the caller's own function grades."""
+    extra: dict[str, Any] | None = Field(default=None, examples=[None], exclude_if=lambda extra: extra is None)
+    """As in a reward's item. With it the screen has the hint's own code or values graded."""
+
+    @model_validator(mode="after")
+    def _require_gold(self) -> Self:
+        return _with_gold(self)
 
 
 class HintItem(HintQuery):

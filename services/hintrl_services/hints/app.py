@@ -11,15 +11,16 @@ from hintrl_services.common.app import create_base_app
 from hintrl_services.hints.screen import screen_version
 from hintrl_services.hints.service import HintService
 from hintrl_services.hints.settings import HintSettings
+from hintrl_services.reward.named import ProblemType
 
 ProblemId = Annotated[str, Path(pattern="^[0-9a-f]{32}$", examples=["38d46ad3618826cf660df542bcf13a3b"])]
 
 
-def create_app(settings: HintSettings) -> FastAPI:
+def create_app(settings: HintSettings, problem_type: ProblemType | None = None) -> FastAPI:
     registry = CollectorRegistry()
-    service = HintService(settings, settings.http_teacher(), registry)
+    service = HintService(settings, settings.http_teacher(), registry, problem_type)
     app = create_base_app("hint", settings, registry, resources=aclosing(service), check=service.check)
-    version = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}"
+    version = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}:{settings.sandbox}"
 
     @app.post("/v1/hints/lookup", tags=["hints"])
     async def lookup(

@@ -70,7 +70,7 @@ class HintGenerator:
             hint, unusable = parse_hint(reply, max_tokens)
             if reply.cut_off and not reply.text.strip():
                 max_tokens = settings.thinking_max_tokens
-            item = HintItem(question=query.question, answer=query.answer, hint=hint)
+            item = HintItem(**dict(query), hint=hint)
             rejection = unusable or format_error(hint) or (await self._screen.rejections([item]))[0]
             if isinstance(rejection, HintrlError):
                 raise rejection

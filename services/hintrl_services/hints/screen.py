@@ -12,18 +12,19 @@ from typing import Any
 
 from hintrl_client import HintItem, HintrlError
 from hintrl_client.grading import Grader, as_response
-from hintrl_client.wire import Kind
-from hintrl_services.hints.mentions import canonical, find_mentions, stated_as_result
+from hintrl_client.wire import KINDS_WITH_GOLD, Kind
+from hintrl_services.hints.earning import GRADER_FAILED, MAX_CHARACTERS, earning_rejections
+from hintrl_services.hints.mentions import canonical, find_mentions
+from hintrl_services.hints.snippets import repeats_solution
 from hintrl_services.hints.steps import is_innocent
+from hintrl_services.hints.words import occurrences, says_text, says_word
 from hintrl_services.reward.answers import grader_version, is_gradable, quick_verdict
 from hintrl_services.reward.extract import final_answer
 from hintrl_services.reward.fast_path import exact_value
 from hintrl_services.reward.jobs import Job
 from hintrl_services.reward.normalisation import normalise
 
-MAX_CHARACTERS = 4000
 MAX_GENERATED_WORDS = 30
-GRADER_FAILED = "the grader failed while screening the hint"
 
 _QUESTION_CHARACTERS = 20_000
 _SENTENCE_BREAK = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\b[A-Z])[.!?][\"')]? +[A-Z]|\n|[。！？].")
@@ -61,16 +62,33 @@ class _Candidates:
 class Screen:
     def __init__(self, grader: Grader) -> None:
         self._grader = grader
+        self._offers: dict[Kind, bool] = {}
 
     async def rejections(self, items: Sequence[HintItem]) -> list[str | HintrlError | None]:
         """Returns for each hint why it is rejected, the error that kept it from being screened, or None."""
         scans = await asyncio.to_thread(lambda: [_scan(item) for item in items])
         values = [(scan, value) for scan in scans if isinstance(scan, _Candidates) for value in scan.values]
         statuses = (verdict.status for verdict in await self._grader.grade_answers(values))
-        return [scan if isinstance(scan, str) else _judge(scan, statuses) for scan in scans]
+        rejections = [scan if isinstance(scan, str) else _judge(scan, statuses) for scan in scans]
+        tried = {
+            place: (problem, item.hint)
+            for place, item in enumerate(items)
+            if not rejections[place] and (problem := await self._gradable(item))
+        }
+        earned = await earning_rejections(self._grader, list(tried.values())) if tried else []
+        return list((dict(enumerate(rejections)) | dict(zip(tried, earned, strict=True))).values())
 
     async def reasons(self, items: Sequence[HintItem]) -> list[str | None]:
         return [str(rejection) if rejection else None for rejection in await self.rejections(items)]
+
+    async def _gradable(self, item: HintItem) -> _Candidates | None:
+        """Returns the item's problem, if its kind has no gold and the grader has that kind."""
+        if item.kind is None or item.kind in KINDS_WITH_GOLD:
+            return None
+        problem = _Candidates(item.answer, [], item.kind, statement=item.question, extra=item.extra or {})
+        if not self._offers.get(item.kind):
+            self._offers[item.kind] = not await self._grader.refusals([problem])
+        return problem if self._offers[item.kind] else None
 
 
 def _judge(candidates: _Candidates, remaining: Iterator[str]) -> str | HintrlError | None:
@@ -88,9 +106,25 @@ def _scan(item: HintItem) -> str | _Candidates:
         return "it is empty"
     if len(item.hint) > MAX_CHARACTERS:
         return f"it is longer than {MAX_CHARACTERS} characters"
-    if not is_gradable(item.answer):
-        return "its problem's answer cannot be graded"
-    gold, question = item.answer, item.question[:_QUESTION_CHARACTERS]
+    question, solution = item.question[:_QUESTION_CHARACTERS], item.solution or ""
+    if item.kind in ("math", "choice"):
+        return _scan_maths(item, question) if is_gradable(item.answer) else "its problem's answer cannot be graded"
+    if item.kind == "code":
+        leaks = repeats_solution(item.hint, solution, question) or repeats_solution(item.hint, item.answer, question)
+        return "it contains the reference solution" if leaks else _Candidates("", [])
+    if item.kind != "text" and _INTEGER.fullmatch(item.answer) and occurrences(item.answer, question):
+        return _Candidates("", [])  # a puzzle's target, which is no secret
+    if says_text(item.hint, question, item.answer):
+        return f"{_LEAK}, as {item.answer[:200]}"
+    if item.kind == "text":
+        return _Candidates("", [])
+    if says_text(item.hint, question, solution):
+        return "it contains the reference solution"
+    return _scan_maths(item, question) if item.answer and is_gradable(item.answer) else _Candidates("", [])
+
+
+def _scan_maths(item: HintItem, question: str) -> str | _Candidates:
+    gold = item.answer
     answer = re.sub(r"\\text\{([^{}]*)\}", r"\1", normalise(gold[:300])).strip()
     if re.fullmatch(r"\(?[A-J]\)?", answer):
         letter = answer.strip("()")
@@ -99,11 +133,13 @@ def _scan(item: HintItem) -> str | _Candidates:
         question = re.sub(
             r"(?m)^[ \t]*\(?[A-J][.):].*$", "", question
         )  # an option's value is not given by the question
-        if _names_option(item.hint, letter) or (_occurrences(answer, item.hint) and not _occurrences(answer, question)):
+        if _names_option(item.hint, letter) or (occurrences(answer, item.hint) and not occurrences(answer, question)):
             return f"{_LEAK}'s option"
         if not re.search(r"\d", gold) or not is_gradable(gold):
             return _Candidates(gold, [])
-    elif re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and _says_word(item, answer):
+    elif re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and says_word(
+        item.hint, item.question, answer
+    ):
         return f"{_LEAK}, as {answer}"
 
     # Most hints mention nothing that could be the answer. Then the question, which is far longer, need not be read.
@@ -148,20 +184,6 @@ def _rounds_to(precise: str, decimal: str) -> bool:
         return False
     value = exact_value(precise)
     return value is not None and round(value, len(decimal.partition(".")[2])) == exact_value(decimal)
-
-
-def _occurrences(phrase: str, text: str) -> list[int]:
-    pattern = rf"(?i)(?<![\w/.]){re.escape(phrase)}s?(?![\w/]|\.\d)"
-    return [match.start() for match in re.finditer(pattern, text)] if phrase else []
-
-
-def _says_word(item: HintItem, word: str) -> bool:
-    places = _occurrences(word, item.hint)
-    if word.lower() in ("yes", "no", "true", "false"):
-        return any(stated_as_result(item.hint, at) or (re.match(r"\w+[,.:;!]", item.hint) and at == 0) for at in places)
-    if _occurrences(word, item.question):
-        return any(stated_as_result(item.hint, at) or item.hint[:at].endswith((" is ", " be ")) for at in places)
-    return bool(places)
 
 
 def _names_option(hint: str, letter: str) -> bool:

@@ -16,14 +16,21 @@ from hintrl_services.hints.screen import Screen
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
 from hintrl_services.hints.teacher import HttpTeacher, Teacher
+from hintrl_services.reward.named import ProblemType
 from hintrl_services.reward.service import RewardService
 
 
 class HintService:
-    def __init__(self, settings: HintSettings, teacher: Teacher | None, registry: CollectorRegistry) -> None:
+    def __init__(
+        self,
+        settings: HintSettings,
+        teacher: Teacher | None,
+        registry: CollectorRegistry,
+        problem_type: ProblemType | None = None,
+    ) -> None:
         self._cache = open_cache(settings.redis_url, registry)
         self._store = HintStore(settings.database_url)
-        self._rewards = RewardService(settings, self._cache, registry)
+        self._rewards = RewardService(settings, self._cache, registry, problem_type)
         self._screen = Screen(get_grader(self._rewards))
         self._teacher = teacher
         generator = teacher and HintGenerator(teacher, self._store, self._screen, settings, registry)

@@ -86,7 +86,8 @@ def test_the_audit_has_what_the_functions_say_and_only_wrong_groups_are_retried(
     rows = select(
         trained.output,
         """SELECT p.question, r.completion, r.status, r.reward, r.feedback, r.bonuses, r.bonus FROM rollouts r
-        JOIN rollout_groups g ON g.id = r.group_id JOIN problems p ON p.id = g.problem_id WHERE finish_reason = 'stop'""",
+        JOIN rollout_groups g ON g.id = r.group_id JOIN problems p ON p.id = g.problem_id
+        WHERE finish_reason = 'stop'""",
     )
     allowed, rows = {row["question"]: row["allowed"] for row in PUZZLES}, [row for row in rows if len(row[1]) == 9]
     assert len(rows) > 100

@@ -128,3 +128,23 @@ def test_earlier_turns_follow_the_examples_as_real_turns_and_join_the_system_mes
 def test_a_problems_system_turn_stands_alone_without_an_instruction():
     made = prompts(system="")
     assert made.decode(made.build(TALK)).startswith("<s><|user|>s:Base 2.<|end|>")
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind", "answer", "system"),
+    [
+        ({}, "math", "1", "Solve the problem step by step, and put only the final answer in \\boxed{}."),
+        ({}, "text", "a", "Solve the problem step by step, and put only the final answer in \\boxed{}."),
+        ({}, "math", "", "Solve the problem step by step."),
+        ({}, "puzzle", "", "Solve the problem step by step."),
+        ({}, "code", "", "Solve the problem in Python, and put the whole program in one fenced code block at the end."),
+        ({"system": "Mine."}, "code", "", "Mine."),
+        ({"system": "Mine."}, "math", "", "Mine."),
+        ({"system": "Mine.", "code": "Fence it."}, "code", "", "Fence it."),
+        ({"system": "Mine.", "code": "Fence it."}, "math", "1", "Mine."),
+    ],
+)
+def test_the_system_message_asks_for_what_the_rows_grader_reads(settings, kind, answer, system):
+    stored = PromptConfig(**settings).model_dump()  # as a resume and `hintrl eval` read it
+    made = PromptBuilder(PromptConfig(**stored), models.tokenizer(chat=True))
+    assert made.decode(made.build(Problem("Q", answer, kind))).startswith(f"<s><|user|>s:{system}<|end|>")

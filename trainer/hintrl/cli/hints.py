@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from hintrl.cli.options import Concurrency, DataFile, OutputFile, TeacherModel, TeacherUrl, reads_data
+from hintrl.cli.options import Concurrency, DataFile, OutputFile, TaskFile, TeacherModel, TeacherUrl, reads_data
 
 if TYPE_CHECKING:
     from hintrl.config.data_settings import ReaderConfig
     from hintrl.hints.generation import HintStore
+    from hintrl.records.problem import Problem
+    from hintrl.rewards.grading import Grading
     from hintrl_client import HintResult
+    from hintrl_client.grading import Grader
     from hintrl_services.hints.settings import HintSettings
     from hintrl_services.hints.teacher import Teacher
 
@@ -35,23 +39,33 @@ _SHOWN = 10
 def _open_store(url: str | None, settings: "HintSettings", teacher: "Teacher | None" = None) -> "HintStore":
     from prometheus_client import CollectorRegistry
 
+    from hintrl.records.problem import Problem
     from hintrl_client import AsyncHintClient, HintClient
     from hintrl_services.hints.service import HintService
 
     if url is None:
-        return HintService(settings, teacher, CollectorRegistry())
+        return HintService(settings, teacher, CollectorRegistry(), Problem)
     with HintClient(url) as client:
         client.check()
     return AsyncHintClient(url)
 
 
 def _settings(url: str | None, **local: Any) -> "HintSettings":
+    from hintrl.stack.services import own_sandbox
     from hintrl_client import InputError
     from hintrl_services.hints.settings import HintSettings
 
     if url and any(local.values()):
         raise InputError("with --url, the service's own store and teacher are used: leave their options out")
-    return HintSettings.from_environment(**local)
+    return HintSettings.from_environment(sandbox=own_sandbox(), **local)
+
+
+def _own_grader(grading: "Grading", problems: Sequence["Problem"]) -> "Grader | None":
+    """Returns the user's grader, if the problems have one. The store's own screen knows the built-in kinds."""
+    from hintrl_client.wire import BUILT_IN_KINDS
+
+    named = [problem for problem in problems if problem.kind not in BUILT_IN_KINDS]
+    return grading.grader(named) if named or grading.has_function else None
 
 
 def _report_results(outcomes: list[tuple[str, "HintResult"]]) -> None:
@@ -85,8 +99,10 @@ def generate(
     max_tokens: Annotated[int | None, Option(min=1, help="The longest reply [2048, or 96 with --model].")] = None,
     url: ServiceUrl = None,
     db: StoreUrl = None,
+    config_file: TaskFile = None,
 ) -> None:
     """Have a teacher write a hint for each problem that has none. Run it again to continue."""
+    from hintrl.cli.task import open_task
     from hintrl.data.reader import read_problems
     from hintrl.data.writer import check_writable, write_rows
     from hintrl.hints.generation import generate_hints
@@ -108,9 +124,8 @@ def generate(
     if not (url or model or settings.teacher_url):
         raise InputError("hints need a teacher: give --teacher-url and --teacher-model, --model, or a service's --url")
     check_writable(output)
-    problems = read_problems(file, config)
 
-    async def run() -> dict[tuple[str, str], "HintResult"]:
+    async def run(grader: "Grader | None") -> dict[tuple[str, str], "HintResult"]:
         teacher: Teacher | None = None
         if model:
             progress.begin(f"loading {model}")
@@ -118,10 +133,12 @@ def generate(
         elif not url and (teacher := settings.http_teacher()):
             await teacher.check()
         async with aclosing(_open_store(url, settings, teacher)) as store:
-            return await generate_hints(problems, store, settings.teacher_concurrency, progress)
+            return await generate_hints(problems, store, grader, settings.teacher_concurrency, progress)
 
-    with show_progress() as progress:
-        results = asyncio.run(run())
+    with open_task(config_file, config) as (task, grading):
+        problems = read_problems(file, task.data)
+        with show_progress() as progress:
+            results = grading.background.run(run(_own_grader(grading, problems)))
     found = [(problem, results.get(problem.key)) for problem in problems]
     if output:
         hinted = (replace(p, hint=p.hint or (result.hint if result else None)) for p, result in found)
@@ -132,25 +149,35 @@ def generate(
 
 @app.command("import")
 @reads_data
-def import_(config: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None) -> None:
+def import_(
+    config: "ReaderConfig", file: DataFile, url: ServiceUrl = None, db: StoreUrl = None, config_file: TaskFile = None
+) -> None:
     """Screen a file's hints, and store each that passes as its problem's next version."""
+    from hintrl.cli.task import open_task
     from hintrl.data.reader import read_problems
-    from hintrl_client import HintItem, InputError
+    from hintrl.hints.generation import import_hints
 
-    settings, problems = _settings(url, database_url=db), read_problems(file, config)
+    async def run(grader: "Grader | None") -> list["HintResult"]:
+        async with aclosing(_open_store(url, settings)) as store:
+            return await import_hints(hinted, store, grader, Path(file).name)
+
+    settings = _settings(url, database_url=db)
+    with open_task(config_file, config) as (task, grading):
+        hinted = _with_hints(file, read_problems(file, task.data))
+        results = grading.background.run(run(_own_grader(grading, hinted)))
+    _report_results([(problem.source, result) for problem, result in zip(hinted, results, strict=True)])
+
+
+def _with_hints(file: str, problems: Sequence["Problem"]) -> list["Problem"]:
+    from hintrl_client import InputError
+
     if not (hinted := [problem for problem in problems if problem.hint]):
         raise InputError(f"{file} has no hints. They go in a column `hint`, or one named with --column hint=NAME.")
     if len(hinted) < len(problems):
         log.info("%d rows have no hint", len(problems) - len(hinted))
     if ladders := sum(bool(problem.further_hints) for problem in hinted):
         log.warning("%d rows have several hints, and only the first is stored. A run reads all from its data.", ladders)
-    items = [HintItem(question=p.statement, answer=p.answer, hint=p.hint or "") for p in hinted]
-
-    async def run() -> list["HintResult"]:
-        async with aclosing(_open_store(url, settings)) as store:
-            return await store.put(items, origin=Path(file).name)
-
-    _report_results([(problem.source, result) for problem, result in zip(hinted, asyncio.run(run()), strict=True)])
+    return hinted
 
 
 @app.command()

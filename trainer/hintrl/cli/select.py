@@ -38,12 +38,12 @@ def select(
     """Try several hints on each hard problem, and store the best as its newest version."""
     from hintrl.config.loading import load_config
     from hintrl.config.unread import warn_of_probe_overrides
-    from hintrl.data.check import hint_item
     from hintrl.data.reader import read_files
     from hintrl.data.writer import check_writable, write_rows
     from hintrl.hints.candidates import Candidates, HintWriter, read_candidates
     from hintrl.hints.probe_session import open_probe_session
     from hintrl.hints.selection import select_hints
+    from hintrl.records.hint_requests import hint_item
     from hintrl.runtime.display import show_progress
     from hintrl_client import HintrlError, InputError
     from hintrl_services.hints.settings import HintSettings
@@ -58,7 +58,8 @@ def select(
     if (teacher_url or teacher_model) and not teacher:
         log.warning("--teacher-url and --teacher-model do nothing without --teacher N")
     check_writable(output)
-    listed, choices, writers = read_candidates(candidates or (), config.data), list["HintChoice"](), []
+    reader = config.data.for_grading(function=bool(config.reward.function))
+    listed, choices, writers = read_candidates(candidates or (), reader), list["HintChoice"](), []
     with show_progress() as progress, open_probe_session(config, "select", db, progress) as session:
         from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
@@ -75,7 +76,7 @@ def select(
             writers.append(
                 HintWriter(model, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows))
             )
-        sources = Candidates(listed, writers, store, config.seed)
+        sources = Candidates(listed, writers, store, session.run.connections.grader, config.seed)
         for batch in select_hints(session, sources, problems, groups):
             choices += batch
             best = [hint_item(choice.problem, choice.hint) for choice in batch if choice.hint and choice.changed]
@@ -84,7 +85,7 @@ def select(
                     raise HintrlError(f"a chosen hint could not be stored: {result.reason}")
     if output:
         won = {choice.problem.key: choice.hint for choice in choices}
-        rows = read_files(config.data.train_files, config.data)
+        rows = read_files(config.data.train_files, session.run.data.reader)
         write_rows((replace(p, hint=won.get(p.key) or p.hint).as_row() for p in rows), output)
     elif own := sum(choice.changed and bool(choice.problem.hint) for choice in choices):
         log.warning("%d problems have hints of their own, which a run prefers to the store's. Use --output FILE.", own)

@@ -88,10 +88,11 @@ def _app(service: Service, hosts: str, inference: dict[str, Any], audits: list[s
         named = GraderSettings.from_environment(allowed_hosts=hosts, graders=",".join(graders) or None)
         return reward.create_app(named, Problem)
     if service == "hints":
+        from hintrl.records.problem import Problem
         from hintrl_services.hints import app as hints
         from hintrl_services.hints.settings import HintSettings
 
-        return hints.create_app(HintSettings.from_environment(allowed_hosts=hosts))
+        return hints.create_app(HintSettings.from_environment(allowed_hosts=hosts), Problem)
     if service == "dashboard":
         from hintrl.dashboard import app as dashboard
 

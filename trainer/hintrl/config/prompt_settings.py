@@ -7,6 +7,10 @@ from pydantic import AfterValidator, Field
 
 from hintrl.config.sections import Count, Section
 
+_BOXED = "Solve the problem step by step, and put only the final answer in \\boxed{}."
+_UNBOXED = "Solve the problem step by step."
+_FENCED = "Solve the problem in Python, and put the whole program in one fenced code block at the end."
+
 
 def _must_contain(*fields: str) -> AfterValidator:
     def check(template: str) -> str:
@@ -24,8 +28,10 @@ class Example(Section):
 
 
 class PromptConfig(Section):
-    system: str = "Solve the problem step by step, and put only the final answer in \\boxed{}."
-    """The system message. Empty leaves it out."""
+    system: str = _BOXED
+    """The system message. Empty leaves it out. Rows without an answer get this default without its box."""
+    code: str | None = None
+    """The system message of `code` rows. Unset, it asks for a fenced block, or is `system` if you have set that."""
     plain: Annotated[str, _must_contain("{question}")] = "{question}"
     """The user's turn."""
     hinted: Annotated[str, _must_contain("{question}", "{hint}")] = "{question}\nHint: {hint}"
@@ -44,6 +50,13 @@ class PromptConfig(Section):
     """Today's date, for a chat template that writes it. Unset, it is the day on which the run began."""
     max_tokens: Count = 2048
     """The longest prompt allowed. A longer one is reported, never cut."""
+
+    def system_for(self, kind: str, *, has_answer: bool) -> str:
+        if kind == "code" and self.code is not None:
+            return self.code
+        if self.system != _BOXED:
+            return self.system
+        return _FENCED if kind == "code" else _BOXED if has_answer else _UNBOXED
 
     def dated(self, date: datetime.date | str | None) -> Self:
         """Returns these settings with `date`, unless they have one."""

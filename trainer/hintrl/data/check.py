@@ -1,22 +1,22 @@
 """Finds the faults in a set of problems that can be read: duplicates, conflicts, leaks, overlap and suspects."""
 
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from hintrl.data.leaks import HintScreen, screen_hints
 from hintrl.data.overlap import deduplicate, overlaps, unlike_repeats, with_several_answers
 from hintrl.data.solutions import CONCURRENCY, grade_solution
 from hintrl.data.suspects import SUSPICIONS, copyable
 from hintrl.records.bonus import Bonus
 from hintrl.records.problem import Problem
 from hintrl.runtime.concurrently import for_each_concurrently
-from hintrl_client import HintItem, InputError
+from hintrl_client import InputError
 from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)
 
-HintScreen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
 
 HEADINGS = {
     "unreadable": "rows that cannot be read",
@@ -71,14 +71,10 @@ async def _gold_fault(problem: Problem, grader: Grader) -> str:
     return verdict.feedback or problem.answer
 
 
-def hint_item(problem: Problem, hint: str) -> HintItem:
-    return HintItem(question=problem.statement, answer=problem.answer, hint=hint)
-
-
-async def find_leaks(problems: Sequence[Problem], screen: HintScreen) -> list[Finding]:
+async def find_leaks(problems: Sequence[Problem], screen: HintScreen, grader: Grader | None = None) -> list[Finding]:
     """Returns one finding for each problem that has a hint which fails the screen."""
     pairs = [(problem, hint) for problem in dict.fromkeys(problems) for hint in problem.hints]
-    reasons = await screen([hint_item(problem, hint) for problem, hint in pairs])
+    reasons = await screen_hints(pairs, screen, grader)
     found = {problem: reason for (problem, _), reason in zip(pairs, reasons, strict=True) if reason}
     return [Finding([problem], reason) for problem, reason in found.items()]
 
@@ -165,7 +161,7 @@ async def find_faults(
     for bonus in bonuses:
         await _trivial(problems, bonus.grader)  # only for its errors
     if "leaks" in wanted:
-        findings["leaks"] = await find_leaks(rows, screen)
+        findings["leaks"] = await find_leaks(rows, screen, grader)
     if "overlap" in wanted:
         findings["overlap"] = _overlap(problems, tests)
     return findings | {

@@ -8,11 +8,13 @@ from functools import partial
 from itertools import chain
 
 from hintrl.config.data_settings import ReaderConfig
-from hintrl.data.check import hint_item
+from hintrl.data.leaks import screen_hints
 from hintrl.data.reader import read_problems
+from hintrl.records.hint_requests import hint_query, stored_hint_query
 from hintrl.records.problem import Problem
 from hintrl.runtime.concurrently import concurrently
-from hintrl_client import AsyncHintClient, HintQuery, InputError
+from hintrl_client import AsyncHintClient, InputError
+from hintrl_client.grading import Grader
 from hintrl_services.hints.screen import format_error
 from hintrl_services.hints.teacher import Teacher
 from hintrl_services.hints.template import TeacherPrompt, parse_hint
@@ -42,7 +44,7 @@ class HintWriter:
     template: str | None = None
 
     async def write(self, problem: Problem, seed: int) -> list[str]:
-        query = HintQuery(question=problem.statement, answer=problem.answer, solution=problem.solution)
+        query = hint_query(problem)
         messages = TeacherPrompt.for_query(query, self.template).messages(query)
 
         first_seed = int(problem.id[:7], 16) + (seed % 1000 + 1) * 1000  # apart from the hint service's seeds
@@ -62,16 +64,16 @@ class Candidates:
     listed: ListedHints
     writers: Sequence[HintWriter]
     store: AsyncHintClient
+    grader: Grader
     seed: int
     leaks: int = field(default=0, init=False)
 
     async def of(self, problem: Problem, current: str | None) -> list[str]:
         """Returns the candidates, the current hint first. One that leaks the answer is dropped, however good."""
-        query = HintQuery(question=problem.statement, answer=problem.answer)
-        (stored,) = await self.store.lookup([query], generate=False)
+        (stored,) = await self.store.lookup([stored_hint_query(problem)], generate=False)
         written = await concurrently(writer.write(problem, self.seed) for writer in self.writers)
         found = chain([current, stored.hint], self.listed.get(problem.key, ()), *written)
         texts = list(dict.fromkeys(filter(None, found)))
-        reasons = await self.store.screen([hint_item(problem, text) for text in texts])
+        reasons = await screen_hints([(problem, text) for text in texts], self.store.screen, self.grader)
         self.leaks += sum(map(bool, reasons))
         return [text for text, reason in zip(texts, reasons, strict=True) if not reason]

@@ -9,7 +9,7 @@ from hintrl.records.problem import Problem, Turn
 
 def conversation(config: PromptConfig, problem: Problem, hint: Hint | None = None) -> list[Turn]:
     """Returns a prompt's turns: one system message, the examples, the problem's earlier turns, and its question."""
-    system, earlier = [config.system], list(problem.earlier_turns)
+    system, earlier = [config.system_for(problem.kind, has_answer=bool(problem.answer))], list(problem.earlier_turns)
     while earlier and earlier[0].role == "system":
         system.append(earlier.pop(0).content)
     turns = [Turn("system", "\n\n".join(filter(None, system)))] if any(system) else []

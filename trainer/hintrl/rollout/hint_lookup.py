@@ -1,21 +1,26 @@
 """Finds the hints of a run's problems."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from hintrl.records.group import Hint
+from hintrl.records.hint_requests import hint_query, stored_hint_query
 from hintrl.records.problem import Problem
-from hintrl_client import AsyncHintClient, HintQuery
+from hintrl_client import AsyncHintClient
 
 log = logging.getLogger(__name__)
+
+OwnScreen = Callable[[Sequence[tuple[Problem, str]]], Awaitable[list[str | None]]]
+"""Says why hints are rejected by a grader that the hint service does not have."""
 
 
 class HintLookup:
     """A problem's own hint wins. The service answers for the rest, and the first version that it gives is kept."""
 
-    def __init__(self, client: AsyncHintClient) -> None:
-        self.client = client
+    def __init__(self, client: AsyncHintClient, screen: OwnScreen | None = None) -> None:
+        self.client, self._screen = client, screen
+        self._rejections: dict[tuple[str, ...], str | None] = {}
         self._received: dict[tuple[str, str], Hint] = {}
 
     def state(self) -> list[tuple[str, str, str, int | None]]:
@@ -36,10 +41,19 @@ class HintLookup:
     async def get(self, problem: Problem) -> Hint | None:
         if not self.known(problem):
             await self._look_up([problem], generate=True)
-        return self.known(problem)
+        hint = self.known(problem)
+        return None if hint and not problem.hint and await self._is_rejected(problem, hint) else hint
+
+    async def _is_rejected(self, problem: Problem, hint: Hint) -> bool:
+        if self._screen and problem.identity not in self._rejections:
+            (reason,) = await self._screen([(problem, hint.text)])
+            self._rejections[problem.identity] = reason
+            if reason:
+                log.warning("%s gets no hint, as the store's is rejected: %s", problem.source, reason)
+        return bool(self._rejections.get(problem.identity))
 
     async def _look_up(self, problems: Sequence[Problem], *, generate: bool) -> None:
-        queries = [HintQuery(question=problem.statement, answer=problem.answer) for problem in problems]
+        queries = [hint_query(p, with_solution=False) if generate else stored_hint_query(p) for p in problems]
         for problem, result in zip(problems, await self.client.lookup(queries, generate=generate), strict=True):
             if result.hint is not None:
                 self._received.setdefault(problem.key, Hint(result.hint, result.version))

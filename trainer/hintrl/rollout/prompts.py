@@ -73,7 +73,8 @@ class PromptBuilder:
         return (*self._bos(), *self._tokenize(text))
 
     def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
-        return self.build(Problem(question, answer=""), None if hint is None else Hint(hint, is_prefix=is_prefix))
+        """Returns the prompt of a question that has some answer to box."""
+        return self.build(Problem(question, answer="?"), None if hint is None else Hint(hint, is_prefix=is_prefix))
 
     def lengths(self, cases: Sequence[tuple[Problem, Hint | None]], *, exact_above: int = 0) -> list[int]:
         """Returns the length of each case's prompt, many times faster than building the prompts.
@@ -179,7 +180,7 @@ class PromptBuilder:
             Turn(role, self._escape_reply(text) if role == "assistant" else self._escape_special(text))
             for role, text in problem.earlier_turns
         )
-        escaped = Problem(self._escape_special(problem.question), "", problem.kind, earlier_turns=earlier)
+        escaped = Problem(self._escape_special(problem.question), problem.answer, problem.kind, earlier_turns=earlier)
         return conversation(self._config, escaped, hint and replace(hint, text=self._escape_special(hint.text)))
 
     def _render(self, cases: Sequence[tuple[Problem, Hint | None]]) -> list[str]:

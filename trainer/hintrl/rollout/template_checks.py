@@ -26,7 +26,8 @@ def check_settings(template: ChatTemplate, config: PromptConfig) -> Iterator[str
     """Yields each way in which the template would not honour the settings, with advice."""
     if fault := find_fault(template, config):
         # The advice is to leave out the least with which the template works.
-        if config.system and not find_fault(template, config.model_copy(update={"system": ""})):
+        without_system = config.model_copy(update={"system": "", "code": None})
+        if (config.system or config.code) and not find_fault(template, without_system):
             yield f"{fault}. {_SYSTEM_ADVICE}"
         elif config.examples and not find_fault(template, config.model_copy(update={"examples": []})):
             yield f"{fault}. Leave prompt.examples out. {PLAIN_ADVICE}"
@@ -63,7 +64,7 @@ def find_fault(template: ChatTemplate, config: PromptConfig, earlier: tuple[Turn
     question, shown = stand_in("the question"), "one of prompt.examples"
     examples = [Example(question=stand_in(shown), response=stand_in(shown)) for _ in config.examples]
     config = config.model_copy(
-        update={"system": config.system and stand_in("the system message"), "examples": examples}
+        update={"system": (config.system or config.code or "") and stand_in("the system message"), "examples": examples}
     )
     turns = tuple(Turn(role, stand_in(f"an earlier {role} turn")) for role, _ in earlier)
     problem, hinted = Problem(question, "", earlier_turns=turns), stand_in("the hint")

@@ -49,7 +49,7 @@ class HealthMonitor:
             advice = (
                 f"Raise rollout.max_tokens (now {self._config.max_tokens})."
                 if cut_off >= unboxed
-                else "Show the model a few boxed answers with prompt.examples."
+                else "Show the model a few well-formed answers with prompt.examples."
             )
             shares = f"{cut_off:.0%} are cut off and {unboxed:.0%} are unboxed"
             log.warning("most first answers cannot earn a reward: %s. %s", shares, advice)

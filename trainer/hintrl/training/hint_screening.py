@@ -3,22 +3,27 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import TypedDict
 
 from hintrl.data.check import find_leaks
+from hintrl.data.leaks import graded_leaks
 from hintrl.records.problem import Problem
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl.training.resuming import digest
 from hintrl_client import AsyncHintClient
-from hintrl_services.hints.screen import GRADER_FAILED
+from hintrl_client.grading import Grader
+from hintrl_services.hints.earning import GRADER_FAILED
 
 log = logging.getLogger(__name__)
 
 _BATCH = 512
 _BATCHES_AT_ONCE = 3
 """The service reads one batch while its grader's workers finish another."""
+_MAX_GRADED = 512
+"""The most hints that a user's grader screens before a run, since it may be slow or cost money."""
 
 
 class ScreenResult(TypedDict):
@@ -43,7 +48,7 @@ class HintScreening:
         earlier: ScreenResult | None,
     ) -> None:
         self._hinted = list(dict.fromkeys(problem for problem in problems if problem.hint))
-        self._earlier = earlier
+        self._earlier, self._background = earlier, background
         self._reasons: dict[tuple[str, ...], str] = {}
         self._done: int | None = None
         """The problems screened so far. None until it is known that they need screening."""
@@ -52,7 +57,7 @@ class HintScreening:
     def close(self) -> None:
         self._task.cancel()
 
-    def finish(self, trained: Sequence[Problem], progress: Progress) -> ScreenResult:
+    def finish(self, trained: Sequence[Problem], grader: Grader | None, progress: Progress) -> ScreenResult:
         """Waits for the screen, and warns of the hints that failed it among the problems that are `trained` on."""
         shown: int | None = None
 
@@ -67,7 +72,9 @@ class HintScreening:
 
         key = self._task.result(show)
         show()
-        result = self._cached_result(key) or self._result(key, trained)
+        if not (result := self._cached_result(key)):
+            self._background.run(self._screen_by(grader))
+            result = self._result(None if GRADER_FAILED in self._reasons.values() else key, trained)
         if result["failed"]:
             log.warning(
                 "%d of the data's own hints fail the screen, such as that of %s: %s. They are used all the same; "
@@ -94,7 +101,15 @@ class HintScreening:
 
         self._done = 0 if self._hinted else None
         await for_each_concurrently(screen_batch, range(0, len(self._hinted), _BATCH), _BATCHES_AT_ONCE)
-        return None if GRADER_FAILED in self._reasons.values() else key
+        return key
+
+    async def _screen_by(self, grader: Grader | None) -> None:
+        passed = (problem for problem in self._hinted if _screen_input(problem) not in self._reasons)
+        own = (problem for problem in passed if grader and grader.reads_columns(problem))
+        pairs = list(islice(((problem, hint) for problem in own for hint in problem.hints), _MAX_GRADED))
+        for (problem, _), reason in zip(pairs, await graded_leaks(pairs, grader), strict=True):
+            if reason:
+                self._reasons[_screen_input(problem)] = reason
 
     def _cached_result(self, key: str | None) -> ScreenResult | None:
         return self._earlier if key and self._earlier and self._earlier["key"] == key else None
@@ -109,4 +124,5 @@ class HintScreening:
 
 def _screen_input(problem: Problem) -> tuple[str, ...]:
     """Returns all that the screen sees of a problem."""
-    return problem.statement, problem.answer, *problem.hints
+    graded = (problem.graded_digest, problem.solution or "") if problem.graded_digest else ()
+    return problem.statement, problem.answer, problem.kind, *graded, *problem.hints

@@ -5,12 +5,14 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from enum import Enum, auto
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from hintrl.config import unread
 from hintrl.config.settings import Config
 from hintrl.data.check import drop_ungradable
+from hintrl.data.leaks import graded_leaks
 from hintrl.data.order import DataOrder
 from hintrl.data.selection import load_run_data
 from hintrl.data.solutions import require_solutions, verify_solutions
@@ -75,9 +77,8 @@ def prepare(
         background = stack.enter_context(BackgroundLoop())
         grading = Grading(stack, background, config.reward, config.services, function=functions.reward)
         progress.begin("reading the problems")
-        problems, benchmarks = load_run_data(
-            grading.for_reading(config.data), evaluating=config.eval.every != 0 and start is not StartMode.NEVER
-        )
+        reader = grading.for_reading(config.data)
+        problems, benchmarks = load_run_data(reader, evaluating=config.eval.every != 0 and start is not StartMode.NEVER)
         guidance = functions.guidance or get_guidance(config.guidance.name)
         imitates = guidance.needs == "solutions" or config.imitation.share > 0
         if imitates or guidance.needs == "prefixes":
@@ -119,7 +120,9 @@ def prepare(
         hashed = previous.inputs if previous else {}
         resuming.check_inputs(hashed, hashes)
         hashes |= with_source_history(hashed, background.run(source_hashes(grader, bonuses, [*problems, *tests])))
-        hints = HintLookup(hint_client()) if hint_client else None
+        # A function from Python may keep state, so it is called on nothing but the run's responses.
+        screener = None if functions.reward else grader
+        hints = HintLookup(hint_client(), partial(graded_leaks, grader=screener)) if hint_client else None
         if hints:
             background.run(hints.prefetch(problems))
 
@@ -133,7 +136,7 @@ def prepare(
             log.warning("the model's chat template has changed, so the remaining steps may get other prompts")
         check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         if screening:
-            checks["hints"] = screening.finish(problems, progress)
+            checks["hints"] = screening.finish(problems, screener, progress)
 
         order = DataOrder(
             problems, seed=config.seed, batch_size=config.rollout.prompts, steps=config.steps, epochs=config.epochs
@@ -145,7 +148,9 @@ def prepare(
                 log.warning("guidance.cold_start covers all %d steps, so none is guided", order.steps)
         _log_summary(config, problems, hints, order)
         needs_details = (lambda problem: True) if bonuses else grader.reads_columns
-        data = RunData(order, eval_sets, prompts, limit.tokens, hashes, checks, Sources.of(problems), needs_details)
+        data = RunData(
+            order, eval_sets, prompts, limit.tokens, hashes, checks, Sources.of(problems), needs_details, reader
+        )
         connections = Connections(background, database, grader, eval_grader, bonuses, hints, inference)
         yield PreparedRun(config, functions, data, connections, previous)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from hintrl.audit.details import NeedsDetails
 from hintrl.audit.rows import StepRows
+from hintrl.config.data_settings import DataConfig
 from hintrl.config.settings import Config
 from hintrl.data.order import DataOrder
 from hintrl.evaluation.eval_sets import EvalSet
@@ -42,6 +43,8 @@ class RunData:
     sources: Sources
     needs_details: NeedsDetails
     """Whether the grader or a bonus reads more of a problem than its question and answer."""
+    reader: DataConfig
+    """The settings that the problems were read with, which know the run's graders."""
 
     def step_rows(
         self,

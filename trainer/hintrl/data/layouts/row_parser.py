@@ -24,6 +24,8 @@ from hintrl_client.wire import BUILT_IN_KINDS, KIND_PATTERN, KINDS_WITH_GOLD, Ki
 
 _SYSTEM_WORDS = 3
 _MATHS_KINDS = ("math", "choice")
+_STORED_HINT = {"problem_id", "hint", "version", "origin"}
+"""Columns of `hints export`, whose rows have no answer where they are of code or of a puzzle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,7 @@ def parse_row(row: Mapping[str, Any], layout: Layout, config: ReaderConfig) -> P
     try:
         parsed = _RowParser(row, layout, config).parse()
     except NoAnswer:
-        if config.has_function:
+        if config.has_function or row.keys() >= _STORED_HINT:
             return _RowParser(row, layout, config).parse(verbatim=True)
         if not layout.fields.keys() & {"answer", "solution"}:
             raise missing_column("answer", list(row)) from None
