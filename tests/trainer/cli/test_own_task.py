@@ -217,6 +217,7 @@ def solved(completion, problem):
     assert "warning: the source of the reward function has changed" in succeeded(resume().result()).stderr
     verified = succeeded(hintrl("runs", "verify", "--db", puzzle.output, "--config", puzzle.config))
     assert "has changed during or since the run" in verified.stderr
+    assert select(puzzle.output, "SELECT DISTINCT dataset FROM evaluations") == [("tests.jsonl",)]
 
 
 def test_files_of_several_kinds_mix_and_each_has_its_accuracy(tmp_path, guesser, hints_url, monkeypatch):
@@ -229,7 +230,7 @@ def test_files_of_several_kinds_mix_and_each_has_its_accuracy(tmp_path, guesser,
     )
     settings = ["data.train=['problems.jsonl', 'words.jsonl', 'puzzles.jsonl']", "steps=1", "rollout.cut_off=grade"]
     message = refusal(project.train(*settings))
-    assert "puzzles.jsonl, row 1 is of the kind puzzle, which cannot be graded" in message
+    assert "row 2: it has no answer, and the reward service has no grader of its kind 'puzzle'" in message
     assert not project.output.exists()
 
     with serve("reward", "--grader", "puzzle=checker.py:solved") as served:

@@ -67,7 +67,7 @@ def evaluate(
         grading = open_eval_grading(stack, background, config, manifests, chosen=chosen)
         unread.warn_of_changed(config, unread.in_grading(config, has_function=grading.has_function))
         config = config.model_copy(update={"reward": grading.config})
-        if of_run:
+        if of_run and not (chosen and grading.has_function):  # the first rules drop the columns that it may read
             reader_config = reader_config.with_reading_of(of_run)
         for file in filter(None, (config_file, run_settings or baseline_settings)):
             reader_config = reader_of_task(reader_config, file, has_function=grading.has_function)

@@ -31,7 +31,7 @@ class ReplyCache:
         self._path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise HintrlError(f"cannot keep the teacher's replies in {path}: {error}") from error
         self._execute("CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, text TEXT, cut_off INTEGER)")

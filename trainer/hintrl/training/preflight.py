@@ -119,6 +119,7 @@ def prepare(
         )
         hashed = previous.inputs if previous else {}
         resuming.check_inputs(hashed, hashes)
+        eval_sets = resuming.with_titles(eval_sets, passed.get("titles", ()))
         hashes |= with_source_history(hashed, background.run(source_hashes(grader, bonuses, [*problems, *tests])))
         # A function from Python may keep state, so it is called on nothing but the run's responses.
         screener = None if functions.reward else grader
@@ -131,6 +132,7 @@ def prepare(
         checks: dict[str, Any] = {
             "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress),
             "template": resuming.digest([prompts.template and prompts.tokenizer.chat_template]),
+            "titles": [eval_set.suite.title for eval_set in eval_sets],
         }
         if passed.get("template", checks["template"]) != checks["template"]:
             log.warning("the model's chat template has changed, so the remaining steps may get other prompts")

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -84,6 +85,12 @@ def column_inputs(
     if tests:
         hashes["the test sets' graded columns"] = digest(sorted(map(repr, tests)))
     return hashes
+
+
+def with_titles(eval_sets: Sequence[EvalSet], earlier: Sequence[str]) -> list[EvalSet]:
+    """Keeps the names under which the audit has the test sets. A file's follows its path, which may be spelt anew."""
+    titles = earlier if len(earlier) == len(eval_sets) else [each.suite.title for each in eval_sets]
+    return [replace(each, suite=replace(each.suite, title=name)) for each, name in zip(eval_sets, titles, strict=True)]
 
 
 def _comparable(settings: Mapping[str, Any]) -> dict[str, Any]:

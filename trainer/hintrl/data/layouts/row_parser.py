@@ -51,6 +51,8 @@ def parse_row(row: Mapping[str, Any], layout: Layout, config: ReaderConfig) -> P
         unanswered = _RowParser(row, layout, config).parse(verbatim=True).problem
         if unanswered.solution == parsed.problem.answer and parsed.problem.kind == "math":
             return replace(parsed, doubt=MaybeUnanswered(unanswered))
+        if unanswered.solution != parsed.problem.answer:  # a bare box, which the function may take for a response
+            return replace(parsed, problem=replace(parsed.problem, solution=unanswered.solution))
     return parsed
 
 
