@@ -85,11 +85,20 @@ def test_the_map_has_every_folder_in_its_layer_and_points_at_real_names():
         assert all(re.search(rf"(def|class) {part}\b", (source / file).read_text()) for part in name.split(".")), name
 
 
+def test_the_puzzles_page_quotes_its_files():
+    quoted = re.findall(
+        r"(?s)`(examples/puzzle[\w/]*\.\w+)`[^\n]*\n\n```\w+\n(.*?)```", (ROOT / "docs/tasks.md").read_text()
+    )
+    assert [text in (ROOT / file).read_text() for file, text in quoted] == [True] * 3
+
+
 def test_the_commands_that_read_a_run_work(tmp_path, monkeypatch):
-    (tmp_path / "runs" / "quickstart").mkdir(parents=True)
-    history.write(f"sqlite:///{tmp_path}/runs/quickstart/audit.db")
+    for name in ("quickstart", "code"):
+        (tmp_path / "runs" / name).mkdir(parents=True)
+        history.write(f"sqlite:///{tmp_path}/runs/{name}/audit.db")
     monkeypatch.chdir(tmp_path)
     readers = [words[1:] for words in COMMANDS if words[:2] in (["hintrl", "sql"], ["hintrl", "runs"])]
+    readers = [words for words in readers if "--config" not in words]  # tests/trainer/cli/test_own_task.py has those
     assert len(readers) >= 3
     assert all(succeeded(processes.hintrl(*words)).stdout for words in readers)
 
@@ -98,7 +107,7 @@ def test_the_examples_for_the_services_work(reward_url, hints_url):
     def local(text):
         return text.replace("http://127.0.0.1:8101", reward_url).replace("http://127.0.0.1:8102", hints_url)
 
-    for block in _blocks("python"):
+    for block in (block for block in _blocks("python") if "import" in block):
         exec(local(block), names := {})
         assert (names["verdict"].status, names["result"].problem_id) == ("correct", "38d46ad3618826cf660df542bcf13a3b")
     (curl,) = [words for words in COMMANDS if words[:1] == ["curl"]]
