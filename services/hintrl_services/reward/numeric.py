@@ -89,7 +89,7 @@ def rounds_to(precise: str, rounded: str) -> bool:
     left, right, place = _at(precise), _at(rounded), last_place(rounded)
     if not (left and right and place) or left.variables:
         return False
-    return bool(abs(left.value - right.value) * place.denominator <= 0.500001 * place.numerator)
+    return bool(abs(left.value - right.value) * place.denominator / place.numerator <= 0.500001)
 
 
 def _digits_agree(gold: str, answer: str, difference: Number) -> bool:
