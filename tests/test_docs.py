@@ -31,7 +31,7 @@ def test_every_test_that_the_docs_name_exists():
         name for file in (ROOT / "tests").rglob("*.py") for name in re.findall(r"def (test_\w+)", file.read_text())
     }
     named = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text())}
-    assert named <= defined
+    assert named - defined == {"test_list", "test_setup_code", "test_cases"}  # columns of data sets
     assert len(named) > 10
 
 

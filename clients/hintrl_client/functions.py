@@ -5,7 +5,6 @@ import copy
 import hashlib
 import importlib
 import inspect
-import math
 import sys
 import threading
 import time
@@ -23,7 +22,7 @@ from typing import Any
 from hintrl_client.errors import HintrlError, InputError
 from hintrl_client.wire import Verdict
 
-_MAX_REWARD = 1e9
+_MAX_REWARD = 1e18
 """A larger reward is a bug, and its square would come near the limits of float32."""
 
 
@@ -92,7 +91,7 @@ def as_number(value: object) -> float | None:
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     try:
-        return float(value) if isinstance(value, Real) and math.isfinite(value) else None
+        return float(value) if isinstance(value, Real) and abs(float(value)) <= _MAX_REWARD else None
     except OverflowError:
         return None
 
@@ -109,9 +108,7 @@ def as_verdict(result: object) -> Verdict | None:
 
 
 def describe_nonsense(result: object) -> str:
-    return (
-        f"returned {result!r:.200}, which is no bool, finite number within ±{_MAX_REWARD:.0e} or hintrl.Score of those"
-    )
+    return f"returned {result!r:.200}, which is no finite number within ±{_MAX_REWARD:.0e}, bool or hintrl.Score"
 
 
 def describe_error(error: BaseException) -> str:

@@ -83,7 +83,7 @@ class RewardItem(RequestBody):
     completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
     answer: StorableText = Field(default="", examples=["\\frac12"])
     """The gold answer: LaTeX, a number, an option's letter or words. Only `math`, `choice` and `text` need one."""
-    kind: Kind = Field(default="math", pattern=KIND_PATTERN, examples=["math"])
+    kind: Kind = Field(default="math", pattern=KIND_PATTERN, examples=list(BUILT_IN_KINDS))
     """`math`, `choice`, `text`, `code`, or the name of a grader that the service was started with."""
     question: str | None = Field(default=None, examples=["What is half of one?"], exclude_if=lambda text: text is None)
     """With the question, an answer that only repeats an expression of it is wrong."""

@@ -11,7 +11,7 @@ from hintrl.config.loading import load_config
 from hintrl.training.memory_estimate import GB
 
 ROOT = Path(__file__).parents[2]
-CONFIGS = [path for path in sorted(ROOT.glob("examples/**/*.toml")) if path.name != "quickstart.toml"]
+CONFIGS = [path for path in sorted(ROOT.glob("examples/**/*.toml")) if "SmolLM2" not in path.read_text()]
 PARAMETERS = {"Qwen2.5-1.5B": 1.54e9, "Qwen2.5-3B": 3.09e9, "Qwen2.5-7B": 7.61e9, "Qwen3-4B": 4.02e9}
 
 

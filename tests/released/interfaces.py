@@ -64,12 +64,13 @@ def flags(name="hintrl", command=None):
 
 
 def _fields(path, schema, document):
-    """Yields the path of every field under a JSON schema, and every value that one is limited to."""
+    """Yields the path of every field under a JSON schema, and every value that one names."""
     if reference := schema.get("$ref"):
         schema = document
         for key in reference.split("/")[1:]:
             schema = schema[key]
-    yield from (f"{path} = {value}" for value in schema.get("enum", ()))
+    offered = schema.get("examples", ()) if "pattern" in schema else schema.get("enum", ())
+    yield from (f"{path} = {value}" for value in offered)
     for inner in (*schema.get("anyOf", ()), *filter(None, [schema.get("items")])):
         yield from _fields(path, inner, document)
     for name, inner in schema.get("properties", {}).items():

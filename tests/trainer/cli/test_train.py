@@ -41,7 +41,7 @@ def test_those_checks_notice_each_fault(finished, tmp_path):
         clean = audit.execute(CHECKS).fetchone()
         audit.execute("UPDATE rollout_groups SET policy_prompt = rollout_prompt")
         audit.execute("UPDATE rollouts SET advantage = 1.01 * advantage")
-        audit.execute("UPDATE rollouts SET reward = 1 WHERE advantage IS NULL")
+        audit.execute("UPDATE rollouts SET status = 'correct' WHERE advantage IS NULL")
         assert all(now > before for now, before in zip(audit.execute(CHECKS).fetchone(), clean, strict=True))
 
 

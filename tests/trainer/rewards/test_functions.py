@@ -82,7 +82,7 @@ def test_results_become_verdicts_and_anything_else_is_an_error_that_names_the_fu
     failures = {
         "problem.extra['target']": r"raised KeyError\('target'\) \(at .*checker.py, line \d+\)",
         "sys.exit(0)": r"raised SystemExit\(0\)",
-        "None": "returned None, which is no bool",
+        "None": "returned None, which is no finite number",
         "'1'": "returned '1'",
         "float('nan')": "returned nan",
         "1e300": r"returned 1e\+300",

@@ -108,7 +108,7 @@ def test_embedded_services_go_on_without_a_frozen_redis_or_teacher_and_are_ended
     tmp_path, guesser, redis_server
 ):
     project = Project(tmp_path, guesser, prompts=9)
-    beyond_the_fast_path = {"question": "Beyond reach?", "answer": "x + \\sqrt{77}"}
+    beyond_the_fast_path = {"question": "Beyond reach?", "answer": "\\int_0^1 77x dx"}
     write_jsonl(tmp_path / "problems.jsonl", [*PROBLEMS[:-1], beyond_the_fast_path])
     with serve("inference", model=guesser) as teacher, frozen(teacher.process.pid):
         variables = {"redis_url": redis_server.url, "teacher_url": teacher.url, "teacher_model": str(guesser)}

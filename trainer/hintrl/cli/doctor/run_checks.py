@@ -44,13 +44,16 @@ def sampling(config: Config) -> str:
 
 
 def grading(config: Config) -> str:
-    def is_right(response: AuditedResponse) -> bool:
-        last_box = max(BOXES, key=response.completion.rfind)
-        return last_box in response.completion and last_box == f"\\boxed{{{response.answer}}}"
+    def expected(response: AuditedResponse) -> tuple[int, ...]:
+        """Returns the rewards that it may get. A right box that follows other boxes may count as a hedge."""
+        boxes = sorted((box for box in BOXES if box in response.completion), key=response.completion.rfind)
+        if boxes[-1:] != [f"\\boxed{{{response.answer}}}"]:
+            return (0,)
+        return (1,) if len(boxes) == 1 else (0, 1)
 
     responses = read_responses(config)
-    right = sum(map(is_right, responses))
-    misgraded = sum(response.reward != is_right(response) for response in responses)
+    right = sum(response.reward == 1 for response in responses)
+    misgraded = sum(response.reward not in expected(response) for response in responses)
     evidence = f"{right} of {len(responses)} responses are right; {misgraded} misgraded"
     return _require(right > 0 and misgraded == 0, evidence)
 
