@@ -139,3 +139,10 @@ def test_under_a_function_a_short_solution_is_the_answer_only_in_a_file_of_maths
 def test_a_title_is_no_header_of_rows_without_answers(reader, name, content):
     (problem,) = reader.graded_by(function=True).file(name, content)
     assert (problem.question, problem.extra) == ("Make 3, please", {"nums": "1 2"})
+
+
+@pytest.mark.parametrize(("last", "cause"), [("Total,12", "sums up the sheet"), ("```", "ends the table")])
+def test_a_tables_last_line_is_reported_where_rows_need_no_answer(reader, caplog, last, cause):
+    reader.graded_by(function=True).file("a.csv", f"question,goal\nMake 12,12\n{last}\n")
+    assert "row 3: " in caplog.text
+    assert cause in caplog.text

@@ -9,7 +9,9 @@ from hintrl.stack.services import local_rewards, open_service
 from hintrl_client import InputError, RewardClient, RewardItem
 from hintrl_services.reward.code import sandbox
 from tests.support.grading import boxed
+from tests.support.processes import refusal, succeeded
 from tests.support.programs import program
+from tests.support.runs import Project, select, write_jsonl
 from tests.support.servers import find_program
 
 ITEM = program("def f(): return 1", "assert f() == 1")
@@ -62,3 +64,22 @@ def test_a_forbidden_bubblewrap_fails_the_doctor_only_if_it_was_asked_for(monkey
     check = sandbox_check()
     assert check.state == state
     assert "bwrap: No permissions" in check.detail
+
+
+def test_a_run_grades_code_in_its_own_sandbox_and_is_refused_where_that_is_forbidden(tmp_path, guesser, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path, guesser)
+    rows = [{"question": f"Write f{n}.", "tests": [f"assert f{n}()"]} for n in range(2)]
+    write_jsonl(tmp_path / "problems.jsonl", [*rows, {"question": "Write g.", "tests": ["import numpy\nassert g()"]}])
+    settings = ["method=grpo", "steps=1", "rollout.prompts=2"]
+    with monkeypatch.context() as forbidding:
+        (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1")
+        (tmp_path / "bwrap").chmod(0o755)
+        forbidding.setenv("PATH", str(tmp_path), prepend=":")
+        message = refusal(project.train(*settings))
+    assert "row 1 is of the kind code, which cannot be graded" in message
+    assert "No permissions to create new namespace" in message
+
+    assert "1 problems are left out" in succeeded(project.train(*settings)).stderr
+    stored = select("out", "SELECT DISTINCT status, feedback FROM rollouts")
+    assert stored == [("no_answer", "The response has no fenced block of code.")]

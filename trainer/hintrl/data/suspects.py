@@ -138,8 +138,10 @@ def _missing_picture(problem: Problem) -> str | None:
 
 def spreadsheet_damage(problem: Problem) -> str | None:
     """Returns the sign that a spreadsheet has added the row or changed its answer, if there is one."""
-    if _SUMMARY_ROW.fullmatch(problem.question) and re.search(r"\d", problem.answer):
+    if _SUMMARY_ROW.fullmatch(problem.question) and re.search(r"\d|^$", problem.answer):
         return f"{problem.question!r} looks like a row that sums up the sheet"
+    if not problem.answer and re.fullmatch(r"[-`~=_*]{3,40}", problem.question):
+        return f"{problem.question!r} looks like a line that ends the table"
     if problem.kind != "math" and _SPREADSHEET_ERROR.fullmatch(problem.answer):  # in maths, the row is broken
         return f"its answer {problem.answer} is a spreadsheet's error"
     if problem.answer.isdecimal() or problem.kind != "math" or problem.has_own_grader or len(problem.answer) > 100:

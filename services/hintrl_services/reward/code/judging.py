@@ -85,6 +85,7 @@ class Submission:
             "tests": suite.pieces,
             "entry_point": suite.entry_point,
             "imports": suite.imports,
+            "only_runs": suite.only_runs,
         }
         run = await worker.run_tests(self._program, tests, seconds)
         failed = failure_of(run.test, len(suite.pieces))

@@ -56,6 +56,11 @@ def _check_imports(tree: ast.Module) -> None:
                 )
 
 
+def uses_names(sources: Sequence[str]) -> bool:
+    """Tests without a single name, such as `assert True`, ask only that the program runs."""
+    return any(isinstance(node, ast.Name) for source in sources for node in ast.walk(ast.parse(source, "<row>")))
+
+
 def resolve_names(sources: Sequence[str], entry_point: str | None) -> tuple[str | None, dict[str, str]]:
     """Returns the name that must come from the program, if any, and the module of each name to import for the tests."""
     trees = [ast.parse(source, "<row>") for source in sources]

@@ -9,7 +9,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from hintrl_services.reward.code.errors import BadTestsError
-from hintrl_services.reward.code.names import resolve_names
+from hintrl_services.reward.code.names import resolve_names, uses_names
 
 MAX_TESTS = 10_000
 MAX_PYTHON_CHARACTERS = 1_000_000
@@ -35,6 +35,7 @@ class Suite:
     setup: str = ""
     entry_point: str | None = None
     imports: Mapping[str, str] = field(default_factory=dict)
+    only_runs: bool = False
 
 
 def unix_lines(text: str) -> str:
@@ -86,7 +87,11 @@ def _parse(extra: Mapping[str, Any], digest: str) -> Suite:
     _check_compiles("The setup", setup)
     for number, piece in enumerate(pieces, 1):
         _check_compiles(f"Test {number}", piece)
+    if not any(map(str.strip, pieces)):
+        raise BadTestsError("The row has no tests: each of extra.tests is empty.")
     try:
+        if not uses_names([setup, *pieces]):
+            return Suite(digest, prelude, pieces=pieces, only_runs=True)
         name, imports = resolve_names([setup, *pieces], entry_point or None)
     except RecursionError as error:
         raise BadTestsError("The tests are nested too deeply.") from error

@@ -27,7 +27,8 @@ BAD_ROWS = [
     ({"tests": ["assert f()"], "entry_point": "Solution().f"}, "must be a name"),
     ({"tests": ["import numpy as np\nassert f()"]}, "import numpy, but the sandbox has only"),
     ({"tests": ["def check(candidate):\n assert candidate()"], "entry_point": "f"}, "define check and never call it"),
-    ({"tests": ["assert True", ""]}, "use no name of the program's"),
+    ({"tests": ["x = 1", "assert x"]}, "use no name of the program's"),
+    ({"tests": ["", " "]}, "each of extra.tests is empty"),
     ({"tests": ["assert abs(f() - 1) < 1"], "setup": "def f(): pass"}, "name it in extra.entry_point"),
 ]
 
@@ -63,6 +64,11 @@ def test_tests_that_fail_by_themselves_are_not_the_programs_zero(strict, test, s
     verdict = judge(strict.url, program("def f(): return 1", test, setup=setup))
     assert (verdict.status, verdict.reward) == ("bad_gold", None)
     assert cause in verdict.feedback
+
+
+def test_a_test_without_names_asks_that_the_program_runs(strict):
+    sources = {"x = 1": "correct", "1 / 0": "incorrect", "exit(0)": "incorrect", "while True: pass": "timeout"}
+    assert {source: judge(strict.url, program(source, "assert True")).status for source in sources} == sources
 
 
 def test_a_row_saved_on_windows_works(reward_url):

@@ -39,6 +39,7 @@ class _Builtins(dict[str, Any]):
 class _Checker:
     def __init__(self, job: dict[str, Any]) -> None:
         self._entry_point, self._imports = job["entry_point"], job["imports"]
+        self._only_runs = job["only_runs"]
         self._sources = {f"<test {number}>": source for number, source in enumerate([job["setup"], *job["tests"]])}
         self._peer = Peer(self._give_up, trusted=False)
         self._number = 0
@@ -63,19 +64,24 @@ class _Checker:
                     self._fail(self._explain(error), "bad_gold" if self._is_fault_of_tests(error) else "incorrect")
             if number == 0:
                 vars(main).pop(self._entry_point, None)
+        if self._only_runs:
+            self._load_program()
         if not self._used_program:
             self._finish("bad_gold", "The tests never use the program, so any program would pass.")
         self._finish("correct", None)
 
+    def _load_program(self) -> None:
+        self._used_program = True
+        self._report()
+        try:
+            self._program_names = self._peer.references.resolve(["object", 0, "load"])()
+        except Exception as error:  # noqa: BLE001 - the program's own
+            self._finish("incorrect", f"The program failed before any test: {program_description(error)}")
+        self._peer.last_call = None
+
     def _look_up(self, name: str) -> Any:
         if not self._used_program:
-            self._used_program = True
-            self._report()
-            try:
-                self._program_names = self._peer.references.resolve(["object", 0, "load"])()
-            except Exception as error:  # noqa: BLE001 - the program's own
-                self._finish("incorrect", f"The program failed before any test: {program_description(error)}")
-            self._peer.last_call = None
+            self._load_program()
         try:
             return self._program_names[name]
         except Exception:  # noqa: BLE001 - it must not reach a test that expects an exception
