@@ -25,7 +25,8 @@ _QUOTED = re.compile(r"(?s)```(?:[\w+-]*\n)?(.*?)(?:```|\Z)|`([^`]+)`")
 _OPERATOR = re.compile(r"[-+*/%<>=&|^~]|\w[(\[]")
 _TOKEN = re.compile(r"\.?[^\W\d]\w*|\d+|\S")
 _NO_LOGIC = re.compile(
-    r'''(?ms)""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*|^[ \t]*(?:import|from) [^\n]*|\bdef \w+ ?\([^\n]*?\)[^:\n]*:'''
+    r"""(?ms)"{3}.*?"{3}|'{3}.*?'{3}|#[^\n]*|^[ \t]*(?:import|from) [^\n]*"""
+    r"|\bdef \w++ ?\([^\n]{0,300}?\)[^:\n)]{0,80}+:"
 )
 
 warnings.filterwarnings("ignore", module="<hint>")

@@ -153,3 +153,7 @@ def test_the_teachers_prompt_suits_the_kind(client, teacher, problem, asks, ends
 def test_a_teacher_that_writes_the_program_is_asked_again(client, teacher):
     teacher.replies[:] = ["Return `sorted(w, key=len)[::-1][:n]`.", "Sort by length."]
     assert client.lookup([LONGEST | {"question": "Write longest again."}])[0].hint == "Sort by length."
+
+
+def test_a_solution_of_unclosed_definitions_is_screened_like_any():
+    assert not repeats_solution("Sort it.", "def f(a, b) " * 4000, "Write f.")

@@ -146,3 +146,8 @@ def test_a_tables_last_line_is_reported_where_rows_need_no_answer(reader, caplog
     reader.graded_by(function=True).file("a.csv", f"question,goal\nMake 12,12\n{last}\n")
     assert "row 3: " in caplog.text
     assert cause in caplog.text
+
+
+def test_an_empty_mapping_is_not_taken_for_the_missing_answer_of_an_unknown_graders_row(reader):
+    with pytest.raises(InputError, match="answer"):
+        reader.rows({"question": "Q", "kind": "grid", "answer": {}})

@@ -97,7 +97,8 @@ class _RowParser(RowCells):
             return declared
         if self.config.has_function:
             return None
-        if self.config.reading > 1 and not (self.has("answer") or self.has("solution") or is_code(self)):
+        has_answer = self.has("answer") or self.layout.get(self.row, "answer") in ([], {})
+        if self.config.reading > 1 and not (has_answer or self.has("solution") or is_code(self)):
             if self.config.has_service or not re.fullmatch(KIND_PATTERN, declared):
                 raise RowError(f"it has no answer, and the reward service has no grader of its kind {declared[:40]!r}")
             self.cleaner.guesses[Guess.OWN_KIND] = declared
