@@ -133,6 +133,13 @@ def test_humanevals_tests_take_their_helpers_from_the_prompt(reader):
     }
 
 
+def test_a_prompt_may_end_in_a_bare_head_and_must_be_python(reader):
+    (problem,) = reader.rows(HUMANEVAL_LIKE | {"prompt": "def half(x):\n"})
+    assert (problem.extra["setup"], problem.extra["prelude"]) == ("def half(x):\n    pass", "def half(x):\n")
+    with pytest.raises(InputError, match="not valid Python"):
+        reader.rows(HUMANEVAL_LIKE | {"prompt": f"Please) {PROMPT}"})
+
+
 def test_a_split_is_taken_from_one_file(reader, caplog):
     content = "".join(json.dumps(MBPP_LIKE | {"task_id": task}) + "\n" for task in (510, 511, 600, 601))
     assert [problem.row for problem in reader.file("a.jsonl", content, "@train")] == [4]

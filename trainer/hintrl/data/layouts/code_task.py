@@ -34,7 +34,8 @@ def code_task(cells: RowCells, question: str) -> Task:
         extra["setup"] = setup
     if _tests_column(cells) == "test" and re.search(rf"(?m)^def {re.escape(entry_point)}\(", question):
         # The tests get the prompt's helpers from the prompt, or a program could bend them to its own results.
-        extra |= {"setup": "\n".join(filter(None, [question, setup])), "prelude": f"{question}\n"}
+        helpers = f"{question}\n    pass" if question.endswith(":") else question
+        extra |= {"setup": parse_setup([helpers, setup]), "prelude": f"{question}\n"}
         solution = f"{question}\n{solution}" if solution[:1].isspace() else solution
         question = f"Complete this Python function.\n\n```python\n{question}\n```"
     elif _tests_column(cells) == "testlist" and isinstance(first := tests[0], str) and first not in question:
