@@ -69,9 +69,10 @@ def batched(model: type[ItemT], items: Iterable[ItemT | Mapping[str, Any]], size
     batch: list[ItemT] = []
     batch_bytes = 0
     for item in [model.model_validate(item) for item in items]:
-        # JSON spends at most six bytes on a character.
-        item_bytes = 100 + 6 * sum(len(value) for value in vars(item).values() if isinstance(value, str))
-        item_bytes += sum(len(ascii(value)) * 3 for value in vars(item).values() if isinstance(value, dict))
+        item_bytes = 100
+        for value in vars(item).values():
+            if value:  # JSON spends at most six bytes on a character
+                item_bytes += 6 * len(value) if isinstance(value, str) else 3 * len(ascii(value))
         if batch and (len(batch) == size or batch_bytes + item_bytes > MAX_BODY_BYTES // 2):
             yield batch
             batch, batch_bytes = [], 0

@@ -1,6 +1,7 @@
 """Grades answers against golds: by the fast path where it can, then from the cache, and only then in a worker."""
 
 import asyncio
+import collections
 import hashlib
 import logging
 import re
@@ -129,9 +130,12 @@ class AnswerGrader:
         known = {job: cached.get(job) or computed[key] for job, key in keys.items()}
 
         verdicts = [known[outcome] if isinstance(outcome, Job) else outcome for outcome in outcomes]
-        for outcome, verdict in zip(outcomes, verdicts, strict=True):
-            path = "fast" if outcome is verdict else "cache" if outcome in cached else "worker"
-            self._verdicts.labels(verdict.status, path).inc()
+        labels = collections.Counter(
+            (verdict.status, "fast" if outcome is verdict else "cache" if outcome in cached else "worker")
+            for outcome, verdict in zip(outcomes, verdicts, strict=True)
+        )
+        for each, count in labels.items():
+            self._verdicts.labels(*each).inc(count)
         return verdicts
 
     async def start(self) -> None:

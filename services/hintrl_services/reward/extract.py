@@ -25,6 +25,7 @@ _TAG = re.compile(r"<(?!think>)[/|a-z][a-zA-Z]{2}")
 _BRACKETED_MARK = re.compile(r"\[/?THINK\]")
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_FLAT_CONTENT = re.compile(r"[^{}\\]*+\}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _BOX_OR_BRACE = re.compile(rf"{_BOX.pattern}|{_BRACE.pattern}", re.DOTALL)
 _PLACEHOLDER = re.compile(r"(?:[\s.…?_~]|\\(?:[ ,;:!]|q?quad|[lc]?dots|(?:phantom|text)\{[\s.]*\}))*+")
@@ -75,6 +76,9 @@ def _boxes(text: str) -> list[_Box]:
     while (found := text.find("box", position)) >= 0:
         position = found + 3
         if not (first := _BOX.match(text, max(0, found - 1)) or _BOX.match(text, max(0, found - 2))):
+            continue
+        if flat := _FLAT_CONTENT.match(text, first.end()):  # as most are
+            spans.append((first.start(), first.end(), position := flat.end()))
             continue
         opened: list[re.Match[str]] = []
         for token in _BOX_OR_BRACE.finditer(text, first.start()):

@@ -151,3 +151,8 @@ def test_a_tables_last_line_is_reported_where_rows_need_no_answer(reader, caplog
 def test_an_empty_mapping_is_not_taken_for_the_missing_answer_of_an_unknown_graders_row(reader):
     with pytest.raises(InputError, match="answer"):
         reader.rows({"question": "Q", "kind": "grid", "answer": {}})
+
+
+def test_a_lone_row_with_a_list_called_test_is_no_document_of_splits(reader):
+    (problem,) = reader.rows({"question": "Q", "answer": "4", "test": [{"a": 1}]})
+    assert problem.extra == {"test": [{"a": 1}]}

@@ -117,6 +117,8 @@ def _items(name: str, text: str) -> Iterator[Any]:
 def _document_rows(name: str, document: Any) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    if all(isinstance(document.get(key), str) for key in ("question", "answer")):  # a row may have a column `test`
+        return [document]
     lists = [key for key, value in document.items() if key.lower() in _LIST_KEYS and isinstance(value, list)]
     if len(lists) > 1:
         raise InputError(f"{name} holds several lists ({', '.join(lists)}). Put the one that is meant in its own file.")
