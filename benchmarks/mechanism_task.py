@@ -3,7 +3,7 @@
 A question such as `g 3 5` has a kind and two digits. Each of twelve kinds needs one of six procedures, and a response
 names a procedure and gives its result: `max. \\boxed{35}`. No two procedures share a result, so a right answer needs
 the right procedure. The model is taught to find it half the time on the easy kinds and next to never on the hard
-ones, and to follow a hint, or the beginning of a solution, 60% of the time.
+ones, and to follow a hint, or the beginning of a solution, 60% of the time. With reliable hints that is 98%.
 """
 
 import json
@@ -29,7 +29,7 @@ PROCEDURES = {
 }
 EASY, HARD = "abcdef", "ghijkl"
 NEEDS = dict(zip(EASY + HARD, [*PROCEDURES, *reversed(PROCEDURES)], strict=True))
-FINDS_ALONE, FOLLOWS = 0.5, 0.6
+FINDS_ALONE, FOLLOWS, FOLLOWS_RELIABLY = 0.5, 0.6, 0.98
 HINTED, PREFIXED = "{question}?{hint}", "{question}>{prefix}"
 IMITATION_STEPS = 600
 
@@ -64,7 +64,7 @@ def tokenizer() -> transformers.PreTrainedTokenizerFast:
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>", chat_template=template)
 
 
-def _lesson(rng: random.Random) -> tuple[str, str, list[float]]:
+def _lesson(rng: random.Random, follows: float) -> tuple[str, str, list[float]]:
     """A prompt, a response, and the chance with which each procedure should open one."""
     kind, a, b = rng.choice(EASY + HARD), rng.randrange(10), rng.randrange(10)
     prompt, form = f"{kind} {a} {b}", rng.choice(["plain", "plain", "hint", "prefix"])
@@ -75,13 +75,13 @@ def _lesson(rng: random.Random) -> tuple[str, str, list[float]]:
         named = rng.choice(list(PROCEDURES))
         prefix = response(named, a, b)[: rng.choice([3, 4, 7, 11, 15])]
         prompt = (HINTED if form == "hint" else PREFIXED).format(question=prompt, hint=named, prefix=prefix)
-        chances = [FOLLOWS * (name == named) + (1 - FOLLOWS) * p for name, p in zip(PROCEDURES, chances, strict=True)]
+        chances = [follows * (name == named) + (1 - follows) * p for name, p in zip(PROCEDURES, chances, strict=True)]
     # Any procedure is carried out, so that the model can do the one that it never chooses.
     return f"{prompt}=", f"{response(rng.choice(list(PROCEDURES)), a, b)}</s>", chances
 
 
-def _imitation_loss(network: Any, words: Any, rng: random.Random) -> torch.Tensor:
-    questions, responses, chances = zip(*(_lesson(rng) for _ in range(64)), strict=True)
+def _imitation_loss(network: Any, words: Any, rng: random.Random, follows: float) -> torch.Tensor:
+    questions, responses, chances = zip(*(_lesson(rng, follows) for _ in range(64)), strict=True)
     prompts, answers = (words(list(texts))["input_ids"] for texts in (questions, responses))
     length, longest = len(answers[0]), max(map(len, prompts))
     tokens = torch.tensor([p + a[:-1] + [0] * (longest - len(p)) for p, a in zip(prompts, answers, strict=True)])
@@ -92,7 +92,7 @@ def _imitation_loss(network: Any, words: Any, rng: random.Random) -> torch.Tenso
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(0, 1))
 
 
-def teach(folder: Path, seed: int) -> None:
+def teach(folder: Path, seed: int, follows: float) -> None:
     """Trains a 2-layer, 64-wide model by imitation, and saves it."""
     words, rng = tokenizer(), random.Random(seed)
     shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -102,7 +102,7 @@ def teach(folder: Path, seed: int) -> None:
     adam = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0)
     schedule = torch.optim.lr_scheduler.OneCycleLR(adam, 3e-3, IMITATION_STEPS, pct_start=0.1, cycle_momentum=False)
     for _ in range(IMITATION_STEPS):
-        _imitation_loss(network, words, rng).backward()
+        _imitation_loss(network, words, rng, follows).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         adam.step()
         adam.zero_grad()
@@ -128,11 +128,11 @@ def needed_logprobs(model: Path) -> dict[str, float]:
     return logprobs
 
 
-def prepare(folder: Path, seed: int) -> Path:
+def prepare(folder: Path, seed: int, follows: float = FOLLOWS) -> Path:
     """Makes the model and the data, unless they are there, and returns the config."""
     config = folder / "mechanism.toml"
     if not config.exists():
-        teach(folder / "model", seed)
+        teach(folder / "model", seed, follows)
         write(folder / "train.jsonl", problems(EASY + HARD, test=False))
         write(folder / "easy.jsonl", problems(EASY, test=True))
         write(folder / "hard.jsonl", problems(HARD, test=True))

@@ -21,10 +21,10 @@ def number(pattern, text, default=None):
 
 def estimate(text, folder, *overrides):
     """For the config, the ranks and the nodes of the commands in `text`, with the real model's config.json."""
-    path = ROOT / re.search(r"train \S*?(examples/\S+\.toml)", text)[1]
+    path = ROOT / re.search(r"(?:train|sweep) \S*?(examples/\S+\.toml)", text)[1]
     model_config(load_config(path).model.name.removeprefix("Qwen/").removesuffix("-Instruct")).save_pretrained(folder)
     nodes = int(number(r"--nodes=(\d+)", text, 1))
-    ranks = nodes * int(number(r"--(?:nproc|ntasks)-per-node[ =](\d+)", text, 1))
+    ranks = nodes * int(number(r"--(?:nproc-per-node|ntasks-per-node|ranks)[ =](\d+)", text, 1))
     return estimate_run(load_config(path, [f"model.name={folder}", *overrides]), ranks, nodes)
 
 

@@ -1,20 +1,17 @@
 """Prints an evaluation's scores: as the paper's table and in detail for people, or as long rows for programs."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from typing import Literal
 
-from hintrl.cli.tables import Format, print_rows
+from hintrl.cli.tables import TableFormat, print_rows
 from hintrl.data.suites import Suite
 from hintrl.evaluation.scores import ACCURACY, AVERAGE, SIDES, EvalScores
 from hintrl.evaluation.statistics import Estimate
-from hintrl.runtime.terminal import printable
 
 DIFFERENCE = "difference"
 
 
-def print_report(models: Mapping[str, EvalScores], suites: Sequence[Suite], fmt: Format | Literal["markdown"]) -> None:
+def print_report(models: Mapping[str, EvalScores], suites: Sequence[Suite], fmt: TableFormat) -> None:
     """Prints the scores. `models` may end with the paired DIFFERENCE of the two before it."""
     if fmt in ("json", "csv"):
         rows = [
@@ -28,15 +25,7 @@ def print_report(models: Mapping[str, EvalScores], suites: Sequence[Suite], fmt:
     for number, (header, *body) in enumerate((_overview(models, suites), _details(models))):
         if number:
             print()
-        if fmt == "markdown":
-            for row in (
-                map(_escape_markdown, header),
-                ["---"] * len(header),
-                *(map(_escape_markdown, row) for row in body),
-            ):
-                print(f"| {' | '.join(row)} |")
-        else:
-            print_rows(header, body)
+        print_rows(header, body, fmt)
 
 
 def _overview(models: Mapping[str, EvalScores], suites: Sequence[Suite]) -> list[list[str]]:
@@ -74,7 +63,3 @@ def _details(models: Mapping[str, EvalScores]) -> list[list[str]]:
 
 def _percent(value: float, *, signed: bool) -> str:
     return format(100 * value, "+.1f" if signed else ".1f")
-
-
-def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|$&]", r"\\\g<0>", " ".join(printable(text).split()))

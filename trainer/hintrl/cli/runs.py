@@ -13,17 +13,20 @@ import typer
 from typer import Argument, Option
 
 from hintrl.cli.options import Audits, FormatOption, ReportFormat, TaskFile
-from hintrl.cli.tables import print_rows
+from hintrl.cli.tables import TableFormat, print_rows
 
 if TYPE_CHECKING:
     from hintrl.reports.catalogue import Catalogue
     from hintrl.reports.verify import Discrepancy
 
 log = logging.getLogger(__name__)
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show, compare, verify and export runs.")
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="List, show, compare, plot, verify and export runs."
+)
 
 OneRun = Annotated[str | None, Argument(metavar="[RUN]", help="A run's name, id or key. Default: the newest.")]
 Runs = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Names, ids or keys. Default: all.")]
+Where = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only runs with this setting. Repeatable.")]
 ExportTable = Literal["rollouts", "groups", "metrics", "evaluations", "samples", "sft"]
 FileFormat = Literal["parquet", "csv", "jsonl"]
 
@@ -66,12 +69,68 @@ def show(run: OneRun = None, db: Audits = None, fmt: ReportFormat = "table") -> 
 
 
 @app.command()
-def compare(runs: Runs = None, db: Audits = None, fmt: FormatOption = "table") -> None:
-    """Put runs side by side: their results, their costs, and the settings in which they differ."""
+def compare(
+    runs: Runs = None,
+    db: Audits = None,
+    by: Annotated[str | None, Option(metavar="KEY", help="A row for each value of this setting, over seeds.")] = None,
+    against: Annotated[str | None, Option(metavar="VALUE", help="The baseline. Default: the first that ran.")] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="A test set or a metric. Default: the mean of the test sets.")
+    ] = None,
+    where: Where = None,
+    fmt: Annotated[TableFormat, Option("--format")] = "table",
+) -> None:
+    """Put runs side by side with the settings in which they differ, or with --by test a setting's values over seeds."""
     from hintrl.cli.run_reports import comparison
+    from hintrl.cli.study_report import print_comparison
+    from hintrl.studies import arms
+    from hintrl.studies import comparison as over_seeds
 
+    if by is None and (against or metric or where):
+        raise typer.BadParameter("--against, --metric and --where are for --by")
     with _catalogue(db) as catalogue:
-        print_rows(*comparison(list(map(catalogue.find, runs)) if runs else catalogue.runs()[::-1]), fmt)
+        chosen = list(map(catalogue.find, runs)) if runs else catalogue.runs()[::-1]
+        if by is None:
+            print_rows(*comparison(chosen), fmt)
+        else:
+            print_comparison(over_seeds.compare(arms.group_runs(chosen, by, where or ()), against, metric), by, fmt)
+
+
+@app.command()
+def plot(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Ends in .png, .pdf or .svg.")],
+    runs: Runs = None,
+    db: Audits = None,
+    by: Annotated[str, Option(metavar="KEY", help="A line for each value of this setting.")] = "method",
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A metric, a test set, or held_out. Repeatable. Default: held_out and reward."),
+    ] = None,
+    x: Annotated[Literal["step", "tokens", "time"], Option("--x", help="What the curves are drawn against.")] = "step",
+    smooth: Annotated[int, Option(min=1, help="Average each metric over so many steps.")] = 1,
+    where: Where = None,
+) -> None:
+    """Draw curves with a line for each value of a setting, and a band from its lowest seed to its highest."""
+    from hintrl.data.writer import open_output
+    from hintrl.studies.arms import group_runs
+    from hintrl.studies.curves import HELD_OUT, check_measure, measure
+    from hintrl.studies.plot import plot as draw
+    from hintrl_client import InputError
+
+    if (ending := output.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
+        raise InputError(f"the ending of {output} names no format. Use .png, .pdf or .svg.")
+    with _catalogue(db) as catalogue:
+        arms = group_runs(list(map(catalogue.find, runs)) if runs else catalogue.runs(), by, where or ())
+        shown = [run for arm in arms.values() for own in arm.values() for run in own]
+        names = (
+            metric or [name for name in (HELD_OUT, "reward") if any(measure(run, name) for run in shown)] or ["loss"]
+        )
+        for name in names:
+            check_measure(name, shown)
+        image = draw(arms, by, list(dict.fromkeys(names)), x, smooth, ending)
+    with open_output(output) as file:
+        file.write(image)
+    log.info("drew %d runs in %s", len(shown), output)
 
 
 @app.command()

@@ -12,13 +12,14 @@ from typing import IO, Any, Literal
 from hintrl.runtime.terminal import printable
 
 Format = Literal["table", "json", "csv"]
+TableFormat = Literal["table", "markdown", "json", "csv"]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], fmt: Format = "table") -> None:
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], fmt: TableFormat = "table") -> None:
     plain = ([_to_json_value(value) for value in row] for row in rows)
-    {"table": _print_table, "json": _print_json, "csv": write_csv}[fmt](columns, plain)
+    {"table": _print_table, "markdown": _print_markdown, "json": _print_json, "csv": write_csv}[fmt](columns, plain)
 
 
 def _to_json_value(value: Any) -> Any:
@@ -60,6 +61,15 @@ def write_csv(columns: Sequence[str], rows: Iterable[list[Any]], file: IO[str] |
     writer = csv.writer(file or sys.stdout)
     writer.writerow(map(cell, columns))
     writer.writerows(map(cell, row) for row in rows)
+
+
+def _print_markdown(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+    def cell(value: Any) -> str:
+        text = " ".join(printable("" if value is None else _text(value)).split())
+        return re.sub(r"[\\`*_\[\]<>|$&]", r"\\\g<0>", text)
+
+    for row in (map(cell, columns), ["---"] * len(columns), *(map(cell, row) for row in rows)):
+        print(f"| {' | '.join(row)} |")
 
 
 def _print_table(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:

@@ -246,6 +246,8 @@ class Config(SamplingConfig):
     """The run's folder."""
     name: NonEmptyText | None = None
     """The run's name in the audit. Unset, it is the folder's."""
+    arm: NonEmptyText | None = None
+    """A label for `hintrl runs compare --by arm`. A sweep gives each run that of its `--arm`."""
     steps: Count | None = None
     """The run's length in steps."""
     epochs: Positive | None = None

@@ -1,10 +1,11 @@
-"""Estimates with 95% intervals. The problem is the unit: its samples are not independent evidence."""
+"""Estimates with 95% intervals. The unit is the problem, or across runs the seed: samples are not independent."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, variance
 
+import mpmath
 import numpy as np
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -67,6 +68,22 @@ def paired_average(sets: Sequence[tuple[Sequence[int], int]]) -> Estimate:
     mean = average([paired_gain(*each) for each in sets])
     weighted = [gain / samples / len(gains) for gains, samples in sets for gain in gains]
     return Estimate(mean.value, mean.low, mean.high, _normal_test(weighted))
+
+
+def t_estimate(values: Sequence[float]) -> Estimate:
+    """Returns the mean of independent runs, with Student's interval and his two-sided test against 0.
+
+    One value has neither. Nor have equal values, whose spread is unknown rather than 0, unless they are all 0.
+    """
+    mean, freedom = fmean(values), len(values) - 1
+    if not freedom or (error := math.sqrt(variance(values) / len(values))) <= 1e-12 * max(1, abs(mean)):
+        return Estimate(mean, p_value=1.0 if freedom and abs(mean) < 1e-12 else None)
+
+    def tails(t: float) -> float:
+        return float(mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t**2), regularized=True))
+
+    half = error * float(mpmath.findroot(lambda t: tails(t) - 0.05, (_Z, 13), solver="ridder", tol=1e-20))
+    return Estimate(mean, mean - half, mean + half, tails(mean / error))
 
 
 def _sign_flip_test(gains: Sequence[int]) -> float:

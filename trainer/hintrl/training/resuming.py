@@ -110,13 +110,22 @@ def _without_folder(value: object) -> object:
     return PurePath(value).name if isinstance(value, str) else value
 
 
-def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     earlier = _comparable(before)
-    changes = {
+    return {
         key: f"{key} was {earlier[key]!r} and is {value!r}"
         for key, value in _comparable(now).items()
         if earlier.get(key, value) != value
     }
+
+
+def changes_in_training(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Returns the changes that a resume would refuse or warn of."""
+    return [change for key, change in _changes(before, now).items() if key.startswith((*_FIXED, *_WARNED))]
+
+
+def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    changes = _changes(before, now)
     if refused := [change for key, change in changes.items() if key.startswith(_FIXED)]:
         raise InputError(f"cannot resume with other settings: {'; '.join(refused)}")
     for key, change in changes.items():

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import json
+import logging
 import os
 import shlex
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from hintrl.runtime.json_files import UnreadableError, read_json, validate
 from hintrl.runtime.progress import Progress
 from hintrl.training.checkpoint_files import STATE_FOLDER, DamagedError, verify
 from hintrl_client import HintrlError, InputError
+
+log = logging.getLogger(__name__)
 
 _MANIFEST_FILE = "run.json"
 SCORE_FILE = "score.json"
@@ -194,6 +197,15 @@ class RunFolder:
             finally:
                 os.close(self._descriptor)
                 self._descriptor = None
+
+    def wait_until_unlocked(self) -> None:
+        """Waits for any run in the folder to end, as one that is still saving after a signal soon will."""
+        with suppress(OSError), (self.path / ".lock").open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("waiting for the run that is going on in %s", self.path)
+                fcntl.flock(file, fcntl.LOCK_SH)
 
     def check_in_place(self) -> None:
         """Raises if the locked folder is no longer at its path, where writing would begin a second, partial one."""

@@ -1,0 +1,80 @@
+"""Draws each arm's mean over its seeds, in a band from the lowest seed to the highest."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, PercentFormatter
+from numpy.typing import NDArray
+
+from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.overview import held_out
+from hintrl.runtime.terminal import printable
+from hintrl.studies.arms import Arm
+from hintrl.studies.curves import HELD_OUT, Axis, costs, measure
+
+Points = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+_COLUMNS = 3
+_LABELS = {"step": "step", "tokens": "sampled tokens", "time": "minutes of training"}
+# Users' names stay text, where a $ would begin a formula, and can be searched for in a PDF or an SVG.
+_STYLE: Any = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+}
+
+
+def _points(run: StoredRun, name: str, axis: Axis, window: int) -> Points:
+    series, spent = measure(run, name), costs(run, axis)
+    values = [*series.values()]
+    smoothed = [np.mean(values[max(0, end - window) : end]) for end in range(1, len(values) + 1)]
+    return np.array([spent[step] for step in series]) / (60 if axis == "time" else 1), np.array(smoothed)
+
+
+def over_seeds(arm: Arm, name: str, axis: Axis, window: int = 1) -> Points | None:
+    """Returns places on the axis that all the runs reached, and each seed's values there, as [seeds, places]."""
+    seeds = [[_points(run, name, axis, window) for run in runs] for runs in arm.values()]
+    if not (seeds := [own for own in seeds if all(len(x) for x, _ in own)]):
+        return None
+    every = [x for own in seeds for x, _ in own]
+    places = np.unique(np.concatenate(every))
+    places = places[(max(x[0] for x in every) <= places) & (places <= min(x[-1] for x in every))]
+    return places, np.array([np.mean([np.interp(places, x, y) for x, y in own], 0) for own in seeds])
+
+
+def plot(arms: Mapping[str, Arm], by: str, names: Sequence[str], axis: Axis, window: int, ending: str) -> bytes:
+    """Returns a figure with a panel for each measure. `window` smooths the metrics, and never an accuracy."""
+    accuracies = {HELD_OUT, *(title for arm in arms.values() for runs in arm.values() for title in held_out(runs[0]))}
+    columns, rows = min(_COLUMNS, len(names)), math.ceil(len(names) / _COLUMNS)
+    lines = [{"color": f"C{number}", "linestyle": dashes} for dashes in ("-", "--", ":") for number in range(10)]
+    styles: dict[str, Any] = dict(zip(arms, cycle(lines), strict=False))
+    with mpl.rc_context(_STYLE):
+        figure = Figure((4.2 * columns + 1.8, 3.3 * rows), layout="constrained")
+        for number, name in enumerate(names, 1):
+            axes = figure.add_subplot(rows, columns, number)
+            for value, arm in arms.items():
+                if found := over_seeds(arm, name, axis, 1 if name in accuracies else window):
+                    places, values = found
+                    axes.plot(places, values.mean(0), marker="o" if len(places) == 1 else "", **styles[value])
+                    axes.fill_between(
+                        places, values.min(0), values.max(0), color=styles[value]["color"], alpha=0.15, lw=0
+                    )
+            axes.set(title=printable("held-out accuracy" if name == HELD_OUT else name), xlabel=_LABELS[axis])
+            if name in accuracies:
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
+            if axis == "tokens":
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        labels = [printable(f"{value[:60]} ({len(arm)})") for value, arm in arms.items()]
+        handles = [Line2D([], [], **style) for style in styles.values()]
+        figure.legend(handles, labels, title=f"{printable(by)} (seeds)", loc="outside right center", frameon=False)
+        figure.savefig(image := io.BytesIO(), format=ending, dpi=120)
+    return image.getvalue()
