@@ -68,12 +68,13 @@ class Case:
     lora: bool = False
     kl: bool = False
     entropy: bool = False
+    distil: bool = False
     checkpointing: bool = True
     chunk: int = 512 // SHRINK
 
     def __str__(self) -> str:
         options = {"offload": self.offload, "LoRA": self.lora, "KL": self.kl, "entropy": self.entropy}
-        options["no checkpointing"] = not self.checkpointing
+        options |= {"distillation": self.distil, "no checkpointing": not self.checkpointing}
         named = [f"ZeRO-{self.stage}", *(name for name, chosen in options.items() if chosen), f"{self.tokens} tokens"]
         return f"{self.shape}, {self.precision}, {', '.join(named)}"
 
@@ -82,6 +83,7 @@ class Case:
         learner |= {"micro_batch_tokens": self.tokens, "logit_chunk": self.chunk}
         objective = {"kl": 0.1 * self.kl, "entropy_bonus": 0.01 * self.entropy}
         lengths = {"prompt": {"max_tokens": _PROMPT}, "rollout": {"max_tokens": min(self.tokens, _LONGEST) - _PROMPT}}
+        lengths["guidance"] = {"name": "distil" if self.distil else "hint"}
         return {"learner": learner, "lora": {"rank": 2 * self.lora}, "objective": objective} | lengths
 
 
@@ -100,6 +102,8 @@ ON_ONE_RANK = [
     Case("Qwen2.5-1.5B", "bfloat16", 2, 256, lora=True, checkpointing=False),
     Case("Qwen2.5-1.5B", "float32", 0, 256, lora=True, chunk=128),
     Case("Qwen2.5-1.5B", "float32", 0, 256, lora=True, entropy=True, chunk=128),
+    Case("Qwen2.5-1.5B", "float32", 0, 256, distil=True),
+    Case("Qwen2.5-1.5B", "float32", 0, 1024, lora=True, distil=True),
     *(
         case
         for shape in SHAPES
@@ -167,12 +171,16 @@ def _network(config: Config) -> torch.nn.Module:
     return transformers.AutoModelForCausalLM.from_config(architecture, dtype=getattr(torch, config.model.precision))
 
 
-def _samples(slot: int, tokens: int) -> list[TrainingSample]:
+def _samples(slot: int, tokens: int, distil: bool) -> list[TrainingSample]:
     """Two micro-batches' worth of responses of full length."""
     rng, length = np.random.default_rng(slot), min(tokens, _LONGEST) - _PROMPT
     prompt, logprobs = tuple(rng.integers(4000, size=_PROMPT).tolist()), np.zeros(length, np.float32)
     responses = rng.integers(4000, size=(tokens // length * 2, length), dtype=np.int32)
-    return [TrainingSample(slot, n, prompt, row, logprobs, n % 2 - 0.5) for n, row in enumerate(responses)]
+    hinted = (*prompt, 7) if distil else None
+    return [
+        TrainingSample(slot, n, prompt, row, logprobs, n % 2 - 0.5, teacher_prompt=hinted)
+        for n, row in enumerate(responses)
+    ]
 
 
 def _shrunk(*arguments: object, of: Callable[..., ZeroSettings] = ZeroSettings.of, **options: object) -> ZeroSettings:
@@ -187,7 +195,7 @@ def compare_update(case: Case, ranks: Ranks) -> tuple[float, int]:
     def train() -> None:
         worker = build_worker(CausalModel(_network(config)), config, ranks)
         for step in (1, 2):
-            samples = [sample for slot in range(ranks.size) for sample in _samples(slot, case.tokens)]
+            samples = [sample for slot in range(ranks.size) for sample in _samples(slot, case.tokens, case.distil)]
             worker.step(step, [MiniBatch(samples, LossScales(groups=1 / len(samples), demonstrations=0))])
 
     shrunk = mock.patch.object(ZeroSettings, "of", _shrunk)

@@ -6,7 +6,17 @@ from urllib.parse import quote
 
 from hintrl_client import wire
 from hintrl_client.transport import AsyncClient, Call, Client, batched
-from hintrl_client.wire import HintHistory, HintItem, HintPage, HintQuery, HintResult, Results, Screening, Screenings
+from hintrl_client.wire import (
+    AttemptQuery,
+    HintHistory,
+    HintItem,
+    HintPage,
+    HintQuery,
+    HintResult,
+    Results,
+    Screening,
+    Screenings,
+)
 
 Queries = Iterable[HintQuery | Mapping[str, Any]]
 Items = Iterable[HintItem | Mapping[str, Any]]
@@ -19,6 +29,15 @@ def _lookup_calls(
     # A teacher takes seconds for a hint, so batches that may need it are small enough to meet the timeout.
     for batch in batched(HintQuery, queries, 32 if generate else 1024):
         yield Call("POST", path, Results[HintResult], wire.LookupRequest(items=batch, generate=generate))
+
+
+def _write_calls(
+    queries: Iterable[AttemptQuery | Mapping[str, Any]], silence: float | None = None
+) -> Iterator[Call[Results[HintResult]]]:
+    """Yields a call even for no queries, which tells whether the service has a teacher."""
+    path = "/v1/hints/write" + ("" if silence is None else f"?teacher_silence={silence:f}")
+    for batch in list(batched(AttemptQuery, queries, 32)) or [[]]:
+        yield Call("POST", path, Results[HintResult], wire.BatchRequest[AttemptQuery](items=batch))
 
 
 def _put_calls(items: Items, origin: str) -> Iterator[Call[Results[HintResult]]]:
@@ -45,6 +64,10 @@ class HintClient(Client):
     def lookup(self, queries: Queries, *, generate: bool = True) -> list[HintResult]:
         """Returns the newest hint for each question and answer, in order."""
         return [result for call in _lookup_calls(queries, generate) for result in self.send(call).results]
+
+    def write(self, queries: Iterable[AttemptQuery | Mapping[str, Any]]) -> list[HintResult]:
+        """Has the teacher write a hint for each failed `attempt`. They are screened, and not stored."""
+        return [result for call in _write_calls(queries) for result in self.send(call).results]
 
     def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:
         """Stores hints as new versions. One that gives its answer away is `rejected`."""
@@ -73,6 +96,10 @@ class AsyncHintClient(AsyncClient):
 
     async def lookup(self, queries: Queries, *, generate: bool = True) -> list[HintResult]:
         calls = _lookup_calls(queries, generate, self.teacher_silence)
+        return [result for call in calls for result in (await self.send(call)).results]
+
+    async def write(self, queries: Iterable[AttemptQuery | Mapping[str, Any]]) -> list[HintResult]:
+        calls = _write_calls(queries, self.teacher_silence)
         return [result for call in calls for result in (await self.send(call)).results]
 
     async def put(self, items: Items, *, origin: str = "api") -> list[HintResult]:

@@ -10,6 +10,7 @@ from hintrl_client.text import storable
 MAX_BATCH_ITEMS = 4096
 MAX_BODY_BYTES = 32 * 2**20
 MAX_FEEDBACK_CHARACTERS = 4000
+MAX_ATTEMPT_CHARACTERS = 8000
 _MAX_KEYS = 32
 
 StorableText = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
@@ -149,6 +150,11 @@ class HintQuery(RequestBody):
 
 class HintItem(HintQuery):
     hint: StorableText = Field(examples=["A common multiple of coprime numbers is a multiple of their product."])
+
+
+class AttemptQuery(HintQuery):
+    attempt: StorableText = Field(max_length=MAX_ATTEMPT_CHARACTERS, examples=["333 + 199 = \\boxed{532}"])
+    """A failed response, or its end. The hint aims at its mistake."""
 
 
 class LookupRequest(BatchRequest[HintQuery]):

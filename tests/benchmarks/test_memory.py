@@ -7,7 +7,7 @@ from benchmarks.memory import TOLERANCE, Case, compare_sampling, compare_update
 CASES = [
     Case("Qwen2.5-1.5B", "bfloat16", 2, 32, offload=True),
     Case("Qwen2.5-1.5B", "float32", 3, 64, kl=True),
-    Case("Qwen2.5-1.5B", "float32", 0, 256, lora=True),
+    Case("Qwen2.5-1.5B", "float32", 0, 256, lora=True, distil=True),
     Case("Qwen3-30B-A3B", "float32", 1, 128, checkpointing=False),
 ]
 

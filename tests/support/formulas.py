@@ -15,6 +15,7 @@ class Row:
     reference: torch.Tensor = None
     entropy: torch.Tensor = None
     affinity: float = 1.0
+    divergence: torch.Tensor = 0.0
 
     @property
     def w(self):
@@ -35,6 +36,20 @@ def sequence_mean(parts):
 
 def token_mean(parts):
     return torch.cat(parts).mean()
+
+
+def distillation(student, teacher, mix, top=100):
+    """From two [tokens, vocabulary] distributions, in float64."""
+    order = teacher.argsort(-1, descending=True)
+    s, t = (each.double().gather(-1, order) for each in (student, teacher))
+    if s.shape[-1] > top:
+        s, t = (torch.cat([each[:, :top], each[:, top:].sum(-1, keepdim=True)], -1) for each in (s, t))
+
+    def kl(p, q):
+        return (p * (p / q).log()).sum(-1)
+
+    m = (1 - mix) * s + mix * t
+    return kl(t, s) if mix == 0 else kl(s, t) if mix == 1 else (1 - mix) * kl(s, m) + mix * kl(t, m)
 
 
 def _rpg(method, row, beta):
@@ -69,8 +84,9 @@ def loss(method, rows, *, max_tokens, step=1, kl=0.0, beta=1e-4):
         return torch.stack([ppo(row.w.log().mean().exp(), row.advantage, 3e-4, 4e-4) for row in rows]).mean()
     if method == "cispo":
         return token_mean([-row.w.detach().clamp(max=1.2) * row.advantage * row.lp for row in rows])
-    assert method in ("hint", "hint-aapo", "grpo", "retry", "ghpo", "questa", "bread", "dr-grpo"), "it needs a formula"
-    parts = [ppo(row.w, row.advantage, 0.2, 0.2) for row in rows]
+    with_ppo = "hint hint-pooled hint-distil hint-aapo grpo retry maxrl ghpo questa bread dr-grpo"
+    assert method in with_ppo.split(), "it needs a formula"
+    parts = [ppo(row.w, row.advantage, 0.2, 0.2) + row.divergence for row in rows]
     if kl:
         parts = [
             p + kl * ((r.reference - r.lp).exp() - (r.reference - r.lp) - 1) for p, r in zip(parts, rows, strict=True)
@@ -82,8 +98,15 @@ def loss(method, rows, *, max_tokens, step=1, kl=0.0, beta=1e-4):
     return token_mean(parts) if method == "ghpo" else sequence_mean(parts)
 
 
-def advantages(method, rewards, lengths, max_tokens):
-    """For a step's groups, as [groups, G] tensors."""
+def advantages(method, rewards, lengths, max_tokens, retried=()):
+    """For a step's groups, as [groups, G] tensors. Those that are `retried` follow a try that was all wrong."""
+    if method == "hint-pooled":
+        pools = [torch.cat([own, 0 * own]) if index in retried else own for index, own in enumerate(rewards)]
+        return torch.stack(
+            [(own - pool.mean()) / (pool.std() + 1e-4) for own, pool in zip(rewards, pools, strict=True)]
+        )
+    if method == "maxrl":
+        return (rewards - rewards.mean(1, keepdim=True)) / (rewards.mean(1, keepdim=True) + 1e-6)
     if method == "dapo" or method.startswith("rpg"):
         rewards = rewards + (-(lengths - (max_tokens - max_tokens / 5)) / (max_tokens / 5)).clamp(max=0)
     offsets = rewards - rewards.mean(1, keepdim=True)

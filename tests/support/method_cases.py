@@ -22,6 +22,18 @@ CASES |= {
     "grpo with a KL penalty": {"method": "grpo", "objective__kl": 0.5},
     "a KL penalty under zero 3": {"method": "grpo", "objective__kl": 0.5, "learner__zero_stage": 3},
     "luffy under zero 3": {"method": "luffy", "learner__zero_stage": 3},
+    "reverse distillation": {
+        "method": "hint-distil",
+        "objective__distil_mix": 1.0,
+        "objective__distil_weight": 3.0,
+    },
+    "mixed distillation and a KL penalty under zero 3": {
+        "method": "hint-distil",
+        "objective__distil_mix": 0.3,
+        "objective__distil_weight": 10.0,
+        "objective__kl": 0.5,
+        "learner__zero_stage": 3,
+    },
     "hints with an rpg loss": {"method": "rpg-urkl", "guidance__name": "hint", "objective__beta": 0.3},
 }
 
@@ -34,7 +46,12 @@ def _groups(config, step):
     guidance, groups = config.guidance.name, []
     for index, rewards in enumerate([] if guidance == "sft" else MIXED):
         hinted = index % 2 == 1 and GUIDANCES[guidance].needs in ("hints", "prefixes")
+        if hinted and index == 1 and config.objective.baseline == "pooled":
+            rewards = [1] * len(rewards)
         group = make_group(10 * step + index, rewards, hinted=hinted, ratio=config.ratio, used=False)
+        if hinted and guidance == "distil":
+            failed = make_group(group.slot, [0] * len(rewards), used=False)
+            group = replace(failed, teacher_hint=group.hint, teacher_prompt=group.rollout_prompt)
         if guidance == "luffy":
             group = replace(group, rollouts=(*group.rollouts[:-1], _taught(group.rollouts[-1])))
         groups.append(group)
@@ -44,8 +61,12 @@ def _groups(config, step):
     return groups
 
 
+def _logprobs(network, prompt, tokens):
+    return (network(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1] / 0.9).log_softmax(-1)
+
+
 def _distribution(network, prompt, tokens):
-    logprobs = (network(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1] / 0.9).log_softmax(-1)
+    logprobs = _logprobs(network, prompt, tokens)
     return logprobs[range(len(tokens)), list(tokens)], -(logprobs.exp() * logprobs).sum(-1)
 
 
@@ -70,8 +91,7 @@ def _rows(network, start, group, advantages):
         rows.append(formulas.Row(None, lo, advantage, role, reference))
     affinity = _affinity(rows, group) if group.hint else 1.0
     return [
-        (group.policy_prompt, r.sample.tokens, replace(row, affinity=affinity))
-        for r, row in zip(group.rollouts, rows, strict=True)
+        (group, r.sample.tokens, replace(row, affinity=affinity)) for r, row in zip(group.rollouts, rows, strict=True)
     ]
 
 
@@ -81,13 +101,21 @@ def _reference(network, steps, config):
         sampled = [group for group in groups if len(group.rollouts) > 1]
         rewards = torch.tensor([[r.verdict.reward for r in g.rollouts] for g in sampled]).view(-1, 4)
         lengths = torch.tensor([[len(r.sample.tokens) for r in g.rollouts] for g in sampled]).view(-1, 4)
-        advantages = formulas.advantages(config.method, rewards, lengths, MAX_TOKENS).tolist() if sampled else []
+        retried = [index for index, group in enumerate(sampled) if group.stage == 2]
+        advantages = (
+            formulas.advantages(config.method, rewards, lengths, MAX_TOKENS, retried).tolist() if sampled else []
+        )
         own = [_rows(network, start, group, values) for group, values in zip(sampled, advantages, strict=True)]
         shown = [_rows(network, start, group, [1]) for group in groups[len(sampled) :]]
         for half in range(2):
             members = [m for kind in (own, shown) for i in np.array_split(range(len(kind)), 2)[half] for m in kind[i]]
-            for prompt, tokens, row in members:
-                row.lp, row.entropy = _distribution(network, prompt, tokens)
+            for group, tokens, row in members:
+                row.lp, row.entropy = _distribution(network, group.policy_prompt, tokens)
+                if group.teacher_prompt:
+                    student = _logprobs(network, group.plain_prompt, tokens).exp()
+                    teacher = _logprobs(start, group.teacher_prompt, tokens).exp().detach()
+                    mix, weight = config.objective.distil_mix, config.objective.distil_weight
+                    row.divergence = weight * formulas.distillation(student, teacher, mix)
             weights = {"kl": config.objective.kl, "beta": config.objective.beta}
             loss = formulas.loss(config.method, [m[2] for m in members], max_tokens=MAX_TOKENS, step=step, **weights)
             adam.zero_grad()
@@ -102,7 +130,10 @@ def check(settings, ranks):
     steps, expected, model = [_groups(config, step) for step in range(2)], models.network(), models.model()
     history = _reference(expected, steps, config)
     worker = make_worker(model, config, ranks)
-    used = [with_advantages(groups, config.objective, config.rollout) for groups in steps]
+    failed = [[make_group(g.slot, [0] * 4, used=False) for g in groups if g.stage == 2] for groups in steps]
+    used = [
+        with_advantages(own, config.objective, config.rollout, tries) for own, tries in zip(steps, failed, strict=True)
+    ]
     reports = [learn(worker, step, groups) for step, groups in enumerate(used, 1)]
 
     assert [loss for report in reports for loss in report.losses] == pytest.approx(history, abs=1e-4, rel=1e-4)

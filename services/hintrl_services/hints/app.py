@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from hintrl_client import wire
 from hintrl_services.common.app import create_base_app
+from hintrl_services.common.errors import invalid
 from hintrl_services.hints.screen import screen_version
 from hintrl_services.hints.service import HintService
 from hintrl_services.hints.settings import HintSettings
@@ -32,6 +33,15 @@ def create_app(settings: HintSettings, problem_type: ProblemType | None = None) 
         """
         results = await service.lookup(request.items, generate=request.generate, teacher_silence=teacher_silence)
         return wire.Results[wire.HintResult](results=results)
+
+    @app.post("/v1/hints/write", tags=["hints"])
+    async def write(
+        request: wire.BatchRequest[wire.AttemptQuery], teacher_silence: Annotated[float | None, Query(ge=0)] = None
+    ) -> wire.Results[wire.HintResult]:
+        """Have the teacher write a hint that aims at each failed response's mistake. It is screened, and not stored."""
+        if not settings.teacher_url:
+            raise invalid("the hint service has no teacher: set HINTRL_TEACHER_URL and HINTRL_TEACHER_MODEL")
+        return wire.Results[wire.HintResult](results=await service.write(request.items, teacher_silence))
 
     @app.put("/v1/hints", tags=["hints"])
     async def put(request: wire.ImportRequest) -> wire.Results[wire.HintResult]:

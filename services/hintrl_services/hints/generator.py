@@ -1,11 +1,12 @@
 """Asks the teacher for a problem's hint until one passes the screen."""
 
 import asyncio
+import hashlib
 
 from prometheus_client import CollectorRegistry, Counter
 
 from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, ServiceError, problem_id
-from hintrl_client.wire import HintStatus
+from hintrl_client.wire import AttemptQuery, HintStatus
 from hintrl_services.hints.lock import sql_lock
 from hintrl_services.hints.screen import Screen, format_error
 from hintrl_services.hints.settings import HintSettings
@@ -16,6 +17,10 @@ from hintrl_services.hints.template import CUT_OFF_PREFIX, TeacherPrompt, cut_of
 
 def no_hint_result(query: HintQuery, status: HintStatus, reason: object = None) -> HintResult:
     return HintResult(problem_id=problem_id(query.question), status=status, reason=str(reason) if reason else None)
+
+
+def attempt_key(query: AttemptQuery) -> str:
+    return hashlib.sha256(f"{hint_key(query)}:{query.attempt}".encode()).hexdigest()
 
 
 class HintGenerator:
@@ -40,6 +45,8 @@ class HintGenerator:
                 return no_hint_result(query, "error", self._outage)
             replies = self._replies
             try:
+                if isinstance(query, AttemptQuery):
+                    return await self._write(query)
                 async with sql_lock(self._store.database, hint_key(query)):
                     return await self._generate(query)
             except HintrlError as error:
@@ -55,9 +62,25 @@ class HintGenerator:
         origin = Origin("teacher", self._teacher.name, template.text)
         earlier = await asyncio.to_thread(self._store.rejection_reasons, key, origin)
         # A reply that was cut off under another token limit does not count as an attempt.
-        max_tokens = settings.teacher_max_tokens
-        cut_offs = (cut_off_reason(max_tokens), cut_off_reason(settings.thinking_max_tokens))
+        cut_offs = (cut_off_reason(settings.teacher_max_tokens), cut_off_reason(settings.thinking_max_tokens))
         reasons = [reason for reason in earlier if reason in cut_offs or not reason.startswith(CUT_OFF_PREFIX)]
+        if item := await self._ask(query, key, template, origin, reasons):
+            (stored,) = await asyncio.to_thread(self._store.add, [item], origin, supersede=False)
+            return HintResult.of(stored, "generated" if stored.hint == item.hint else "stored")
+        return no_hint_result(query, "rejected", reasons[-1])
+
+    async def _write(self, query: AttemptQuery) -> HintResult:
+        template, reasons = TeacherPrompt.for_attempt(query, self._settings.teacher_template), list[str]()
+        origin = Origin("attempt", self._teacher.name, template.text)
+        if item := await self._ask(query, attempt_key(query), template, origin, reasons):
+            return HintResult(problem_id=problem_id(query.question), hint=item.hint, status="generated")
+        return no_hint_result(query, "rejected", reasons[-1])
+
+    async def _ask(
+        self, query: HintQuery, key: str, template: TeacherPrompt, origin: Origin, reasons: list[str]
+    ) -> HintItem | None:
+        """Asks until a hint passes, or `reasons` has one for each try. `key` decides the teacher's seeds."""
+        settings, max_tokens = self._settings, self._settings.teacher_max_tokens
         while len(reasons) < settings.teacher_attempts:
             self._calls.inc()
             reply = await self._teacher.reply(
@@ -70,13 +93,12 @@ class HintGenerator:
             hint, unusable = parse_hint(reply, max_tokens)
             if reply.cut_off and not reply.text.strip():
                 max_tokens = settings.thinking_max_tokens
-            item = HintItem(**dict(query), hint=hint)
+            item = HintItem(**{name: getattr(query, name) for name in HintQuery.model_fields}, hint=hint)
             rejection = unusable or format_error(hint) or (await self._screen.rejections([item]))[0]
             if isinstance(rejection, HintrlError):
                 raise rejection
             if rejection is None:
-                (stored,) = await asyncio.to_thread(self._store.add, [item], origin, supersede=False)
-                return HintResult.of(stored, "generated" if stored.hint == hint else "stored")
+                return item
             await asyncio.to_thread(self._store.reject, [(item, rejection)], origin)
             reasons.append(rejection)
-        return no_hint_result(query, "rejected", reasons[-1])
+        return None

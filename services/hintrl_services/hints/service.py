@@ -8,10 +8,10 @@ from prometheus_client import CollectorRegistry, Counter
 from hintrl_client import HintItem, HintQuery, HintResult, HintrlError, StoredHint
 from hintrl_client.grading import get_grader
 from hintrl_client.watchdog import MIN_SILENCE, POLL_SECONDS
-from hintrl_client.wire import HintPage
+from hintrl_client.wire import AttemptQuery, HintPage
 from hintrl_services.common.cache import open_cache
 from hintrl_services.common.single_flight import SingleFlight
-from hintrl_services.hints.generator import HintGenerator, no_hint_result
+from hintrl_services.hints.generator import HintGenerator, attempt_key, no_hint_result
 from hintrl_services.hints.screen import Screen
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
@@ -51,6 +51,12 @@ class HintService:
             found |= await self._generate(missing, teacher_silence)
         results = [found.get(key) or no_hint_result(query, "missing") for key, query in zip(keys, queries, strict=True)]
         return self._record_metrics("lookup", results)
+
+    async def write(self, queries: Sequence[AttemptQuery], teacher_silence: float | None = None) -> list[HintResult]:
+        """Returns a hint for each failed response, and stores none. It takes a teacher."""
+        keys = [attempt_key(query) for query in queries]
+        found = await self._generate(dict(zip(keys, queries, strict=True)), teacher_silence)
+        return self._record_metrics("write", [found[key] for key in keys])
 
     async def put(self, items: Sequence[HintItem], *, origin: str) -> list[HintResult]:
         screened = list(zip(items, await self._screen.rejections(items), strict=True))

@@ -20,7 +20,7 @@ class HintSettings(GraderSettings):
     teacher_api_key: str | None = Field(default=None, repr=False)
     """The teacher's key. HINTRL_API_KEY is never sent to it."""
     teacher_template: str | None = None
-    """Replaces the request to the teacher. It may hold `{question}`, `{answer}` and `{solution}`."""
+    """Replaces the request to the teacher. It may hold `{question}`, `{answer}`, `{solution}` and `{attempt}`."""
     teacher_attempts: int = Field(default=3, ge=1)
     """After this many rejected hints for a problem, the same teacher and template are not tried on it again."""
     teacher_concurrency: int = Field(default=8, ge=1)

@@ -12,6 +12,10 @@ from hintrl_services.reward.extract import after_thinking
 CUT_OFF_PREFIX = "the reply was cut off"
 
 _ONE_INSIGHT = "the one insight that unlocks this problem, in a single sentence of under 20 words. "
+_AT_THE_MISTAKE = (
+    "\n\nThis response to it was wrong:\n{attempt}\n\n"
+    "Aim your one sentence at that mistake. Its reader starts afresh, and will not see the response."
+)
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,12 @@ class TeacherPrompt:
         answer = "\nAnswer: {answer}" if query.answer and brief is not _CODE else ""
         return cls(f"{brief.instruction}\n\nProblem: {{question}}{solution}{answer}", brief.examples)
 
+    @classmethod
+    def for_attempt(cls, query: HintQuery, custom: str | None) -> "TeacherPrompt":
+        """Adds the failed response, unless the custom text has a place for it. No example has one."""
+        text = cls.for_query(query, custom).text
+        return cls(text if "{attempt}" in text else f"{text}{_AT_THE_MISTAKE}")
+
     def messages(self, query: HintQuery) -> list[Message]:
         messages = []
         for example, hint in self.examples:
@@ -118,7 +128,7 @@ class TeacherPrompt:
         return [*messages, self._user_message(query)]
 
     def _user_message(self, query: HintQuery) -> Message:
-        content = re.sub(r"\{(question|answer|solution)\}", lambda m: getattr(query, m[1]) or "", self.text)
+        content = re.sub(r"\{(question|answer|solution|attempt)\}", lambda m: getattr(query, m[1], "") or "", self.text)
         return Message(role="user", content=content)
 
 

@@ -42,7 +42,8 @@ def test_every_pair_is_allowed_but_for_those_that_make_no_sense():
             except InputError:
                 refused.add((guidance, objective))
     half_sft = {(g, o) for g in GUIDANCES for o in OBJECTIVES if (g == "sft") != (o == "sft")}
-    assert refused == half_sft | {("none", "aapo"), ("retry", "aapo")}
+    filtered = {("distil", name) for name, spec in OBJECTIVES.items() if "objective.filter" in spec.defaults}
+    assert refused == half_sft | {("none", "aapo"), ("retry", "aapo"), ("distil", "aapo")} | filtered
 
 
 @pytest.mark.parametrize(

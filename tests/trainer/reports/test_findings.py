@@ -19,6 +19,7 @@ SOUND = [{EASY: ["1122"], LEARNT: ["2222", "2221"]}] * 21
         (SOUND, lambda step: {"eur": 1 - step / 25}, "EUR has collapsed to 0.20.*objective.affinity_power"),
         ([{EASY: ["1122"], WRONG_GOLD: ["2222", "2222"]}] * 21, None, "rescued 0 of 21 groups.*prompt.hinted"),
         ([{EASY: ["1122"], WRONG_GOLD: ["2222", "2222"]}] * 5, None, None),
+        ([{LEARNT: ["2222", "1111"]}, *SOUND[:2]] * 3, None, "3 of 9 retries were all right.*hint-pooled"),
         ([{EASY: ["1ccc"]}], None, "75% are cut off.*rollout.max_tokens"),
         ([{EASY: ["1uuu"]}], None, "75% unboxed.*prompt.examples"),
         ([{EASY: ["1t22"]}], None, "timed out on 1 answers.*HINTRL_REWARD_DEADLINE"),

@@ -10,6 +10,7 @@ from tests.support.runs import MANY, PROBLEMS, Project, select, weights, write_j
 SOLVED = [row | {"solution": f"Look. Think. So \\boxed{{{row['answer']}}}"} for row in PROBLEMS]
 LABELS = {"hint": "none hint", "hint-aapo": "none hint", "retry": "none retry", "sft": "demonstration"}
 LABELS |= {"luffy": "teacher", "chord": "none demonstration", "chord-mu": "none demonstration"}
+LABELS |= {"hint-pooled": "none hint", "hint-distil": "none distil"}
 LABELS |= {"ghpo": "none prefix", "questa": "prefix", "bread": "none prefix"}
 
 

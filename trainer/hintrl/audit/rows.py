@@ -112,6 +112,8 @@ def _group_row(group: Group, report: GroupReport | None, decoder: PromptBuilder)
         "hint_gap": report.hint_gap if report else None,
         "rollout_prompt": prompt,
         "policy_prompt": prompt if group.same_prompt else storable(decoder.decode(group.policy_prompt)),
+        "teacher_hint": storable(group.teacher_hint.text) if group.teacher_hint else None,
+        "teacher_prompt": storable(decoder.decode(group.teacher_prompt)) if group.teacher_prompt else None,
     }
 
 

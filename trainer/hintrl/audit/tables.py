@@ -115,6 +115,8 @@ rollout_groups = sa.Table(
     sa.Column("policy_prompt", sa.Text, nullable=False),
     sa.Column("file", sa.Text),
     sa.Column("details_id", sa.String(32)),
+    sa.Column("teacher_hint", sa.Text),
+    sa.Column("teacher_prompt", sa.Text),
     sa.Index("ix_rollout_groups_place", "run_id", "step", "slot", "stage", unique=True),
 )
 

@@ -16,6 +16,11 @@ class GuidanceConfig(Section):
     """Which prompts are sampled. Unset, it is the method's."""
     cold_start: Natural = 0
     """The number of steps at the start that have no guidance."""
+    source: Literal["stored", "attempt", "feedback"] = "stored"
+    """hint, distil: the problem's or the store's hint, one that the teacher writes now for a failed response, or what
+    the grader said of such a response."""
+    rounds: Count = 1
+    """retry: the most further groups. It stops at the first that has a right answer."""
     prefixes: Annotated[list[Portion], Field(min_length=1)] = [0.25, 0.5, 0.75]
     """ghpo: the shares of the solution that are tried in turn."""
     prefix: Portion = 0.5
@@ -37,8 +42,11 @@ class ObjectiveConfig(Section):
     """The objective, which gives the defaults of this section and of [imitation]. Unset, it is the method's."""
     loss: Literal["ppo", "gspo", "cispo", "rpg", "rpg-reinforce"] = "ppo"
     """The loss of a sampled token."""
-    advantage: Literal["standardised", "centred", "whitened"] = "standardised"
-    """The reward minus its group's mean: divided by the group's std, unscaled, or whitened over the step's tokens."""
+    advantage: Literal["standardised", "centred", "whitened", "maxrl"] = "standardised"
+    """The reward minus its group's mean: divided by the group's std, unscaled, whitened over the step's tokens, or
+    divided by that mean."""
+    baseline: Literal["group", "pooled"] = "group"
+    """That mean and std are of the used group, or of all the problem's samples in the step, failed tries included."""
     aggregation: Literal["sequence", "token", "constant"] = "sequence"
     """The mean of the responses' means, the mean over tokens, or the sum / (responses x `rollout.max_tokens`)."""
     clip: bool = True
@@ -59,6 +67,10 @@ class ObjectiveConfig(Section):
     """The weight of a bonus for the exact entropy over the vocabulary."""
     affinity_power: NonNegative = 0.0
     """A guided group's loss is multiplied by its Affinity to this power."""
+    distil_mix: UpToOne = 0.0
+    """distil: 0 is KL(teacher || policy), 1 is the reverse, and between them it is a Jensen-Shannon divergence."""
+    distil_weight: Positive = 1.0
+    """distil: the weight of that divergence."""
     shaping: Positive = 0.1
     """luffy: a teacher's token in a group has the loss -A p / (p + this)."""
     filter: Literal["none", "drop", "refill"] = "none"

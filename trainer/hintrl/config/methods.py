@@ -14,7 +14,7 @@ Defaults = Mapping[str, Any]
 """Settings' values, by dotted key."""
 Needs = Literal["hints", "prefixes", "solutions"] | None
 """A guidance's data, which is checked before weights load. Prefixes are solutions that only go in prompts."""
-Retries = Literal["never", "once", "while wrong", "search"]
+Retries = Literal["never", "rounds", "while wrong", "search"]
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,13 @@ _CONDITIONED = {"ratio": "conditioned"}
 
 GUIDANCES = {
     "none": GuidanceSpec("the plain prompt, once"),
-    "retry": GuidanceSpec("if all wrong, the plain prompt again", reads="cold_start", retries="once"),
-    "hint": GuidanceSpec("if all wrong, again with the hint", needs="hints", reads="cold_start", retries="once"),
+    "retry": GuidanceSpec("if all wrong, the plain prompt again", reads="cold_start rounds", retries="rounds"),
+    "hint": GuidanceSpec(
+        "if all wrong, again with the hint", needs="hints", reads="cold_start source", retries="rounds"
+    ),
+    "distil": GuidanceSpec(
+        "if all wrong, towards the first weights with the hint", needs="hints", reads="cold_start source"
+    ),
     "ladder": GuidanceSpec(
         "while all wrong, again with the next hint",
         needs="hints",
@@ -92,6 +97,8 @@ _DIVERGENCES = {"fkl": "forward", "rkl": "reverse", "ufkl": "unnormalised forwar
 
 OBJECTIVES = {
     "grpo": _objective("PPO, averaged over each response"),
+    "pooled": _objective("grpo, with the failed tries in the baseline", baseline="pooled"),
+    "maxrl": _objective("grpo, with advantages divided by the mean reward", advantage="maxrl"),
     "aapo": _objective("grpo, with guided groups weighed by their Affinity", affinity_power=1.0),
     "ghpo": _objective("PPO, averaged over tokens", aggregation="token"),
     "questa": _objective("grpo without the groups of equal rewards", filter="drop"),
@@ -123,9 +130,12 @@ OBJECTIVES = {
 
 METHODS = {
     "hint": Method("hint", "grpo"),
+    "hint-pooled": Method("hint", "pooled"),
+    "hint-distil": Method("distil", "grpo"),
     "hint-aapo": Method("hint", "aapo"),
     "grpo": Method("none", "grpo"),
     "retry": Method("retry", "grpo"),
+    "maxrl": Method("none", "maxrl"),
     "sft": Method("sft", "sft"),
     "luffy": Method("luffy", "luffy"),
     "chord": Method("none", "chord"),

@@ -85,8 +85,10 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
     if "guidance" in replaced:
         return
     guidance, needs = config.guidance, GUIDANCES[config.guidance.name].needs
-    if needs not in ("hints", "prefixes"):
-        yield "ratio", f"the guidance {guidance.name} puts nothing in a prompt"
+    if needs not in ("hints", "prefixes") or guidance.name == "distil":
+        yield "ratio", f"the guidance {guidance.name} puts nothing in the sampler's prompt"
+    if GUIDANCES[guidance.name].retries == "never":
+        yield "objective.baseline", f"the guidance {guidance.name} samples one group for each problem"
     if needs != "hints" and not any(example.hint for example in config.prompt.examples):
         yield "prompt.hinted", f"the guidance {guidance.name} gives no hints"
     if needs != "prefixes":

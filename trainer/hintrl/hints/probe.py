@@ -56,11 +56,13 @@ def run_probe(session: ProbeSession, count: int) -> Measurements:
         result.sampling_seconds += sampling
         result.forward_seconds += time.perf_counter() - started - sampling
 
-        used = {(group.slot, group.stage): group for group in with_advantages(chosen, config.objective, config.rollout)}
-        stages = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
+        stages = [group for slot in slots for group in slot.groups]
+        used = {(g.slot, g.stage): g for g in with_advantages(chosen, config.objective, config.rollout, stages)}
+        stages = [used.get((group.slot, group.stage), group) for group in stages]
         metrics = step_metrics(stages, UpdateReport({slot: report for (slot, _), report in reports.items()}))
 
         hints = [hint.text for problem in session.run.data.order.problems if (hint := lookup.known(problem))]
+        hints = hints or [group.hint.text for group in stages if group.hint]  # fresh ones are known only now
         session.map_slots([slot for slot in slots if slot.groups[0].all_wrong], partial(_sample_controls, hints=hints))
         groups = [used.get((g.slot, g.stage), g) for slot in slots for g in slot.groups]
         reports |= session.score([g for g in groups if g.steered and (g.slot, g.stage) not in reports])

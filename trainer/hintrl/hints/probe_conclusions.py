@@ -17,6 +17,7 @@ _SIGNIFICANT = 0.05
 _SMALL = 0.1
 """A share or a gain that is surely below this is not worth a hint."""
 _ENOUGH_GROUPS = 10
+_WITHOUT_HINTS = "Without any, try method = 'retry' with objective.baseline = 'pooled' and guidance.rounds, or 'maxrl'."
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Arm:
     """The hint's rescue rate minus this one's, on the problems that have both."""
     affinity: float | None
     hint_gap: float | None
+    all_right: float = 0.0
+    """The share of its groups with no wrong answer, from which the baseline `group` learns nothing."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,8 @@ def _arm(name: str, trials: Sequence[ProbedProblem]) -> Arm:
     gaps = [report.hint_gap for report in reports if report and report.hint_gap is not None]
     sums = sum((report.sums for report in reports if report), AffinitySums())
     rate = proportion([group.valid for group in groups])
-    return Arm(
-        len(groups), rate, paired_gain(gains, 1) if gains else None, sums.affinity, fmean(gaps) if gaps else None
-    )
+    lead, all_right = paired_gain(gains, 1) if gains else None, fmean(group.all_right for group in groups)
+    return Arm(len(groups), rate, lead, sums.affinity, fmean(gaps) if gaps else None, all_right)
 
 
 def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) -> str:
@@ -68,15 +70,21 @@ def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) ->
             return "Raise rollout.max_tokens first: most all-wrong groups are cut off or unboxed, and not really wrong."
         return "Add prompt.examples first: most all-wrong groups are unboxed or cut off, and not really wrong."
     if (tested := arms[HINT].groups if HINT in arms else 0) < hard / 2:
-        return "Most hard problems have no hint: write them with `hintrl hints generate`, and probe again."
+        return (
+            "Most hard problems have no hint: write them with `hintrl hints generate`, and probe again. "
+            "With guidance.source, a teacher or the grader's feedback gives them during the run."
+        )
     leads = {control: lead for name, control in CONTROLS.items() if name in arms and (lead := arms[name].hints_lead)}
     beaten = [control for control, lead in leads.items() if lead.value > 0 and (lead.p_value or 0) < _SIGNIFICANT]
     if leads and len(beaten) == len(leads):
-        return f"Train with these hints: they rescue more groups than {' and than '.join(leads)}."
+        method = "Use method = 'hint-pooled'"
+        if wasted := arms[HINT].all_right:
+            method += f": {wasted:.0%} of the hinted groups are all right, and `hint` would learn nothing from those"
+        return f"Train with these hints: they rescue more groups than {' and than '.join(leads)}. {method}."
     for control, lead in leads.items():
         if (lead.high or 0) < _SMALL and control not in beaten:
             bound = f"any that there is lies under {100 * _SMALL:.0f} points"
-            return f"Look for better hints: these show no gain over {control}, and {bound}."
+            return f"Look for better hints: these show no gain over {control}, and {bound}. {_WITHOUT_HINTS}"
     return f"There is not enough data to tell: {tested} hinted groups leave it open, so probe more --problems."
 
 

@@ -8,9 +8,12 @@ from typing import Self
 from hintrl.config.settings import LearnerConfig
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.zero import ZeroSettings
+from hintrl.objectives.distillation import TOP_TOKENS
 
 _LOGIT_COPIES = 3
 _ENTROPY_COPIES = 3
+_TOP_TOKEN_BYTES = 56
+"""For each of the teacher's likeliest tokens: three copies of its id, and the float32 steps of the divergence."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Workload:
     entropy: bool
     builtin_sampler: bool
     """Whether the built-in engine samples from the learner's model."""
+    distils: bool = False
+
+    @property
+    def keeps_first_weights(self) -> bool:
+        return self.kl_reference or self.distils
 
 
 @dataclass(frozen=True)
@@ -75,9 +83,9 @@ class Footprint:
     def model_copies(self) -> list[Allocation]:
         """Returns the whole models that rank 0 keeps beside the one that it trains."""
         workload, weights, partitioned = self.workload, self.shape.weight_bytes, self.zero.stage == 3
-        reference = workload.kl_reference and (partitioned or not workload.lora)
+        reference = workload.keeps_first_weights and (partitioned or not workload.lora)
         return [
-            Allocation("KL reference", weights * reference),
+            Allocation("distillation's teacher" if workload.distils else "KL reference", weights * reference),
             Allocation("the built-in engine's copy of the model", weights * (partitioned and workload.builtin_sampler)),
         ]
 
@@ -160,6 +168,8 @@ class Footprint:
         in_top_layer = [Allocation(name, tokens * kept + at_once * (recomputed + backward)), head]
         in_bottom_layer = [Allocation(name, at_once * (max(shape.layers) + backward)), unreduced]
         in_embedding = [unreduced, Allocation("reducing a gradient", self._reduce_bytes())]
+        targets = _TOP_TOKEN_BYTES * min(TOP_TOKENS, shape.vocab_size) * tokens * self.workload.distils
+        in_head.append(Allocation("the teacher's likeliest tokens", targets))
         return [
             *([*phase, gathered] for phase in (in_head, in_top_layer, in_bottom_layer, in_embedding)),
             [Allocation("the optimizer's step", self._optimizer_step_bytes())],

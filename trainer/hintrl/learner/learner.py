@@ -17,6 +17,7 @@ from hintrl.learner.micro_batches import DUMMY_SAMPLE, ResponseT, assign_to_rank
 from hintrl.learner.model_shape import ModelShape
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.scorer import Scorer, TokenScores, by_key, checkpoint_layers
+from hintrl.learner.teacher import teacher_targets
 from hintrl.learner.zero import ZeroEngine
 from hintrl.metrics.step_result import StepResult
 from hintrl.objectives.affinity import AffinitySums
@@ -62,7 +63,9 @@ class Learner:
         """The last error that all ranks have raised together, and after which they can still make a checkpoint."""
         if config.activation_checkpointing:
             checkpoint_layers(model)
-        self._reference = Scorer(reference, setup.temperature, config.logit_chunk) if reference else None
+        frozen = Scorer(reference, setup.temperature, config.logit_chunk) if reference else None
+        self._reference = frozen if setup.workload.kl_reference else None
+        self._teacher = frozen if setup.workload.distils else None
         scorer = Scorer(model, setup.temperature, config.logit_chunk, entropy=setup.workload.entropy)
         self.zero = ZeroEngine(scorer, setup.optimizer, config, ranks)
 
@@ -97,9 +100,10 @@ class Learner:
         with explain_oom(advice), keep_freed_memory(self._ranks.device):
             yield
 
-    def _forward(self, batch: Sequence[Response]) -> TokenScores:
+    def _forward(self, batch: Sequence[Response], among: Tensor | None = None) -> TokenScores:
         tokens = sum(len(response.tokens) for response in batch)
-        scores: TokenScores = self.zero.forward(batch, max(self._ranks.all_gather(tokens)) if self._in_lockstep else 0)
+        most_tokens = max(self._ranks.all_gather(tokens)) if self._in_lockstep else 0
+        scores: TokenScores = self.zero.forward(batch, most_tokens, among)
         return scores
 
     def _local_mini_batches(self, mini_batches: Sequence[MiniBatch]) -> list[_LocalMiniBatch]:
@@ -108,7 +112,7 @@ class Learner:
         return [
             _LocalMiniBatch(self._local_micro_batches(needed), batch.scales)
             for batch in mini_batches
-            if (needed := [sample for sample in batch.samples if sample.advantage or keep_all])
+            if (needed := [each for each in batch.samples if each.advantage or each.teacher_prompt or keep_all])
         ]
 
     def _train(self, updates: list[_LocalMiniBatch], result: StepResult, on_progress: Callable[[float], None]) -> None:
@@ -156,7 +160,8 @@ class Learner:
         self, batch: Sequence[TrainingSample], scales: LossScales, ref_logprobs: Logprobs, result: StepResult
     ) -> Tensor:
         """Returns a micro-batch's share of its update's loss, and adds its measurements to `result`."""
-        logprobs, entropy = scores = self._forward(batch)
+        targets = teacher_targets(self._teacher, batch) if self._teacher else None
+        logprobs, entropy, among = scores = self._forward(batch, targets.ids if targets else None)
         if batch[0] is DUMMY_SAMPLE or self._failure is not None:
             return scores.zero_loss()
         old_logprobs, denominators = [], []  # the latter are those of the importance ratio
@@ -181,7 +186,12 @@ class Learner:
         scored = Scored(logprobs, concat(denominators), advantages, torch.tensor(lengths, device=logprobs.device))
         reference = concat([ref_logprobs[sample.key] for sample in batch]) if self._reference else None
         roles = [sample.role for sample in batch]
-        extras = AuxLossInputs(None if set(roles) == {Role.SAMPLED} else per_token(roles), weights, reference, entropy)
+        divergences = None
+        if targets and among is not None:
+            divergences = targets.divergences(among, self._objective.config.distil_mix)
+            result.divergences.append((divergences.sum().item(), len(targets.logprobs)))
+        token_roles = None if set(roles) == {Role.SAMPLED} else per_token(roles)
+        extras = AuxLossInputs(token_roles, weights, reference, entropy, divergences)
         try:
             loss = self._objective.loss(scored, extras, scales)
             if not loss.requires_grad:

@@ -35,10 +35,12 @@ class TokenScores(NamedTuple):
     logprobs: Tensor
     entropy: Tensor | None
     """The entropy of the distribution that each token was drawn from, if it was asked for. Both are [tokens]."""
+    among: Tensor | None = None
+    """[tokens, k] The log-probs of the other tokens that were asked for, at each token's place."""
 
     def zero_loss(self) -> Tensor:
-        """Returns a 0 that depends on both outputs, since under ZeRO-3 each one's backward pass is a collective."""
-        return torch.cat([output for output in self if output is not None]).sum() * 0
+        """Returns a 0 that depends on all outputs, since under ZeRO-3 each one's backward pass is a collective."""
+        return torch.cat([output.flatten() for output in self if output is not None]).sum() * 0
 
 
 def by_key(responses: Sequence[Response], logprobs: Tensor) -> Logprobs:
@@ -56,16 +58,36 @@ class Scorer(torch.nn.Module):
         self._chunk = chunk
         self._entropy = entropy
 
-    def forward(self, responses: Sequence[Response], most_tokens: int = 0) -> TokenScores:
+    def forward(self, responses: Sequence[Response], most_tokens: int = 0, among: Tensor | None = None) -> TokenScores:
         """Returns each response token's log-prob at the sampling temperature, concatenated.
 
-        Logits come in as many chunks as `most_tokens` would need. Under ZeRO-3 each use of the head is a
-        collective, so all ranks must agree on that number.
+        `among` has [tokens, k] further token ids. Logits come in as many chunks as `most_tokens` would need. Under
+        ZeRO-3 each use of the head is a collective, so all ranks must agree on that number.
         """
+        tokens = np.concatenate([response.tokens for response in responses])
+        targets = torch.as_tensor(tokens, dtype=torch.long, device=self.model.device)[:, None]
+        wanted = targets if among is None else torch.cat([targets, among], 1)
+        logprobs, *entropy = self._by_chunks(responses, most_tokens, self._score, wanted)
+        return TokenScores(logprobs[:, 0], entropy[0] if entropy else None, None if among is None else logprobs[:, 1:])
+
+    @torch.no_grad()
+    def likeliest(self, responses: Sequence[Response], count: int) -> tuple[Tensor, Tensor]:
+        """Returns the log-probs and the ids of the likeliest tokens at each response token's place, as [tokens, k]."""
+
+        def top(states: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+            logprobs = self._logprobs(states)
+            return tuple(part[rows] for part in logprobs.topk(min(count, logprobs.shape[-1])))
+
+        logprobs, ids = self._by_chunks(responses, 0, top)
+        return logprobs, ids
+
+    def _by_chunks(
+        self, responses: Sequence[Response], most_tokens: int, head: Callable[..., tuple[Tensor, ...]], *inputs: Tensor
+    ) -> list[Tensor]:
+        """Calls `head` on chunks of hidden states, with each token's row in them and its part of the `inputs`."""
         states, paths = self.model.hidden_states([response.inputs for response in responses])
         # The state before a token predicts it, so a response's first token comes from its prompt's last.
         nodes = np.concatenate([path[-len(r.tokens) :] for r, path in zip(responses, paths, strict=True)])
-        targets = np.concatenate([response.tokens for response in responses])
         # Responses that begin alike have nodes in common, and those get their logits once.
         order = nodes.argsort(kind="stable")
         is_first = np.diff(nodes[order], prepend=-1) != 0
@@ -80,13 +102,11 @@ class Scorer(torch.nn.Module):
         chunks = zip(
             states.index_select(0, on_device(distinct)).split(np.diff(edges).tolist()),
             on_device(rows - edges[:-1].repeat(sizes)).split(sizes.tolist()),
-            on_device(targets[order]).split(sizes.tolist()),
+            *(each.index_select(0, on_device(order)).split(sizes.tolist()) for each in inputs),
             strict=True,
         )
-        logprobs, entropies = zip(*(_checkpointed(self._score, *chunk) for chunk in chunks), strict=True)
-        unsort = on_device(order.argsort(kind="stable"))
-        entropy = torch.cat(entropies).index_select(0, unsort) if self._entropy else None
-        return TokenScores(torch.cat(logprobs).index_select(0, unsort), entropy)
+        outputs = zip(*(_checkpointed(head, *chunk) for chunk in chunks), strict=True)
+        return [torch.cat(parts).index_select(0, on_device(order.argsort(kind="stable"))) for parts in outputs]
 
     @torch.no_grad()
     def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:
@@ -94,7 +114,14 @@ class Scorer(torch.nn.Module):
         (batches,) = assign_to_ranks(responses, 1, budget, shared=self.model.unpackable_reason is None)
         return {key: logprobs for batch in batches for key, logprobs in by_key(batch, self(batch).logprobs).items()}
 
-    def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> TokenScores:
-        logprobs = (self.model.logits(states) / self._temperature).log_softmax(-1)
-        entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows] if self._entropy else None
-        return TokenScores(logprobs[rows, targets], entropy)
+    def _logprobs(self, states: Tensor) -> Tensor:
+        return (self.model.logits(states) / self._temperature).log_softmax(-1)
+
+    def _score(self, states: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        logprobs = self._logprobs(states)
+        entropy = [-(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows]] if self._entropy else []
+        if targets.shape[1] == 1:
+            return logprobs[rows[:, None], targets], *entropy
+        # For so many elements, indexing's backward pass on a CPU adds in an order that depends on its threads.
+        places = rows[:, None] * logprobs.shape[1] + targets
+        return logprobs.flatten().index_select(0, places.flatten()).view_as(places), *entropy

@@ -26,7 +26,7 @@ class Worker:
         freeze_all_but_text(model.network)
         self.exporter = Exporter(model.network)
         partitioned, reference = setup.config.zero_stage == 3, None
-        if workload.kl_reference:
+        if workload.keeps_first_weights:
             # Under LoRA the base's tensors never change, so the copy shares them, unless ZeRO-3 will cut them up.
             shared = {id(p): p for p in model.parameters()} if workload.lora and not partitioned else {}
             reference = copy.deepcopy(model, shared).requires_grad_(False)

@@ -35,6 +35,7 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
     trained = [group for group in groups if group.used]
     used = [group for group in trained if not group.demonstration]
     gap_tokens = sum(map(len, report.gaps))
+    distilled = sum(tokens for _, tokens in report.divergences)
     metrics = {
         "reward": _mean(rollout.right for rollout in unguided),
         "reward_mean": _mean(rollout.total_reward for rollout in unguided),
@@ -43,6 +44,8 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
         "valid_fraction": _mean(group.valid for group in used),
         "hint_rate": _mean(group.slot in retried for group in first),
         "rescue_rate": _mean(group.valid for group in retry_outcomes.values()),
+        "all_right_rate": _mean(group.all_right for group in retry_outcomes.values()),
+        "distil_rate": _mean(g.teacher_hint is not None for g in first) if any(g.teacher_hint for g in first) else None,
         "used_fraction": len(used) / len(first) if first else None,
         "cut_off_rate": _mean(rollout.cut_off for rollout in first_tries),
         "unboxed_rate": _mean(rollout.unboxed for rollout in first_tries),
@@ -53,6 +56,7 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
         "updates": len(report.losses),
         "lr": report.lr,
         "kl": _mean(report.kl),
+        "distil_divergence": sum(total for total, _ in report.divergences) / distilled if distilled else None,
         "logprob_gap": sum(float(gap.sum()) for gap in report.gaps) / gap_tokens if gap_tokens else None,
         "logprob_gap_max": max((float(gap.max()) for gap in report.gaps), default=None),
     }

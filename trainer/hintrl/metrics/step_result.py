@@ -19,6 +19,8 @@ class StepResult:
     """Each slot's Affinity sums on the loss's own importance ratio, over all passes."""
     kl: list[float] = field(default_factory=list)
     """Each scored sample's mean estimate of the KL to the reference model."""
+    divergences: list[tuple[float, int]] = field(default_factory=list)
+    """Each micro-batch's sum of divergences from the teacher, and its number of distilled tokens."""
 
     def merge(self, other: "StepResult") -> "StepResult":
         """Joins two ranks' results. Their slots are disjoint, and their losses add up."""
@@ -29,4 +31,5 @@ class StepResult:
             old_logprobs=self.old_logprobs | other.old_logprobs,
             update_sums=self.update_sums | other.update_sums,
             kl=self.kl + other.kl,
+            divergences=self.divergences + other.divergences,
         )

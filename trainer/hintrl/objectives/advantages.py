@@ -22,22 +22,29 @@ def standardised(rewards: Sequence[float]) -> list[float]:
     return [offset / (std + 1e-4) for offset in offsets]
 
 
-def whitened(groups: Sequence[Sequence[float]], lengths: Sequence[Sequence[int]]) -> list[list[float]]:
-    """Returns R - its group's mean, shifted and scaled to mean 0 and variance 1 over the tokens of all groups."""
-    offsets = list(map(centred, groups))
+def relative(rewards: Sequence[float]) -> list[float]:
+    """Returns MaxRL's A = (R - mean) / (mean + 1e-6), which weighs rare successes most. No reward may be negative."""
+    return [offset / (fmean(rewards) + 1e-6) for offset in centred(rewards)]
+
+
+def whitened(offsets: list[list[float]], lengths: Sequence[Sequence[int]]) -> list[list[float]]:
+    """Shifts and scales centred rewards to mean 0 and variance 1 over the tokens of all groups."""
     values, weights = list(chain(*offsets)), list(chain(*lengths))
     if not any(values):
         return offsets
     mean = fmean(values, weights)
-    variance = fmean([(value - mean) ** 2 for value in values], weights) * sum(weights) / (sum(weights) - 1)
+    variance = fmean([(value - mean) ** 2 for value in values], weights) * sum(weights) / max(1, sum(weights) - 1)
     return [[(value - mean) / math.sqrt(variance + 1e-8) for value in group] for group in offsets]
 
 
-def advantages(kind: str, groups: Sequence[Sequence[float]], lengths: Sequence[Sequence[int]]) -> list[list[float]]:
-    """Returns a step's advantages, from each group's rewards and its responses' lengths."""
-    if kind == "whitened":
-        return whitened(groups, lengths)
-    return list(map({"centred": centred, "standardised": standardised}[kind], groups))
+def advantages(kind: str, pools: Sequence[Sequence[float]], lengths: Sequence[Sequence[int]]) -> list[list[float]]:
+    """Returns a step's advantages, from each baseline's rewards and the lengths of the responses that are trained on.
+
+    Those responses' rewards come first in their pool. Any others count only in its mean and std.
+    """
+    formula = {"standardised": standardised, "maxrl": relative, "centred": centred, "whitened": centred}[kind]
+    values = [formula(pool)[: len(trained)] for pool, trained in zip(pools, lengths, strict=True)]
+    return whitened(values, lengths) if kind == "whitened" else values
 
 
 def overlong_penalty(length: int, max_tokens: int, share: float) -> float:

@@ -30,6 +30,8 @@ class AuxLossInputs:
     """The sample's weight times any TIS weight. It multiplies a token's whole loss, and has no gradient."""
     reference: Tensor | None = None
     entropy: Tensor | None = None
+    divergences: Tensor | None = None
+    """From the teacher, in a distilled response, and 0 in the others."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Objective:
             per_token = torch.where(extras.roles == Role.TEACHER, losses.policy_shaping(scored, config), per_token)
         if extras.entropy is not None:
             per_token = per_token - config.entropy_bonus * extras.entropy
+        if extras.divergences is not None:
+            per_token = per_token + config.distil_weight * extras.divergences
         if config.aggregation == "sequence":
             per_token = per_token / scored.spread(scored.lengths)
         per_token = per_token * extras.weights * scales.groups

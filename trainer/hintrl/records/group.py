@@ -10,6 +10,7 @@ from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample, Tokens
 
 DEMONSTRATION = "demonstration"
+DISTILLED = "distil"
 
 
 def is_retry(stage: Any, guidance: Any) -> Any:
@@ -90,6 +91,9 @@ class Group:
     """The prompt that the learner trains under. In HINT it is the plain one."""
     rollouts: tuple[Rollout, ...]
     used: bool = False
+    teacher_hint: Hint | None = None
+    teacher_prompt: Tokens | None = None
+    """In a distilled group, the prompt with that hint, which only the teacher sees."""
 
     @property
     def steered(self) -> bool:

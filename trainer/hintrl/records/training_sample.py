@@ -56,6 +56,8 @@ class TrainingSample(Response):
     """Whether the importance ratio's denominator is the sampler, in place of the old policy."""
     importance_sampled: bool = False
     """Whether each token's loss is weighted by the truncated ratio of the old policy to the sampler (TIS)."""
+    teacher_prompt: Tokens | None = None
+    """If given, each token is also pulled towards the distribution of the run's first weights under this prompt."""
 
 
 @dataclass(frozen=True)

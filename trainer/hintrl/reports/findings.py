@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import Overview, curves
-from hintrl.training.health import gap_is_alarming
+from hintrl.training.health import advice_on_all_right, gap_is_alarming
 
 _ENOUGH_GROUPS = 20
 
 
 def findings(run: StoredRun, overview: Overview) -> list[str]:
-    checks = (_signal, _coverage, _rescues, _answers, _drift, _overfitting)
+    checks = (_signal, _coverage, _rescues, _all_right, _answers, _drift, _overfitting)
     return [finding for check in checks for finding in check(run, overview)]
 
 
@@ -21,7 +21,7 @@ def _signal(run: StoredRun, overview: Overview) -> Iterator[str]:
             f"EUR has collapsed to {eur:.2f}: most of the signal is on tokens that the model would not have written "
             "by itself. Look at vaguer hints, at guidance.name, and at objective.affinity_power."
         )
-    if overview.last.get("valid_fraction", 1) < 0.1 and not overview.last.get("hint_rate"):
+    if overview.last.get("valid_fraction", 1) < 0.1 and not any(map(overview.last.get, ("hint_rate", "distil_rate"))):
         yield "Over nine groups in ten have no right answer and are not retried. Look at guidance.name, and the hints."
 
 
@@ -43,6 +43,15 @@ def _rescues(run: StoredRun, overview: Overview) -> Iterator[str]:
             f"Hints rarely help: they rescued {totals['rescued']} of {totals['retried']} groups. Look at prompt.hinted "
             "and prompt.examples, and try `hintrl probe` and `hintrl hints select`."
         )
+
+
+def _all_right(run: StoredRun, overview: Overview) -> Iterator[str]:
+    (totals,) = run.select(
+        "SELECT count(CASE WHEN correct = samples THEN 1 END) AS all_right, count(*) AS retried FROM group_totals "
+        "WHERE run_id = :run AND retry AND final"
+    )
+    if run.config.get("objective", {}).get("baseline") != "pooled" and (advice := advice_on_all_right(**totals)):
+        yield advice
 
 
 def _answers(run: StoredRun, overview: Overview) -> Iterator[str]:

@@ -16,7 +16,10 @@ Series = dict[int, float]
 """Maps each step, in order, to a metric's value."""
 
 PHASES = ("sample", "grade", "update", "sync", "audit")
-_SHOWN = "valid_fraction hint_rate rescue_rate eur uc affinity entropy length cut_off_rate unboxed_rate".split()
+_SHOWN = [
+    *"valid_fraction hint_rate rescue_rate distil_rate distil_divergence".split(),
+    *"eur uc affinity entropy length cut_off_rate unboxed_rate".split(),
+]
 
 
 def curves(run: StoredRun, names: Iterable[str]) -> defaultdict[str, Series]:

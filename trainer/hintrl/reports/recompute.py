@@ -46,7 +46,7 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
     if first.retry and not config.guidance.remember:
         yield _name(first), f"its label {first.guidance} counts it as a retry, and no try came before it"
     for earlier, later in pairwise(stages):
-        if retries == "never" or (retries == "once" and later.stage > 2):
+        if retries == "never" or (retries == "rounds" and later.stage > 1 + config.guidance.rounds):
             yield _name(later), f"the guidance {config.guidance.name} has no such retry"
         elif not (earlier.all_wrong or (retries == "search" and earlier.stage > 1 and earlier.all_right)):
             yield _name(later), "it is a retry of a group that had a right answer"
@@ -55,12 +55,19 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
         if (later.hint is None) != (guidance.needs is None):
             yield _name(later), "it is a retry with a hint" if later.hint else "it is a retry without its hint"
     # Of repeated rows, one may have a hint and another none.
-    has_hint = first.problem.key in had_hint and not config.data.keep_repeats
+    has_hint = first.problem.key in had_hint and not config.data.keep_repeats and config.guidance.source == "stored"
     could_retry = guidance.needs != "hints" or has_hint
     if retries != "never" and len(stages) == 1 and first.all_wrong and not first.hint and could_retry:
         yield _name(first), "it is all wrong, and was not retried"
     last, filtered = stages[-1], config.objective.filter
-    wanted = last.graded and (filtered == "none" or is_informative(last, config.rollout))
+    if retries == "rounds" and 1 < last.stage <= config.guidance.rounds and last.all_wrong:
+        yield _name(last), "it is all wrong, and a round was left"
+    distils = config.guidance.name == "distil" and step > config.guidance.cold_start and first.all_wrong
+    if first.teacher_hint and not distils:
+        yield _name(first), "it is distilled, and should not be"
+    elif distils and has_hint and not first.teacher_hint:
+        yield _name(first), "it is all wrong, and was not distilled"
+    wanted = last.graded and (filtered == "none" or is_informative(last, stages, config.objective, config.rollout))
     if last.used != wanted and not (wanted and filtered == "refill"):  # a last draw may bring more than is needed
         yield _name(last), "it is used, and should not be" if last.used else "it should be used, and is not"
 
@@ -76,10 +83,12 @@ def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[RowFault]:
             yield name, "its policy_prompt is not the plain prompt"
         if row["hint"] is not None and seen == plain.get(row["slot"]):
             yield name, "its hint did not reach the sampler"
+        if row["teacher_hint"] is not None and row["teacher_prompt"] in (None, learnt):
+            yield name, "its hint did not reach the teacher"
 
 
 def _advantages(groups: Sequence[Group], config: Config) -> Iterator[RowFault]:
-    used = with_advantages([group for group in groups if group.used], config.objective, config.rollout)
+    used = with_advantages([group for group in groups if group.used], config.objective, config.rollout, groups)
     recomputed = {(group.slot, group.stage): group.rollouts for group in used}
     for group in groups:
         for index, stored in enumerate(group.rollouts):
@@ -119,6 +128,7 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
     if any(each.group["file"] is not None for each in rows.groups):  # earlier steps have none of these
         families = (BY_FILE, BY_KIND, BY_BONUS, "reward_mean")
         names += [name for name in metrics | rows.metrics if name.startswith(families)]
+    names += [name for name in ("all_right_rate", "distil_rate") if name in rows.metrics]
     for name in names:
         yield from differs(f"metrics: {name}", "value", rows.metrics.get(name), metrics.get(name))
 
@@ -129,7 +139,7 @@ def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | N
     if had_hint is not None:
         for _, stages in groupby(groups, key=lambda group: group.slot):
             yield from _stages(rows.step, list(stages), config, had_hint)
-        had_hint.update(group.problem.key for group in groups if group.hint)
+        had_hint.update(group.problem.key for group in groups if group.hint or group.teacher_hint)
     yield from _prompts(rows.groups, config)
     yield from _bonus_sums(groups, config)
     yield from _advantages(groups, config)

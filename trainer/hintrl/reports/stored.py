@@ -86,4 +86,5 @@ def as_group(rows: GroupRows, question: str) -> Group:
         policy_prompt=prompt if row["policy_prompt"] == row["rollout_prompt"] else (0,),
         rollouts=tuple(map(rollout, rows.rollouts)),
         used=row["used"],
+        teacher_hint=None if row["teacher_hint"] is None else Hint(row["teacher_hint"]),
     )

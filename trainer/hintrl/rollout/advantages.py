@@ -3,17 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from more_itertools import map_reduce
+
 from hintrl.config.method_settings import ObjectiveConfig
 from hintrl.config.settings import RolloutConfig
 from hintrl.objectives.advantages import advantages, overlong_penalty
 from hintrl.records.group import Group, Rollout
+from hintrl_client import HintrlError
 
 
-def with_advantages(groups: Sequence[Group], objective: ObjectiveConfig, config: RolloutConfig) -> list[Group]:
-    """Returns the groups with advantages, marked as used. A demonstration has no baseline, and the advantage 1."""
+def with_advantages(
+    groups: Sequence[Group], objective: ObjectiveConfig, config: RolloutConfig, stages: Sequence[Group] = ()
+) -> list[Group]:
+    """Returns the groups with advantages, marked as used. A demonstration has no baseline, and the advantage 1.
+
+    `stages` are all of the step's groups, from which a pooled baseline takes each slot's other tries.
+    """
     groups = [_with_overlong_penalty(group, objective.overlong, config.max_tokens) for group in groups]
-    in_loss = {group.slot: _in_loss(group, config) for group in groups if not group.demonstration}
-    rewards = [[r.total_reward + r.penalty for r in rollouts.values()] for rollouts in in_loss.values()]
+    sampled = [group for group in groups if not group.demonstration]
+    in_loss, tries = (
+        {group.slot: _in_loss(group, config) for group in sampled},
+        map_reduce(stages, lambda group: group.slot),
+    )
+    pools = [_pool(group, tries.get(group.slot, ()), objective, config) for group in sampled]
+    rewards = [[rollout.total_reward + rollout.penalty for rollout in pool] for pool in pools]
+    if objective.advantage == "maxrl":
+        _refuse_negative(sampled, rewards)
     lengths = [[len(r.sample.tokens) for r in rollouts.values()] for rollouts in in_loss.values()]
     by_slot = dict(zip(in_loss, advantages(objective.advantage, rewards, lengths), strict=True))
 
@@ -25,9 +40,26 @@ def with_advantages(groups: Sequence[Group], objective: ObjectiveConfig, config:
     return list(map(assign, groups))
 
 
-def is_informative(group: Group, config: RolloutConfig) -> bool:
-    """Whether the group has a right and a wrong answer. Penalties, bonuses and partial rewards do not count."""
-    return group.demonstration or len({rollout.right for rollout in _in_loss(group, config).values()}) > 1
+def is_informative(group: Group, stages: Sequence[Group], objective: ObjectiveConfig, config: RolloutConfig) -> bool:
+    """Whether its baseline has a right and a wrong answer. Penalties, bonuses and partial rewards do not count."""
+    return group.demonstration or len({rollout.right for rollout in _pool(group, stages, objective, config)}) > 1
+
+
+def _pool(group: Group, stages: Sequence[Group], objective: ObjectiveConfig, config: RolloutConfig) -> list[Rollout]:
+    """Returns the rollouts of the group's baseline, its own first. `stages` are those of its slot."""
+    others = [each for each in stages if each.stage != group.stage and each.graded and not each.demonstration]
+    pooled = [group, *others] if objective.baseline == "pooled" else [group]
+    penalised = (_with_overlong_penalty(each, objective.overlong, config.max_tokens) for each in pooled)
+    return [rollout for each in penalised for rollout in _in_loss(each, config).values()]
+
+
+def _refuse_negative(groups: Sequence[Group], rewards: Sequence[Sequence[float]]) -> None:
+    for group, values in zip(groups, rewards, strict=True):
+        if (lowest := min(values, default=0)) < 0:
+            raise HintrlError(
+                f"the advantage maxrl takes no negative reward, and an answer to {group.problem.source} has "
+                f"{lowest:g}, with its bonuses. Shift the rewards, or set objective.advantage = 'standardised'"
+            )
 
 
 def _in_loss(group: Group, config: RolloutConfig) -> dict[int, Rollout]:

@@ -50,7 +50,7 @@ class Collector:
             if len(kept) >= batch_size:
                 break
             groups = await roll_out(self.extra_problems(step, len(slots), batch_size) if draw else problems, strategy)
-            kept += [group for group in groups if objective.filter == "none" or is_informative(group, self.config)]
+            kept += [group for group in groups if self._passes_filter(group, slots[group.slot])]
         del kept[batch_size:]
         if share := self.imitation.share:
             count = max(1, round(batch_size * self.config.group_size * share / (1 - share)))
@@ -58,8 +58,12 @@ class Collector:
 
         changed = [slot for slot in slots if slot.memory != self.memory.recall(slot.problem.id)]
         self.memory.commit(step, {slot.problem.id: slot.memory for slot in changed})
-        used = {(group.slot, group.stage): group for group in with_advantages(kept, objective, self.config)}
-        return [used.get((group.slot, group.stage), group) for slot in slots for group in slot.groups]
+        stages = [group for slot in slots for group in slot.groups]
+        used = {(group.slot, group.stage): group for group in with_advantages(kept, objective, self.config, stages)}
+        return [used.get((group.slot, group.stage), group) for group in stages]
+
+    def _passes_filter(self, group: Group, slot: Slot) -> bool:
+        return self.objective.filter == "none" or is_informative(group, slot.groups, self.objective, self.config)
 
     async def _run_slot(self, strategy: Strategy, slot: Slot, on_done: Callable[[], None]) -> Group | None:
         """Returns the group that the strategy chose, or None if the problem's answer cannot be graded."""

@@ -37,8 +37,16 @@ async def retry_with_hint(slot: Slot) -> Group:
 
 async def retry_without_hint(slot: Slot) -> Group:
     """HINT without the hint: the control that separates the effect of hints from that of more samples."""
-    first = await slot.sample()
-    return await slot.sample("retry") if first.all_wrong else first
+    group = await slot.sample()
+    while group.all_wrong and group.stage <= slot.config.guidance.rounds:
+        group = await slot.sample("retry")
+    return group
+
+
+async def distil_from_hint(slot: Slot) -> Group:
+    """Samples nothing more: a teacher that sees the hint scores an all-wrong group's own responses."""
+    group = await slot.sample()
+    return slot.distil(hint) if group.all_wrong and (hint := await slot.hint()) else group
 
 
 async def mix_in_solution(slot: Slot) -> Group:
@@ -55,6 +63,7 @@ STRATEGIES: dict[str, Strategy] = {
     "none": unguided,
     "retry": retry_without_hint,
     "hint": retry_with_hint,
+    "distil": distil_from_hint,
     "ladder": ladder.climb,
     "ghpo": prefixes.retry_with_longer_prefix,
     "questa": prefixes.always_with_prefix,

@@ -1,24 +1,23 @@
 """Finds the hints of a run's problems."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hintrl.records.group import Hint
 from hintrl.records.hint_requests import hint_query, stored_hint_query
 from hintrl.records.problem import Problem
+from hintrl.rollout.fresh_hints import Screen
 from hintrl_client import AsyncHintClient
 
 log = logging.getLogger(__name__)
-
-OwnScreen = Callable[[Sequence[tuple[Problem, str]]], Awaitable[list[str | None]]]
-"""Says why hints are rejected by a grader that the hint service does not have."""
 
 
 class HintLookup:
     """A problem's own hint wins. The service answers for the rest, and the first version that it gives is kept."""
 
-    def __init__(self, client: AsyncHintClient, screen: OwnScreen | None = None) -> None:
+    def __init__(self, client: AsyncHintClient, screen: Screen | None = None) -> None:
+        """`screen` is that of a grader which the hint service does not have."""
         self.client, self._screen = client, screen
         self._rejections: dict[tuple[str, ...], str | None] = {}
         self._received: dict[tuple[str, str], Hint] = {}

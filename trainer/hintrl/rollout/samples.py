@@ -46,6 +46,7 @@ class SampleBuilder:
                 ratio_to_sampler=self.ratio == "corrected" and group.steered,
                 # Between two different prompts, the TIS weight would wipe out the very tokens that the hint caused.
                 importance_sampled=tis and group.same_prompt and not rollout.by_teacher,
+                teacher_prompt=group.teacher_prompt,
             )
             for index, rollout in enumerate(group.rollouts)
             if rollout.advantage is not None

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hintrl.config.settings import Config
-from hintrl.records.group import DEMONSTRATION, Group, Hint, Rollout
+from hintrl.records.group import DEMONSTRATION, DISTILLED, Group, Hint, Rollout
 from hintrl.records.problem import Problem
+from hintrl.rollout.fresh_hints import FreshHints
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl_client import InputError
@@ -31,6 +32,8 @@ class Slot:
     """The guidance's own notes on this problem. They last from one visit to the next, and across a resume."""
     groups: list[Group] = field(default_factory=list)
     """Every group sampled so far, one for each stage."""
+    fresh_hints: FreshHints | None = None
+    """It stands in for `hints`, unless `guidance.source` is `stored`."""
     _stage_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Stages that are asked for at once are sampled in turn, since a stage's number decides its seeds."""
 
@@ -70,8 +73,20 @@ class Slot:
         plain = self.generator.prompts.build(self.problem)
         return self._add_group(DEMONSTRATION, None, plain, [await self._solution_rollout(plain)])
 
+    def distil(self, hint: Hint) -> Group:
+        """Has the last group learn from the run's first weights, which score it under the hinted prompt."""
+        if self.config.guidance.name != "distil":
+            raise InputError("a distilled group would have no teacher: use the method hint-distil")
+        prompt = self.generator.prompts.build(self.problem, hint)
+        self.groups[-1] = replace(self.groups[-1], guidance=DISTILLED, teacher_hint=hint, teacher_prompt=prompt)
+        return self.groups[-1]
+
     async def hint(self) -> Hint | None:
-        hint = await self.hints.get(self.problem) if self.hints else None
+        """Returns the stored hint, or by `guidance.source` one that comes from the last group's failures."""
+        if self.fresh_hints:
+            hint = await self.fresh_hints.after(self.groups[-1]) if self.groups else None
+        else:
+            hint = await self.hints.get(self.problem) if self.hints else None
         return hint if hint and self.fits(hint) else None
 
     async def ladder(self) -> list[Hint]:

@@ -16,6 +16,7 @@ _STEP_LINE = (
     ("valid", "valid_fraction", ".0%"),
     ("retried", "hint_rate", ".0%"),
     ("rescued", "rescue_rate", ".0%"),
+    ("distilled", "distil_rate", ".0%"),
     ("affinity", "affinity", ".2f"),
     ("entropy", "entropy", ".2f"),
     ("grad", "grad_norm", ".3g"),

@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hintrl.config.method_settings import ObjectiveConfig
 from hintrl.config.settings import RolloutConfig
+from hintrl.records.group import Group
 from hintrl_client import HintrlError
 
 log = logging.getLogger(__name__)
@@ -13,11 +14,23 @@ log = logging.getLogger(__name__)
 _ROUNDING_GAP = 1e-3
 _MAX_GAP = 0.1
 _MAX_GAP_GROWTH = 5
+_ENOUGH_RETRIES = 8
+_OFTEN = 0.25
 
 
 def gap_is_alarming(gap: float, smallest: float) -> bool:
     """Compares a log-prob gap with the run's smallest, since what is normal depends on precision and staleness."""
     return gap > min(_MAX_GAP, max(_ROUNDING_GAP, _MAX_GAP_GROWTH * smallest))
+
+
+def advice_on_all_right(all_right: int, retried: int) -> str | None:
+    """Under the baseline `group`, a retry that is all right has no advantage. Says so if that is common."""
+    if retried < _ENOUGH_RETRIES or all_right < _OFTEN * retried:
+        return None
+    return (
+        f"{all_right} of {retried} retries were all right, and so taught nothing. Switch to method = 'hint-pooled', "
+        "or set objective.baseline = 'pooled', which holds them against the failed try."
+    )
 
 
 class HealthMonitor:
@@ -26,6 +39,8 @@ class HealthMonitor:
         self._steps_seen = 0
         self._smallest_gap = math.inf
         self._warned_gap = 0.0
+        self._retries: list[bool] | None = [] if objective.baseline == "group" else None
+        """Whether each retry so far was all right, for as long as that may call for advice."""
 
     def check(self, step: int, metrics: Mapping[str, float]) -> None:
         """Warns of answers that cannot earn a reward, and of a sampler that drifts from the learner."""
@@ -34,6 +49,14 @@ class HealthMonitor:
             self._check_lost_answers(metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0))
         if "logprob_gap" in metrics:
             self._check_logprob_gap(step, metrics["logprob_gap"])
+
+    def check_retries(self, groups: Sequence[Group]) -> None:
+        if self._retries is None:
+            return
+        self._retries += [group.all_right for group in {g.slot: g for g in groups if g.retry}.values()]
+        if advice := advice_on_all_right(sum(self._retries), len(self._retries)):
+            log.warning(advice)
+            self._retries = None
 
     def check_refill(self, step: int, metrics: Mapping[str, float]) -> None:
         """Stops a run whose filter has found no group to train on, in all the batches that it may draw."""

@@ -12,7 +12,7 @@ from typing import Any
 from hintrl.config import unread
 from hintrl.config.settings import Config
 from hintrl.data.check import drop_ungradable
-from hintrl.data.leaks import graded_leaks
+from hintrl.data.leaks import graded_leaks, screen_hints
 from hintrl.data.order import DataOrder
 from hintrl.data.selection import load_run_data
 from hintrl.data.solutions import require_solutions, verify_solutions
@@ -23,6 +23,7 @@ from hintrl.records.problem import Problem
 from hintrl.rewards.grading import Grading
 from hintrl.rewards.recorded import FUNCTIONS_KEY, source_hashes, with_source_history
 from hintrl.rollout import prefixes
+from hintrl.rollout.fresh_hints import FreshHints
 from hintrl.rollout.guidance import Guidance, get_guidance
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.prompt_limits import PromptLimit, check_solutions
@@ -36,7 +37,8 @@ from hintrl.training.prepared_run import Connections, PreparedRun, RunData
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl.training.trackers import check_installed
 from hintrl.training.user_functions import UserFunctions
-from hintrl_client import AsyncHintClient, AsyncInferenceClient, InputError
+from hintrl_client import AsyncHintClient, AsyncInferenceClient, InputError, ServiceError
+from hintrl_client.grading import Grader
 from hintrl_services.common.database import Database, parse_url, sqlite_url
 
 log = logging.getLogger(__name__)
@@ -93,9 +95,10 @@ def prepare(
         grading.start()
         inference = start_client(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
         hint_client = start_client(AsyncHintClient, services.hints_url) if guidance.needs == "hints" else None
-        screening = hint_client and stack.enter_context(
-            closing(HintScreening(problems, hint_client, background, passed.get("hints")))
-        )
+        screening = None
+        if hint_client and config.guidance.source == "stored":
+            screening = HintScreening(problems, hint_client, background, passed.get("hints"))
+            stack.callback(screening.close)
 
         progress.begin("loading the tokenizer")
         prompts, context = load_prompts(
@@ -124,11 +127,13 @@ def prepare(
         # A function from Python may keep state, so it is called on nothing but the run's responses.
         screener = None if functions.reward else grader
         hints = HintLookup(hint_client(), partial(graded_leaks, grader=screener)) if hint_client else None
-        if hints:
-            background.run(hints.prefetch(problems))
+        fresh = background.run(_fresh_hints(config, problems, hints.client, grader, screener)) if hints else None
+        stored = None if fresh else hints
+        if stored:
+            background.run(stored.prefetch(problems))
 
         limit = PromptLimit.of(config.prompt.max_tokens, context, config.rollout.max_tokens, "rollout.max_tokens")
-        cases = [(problem, _known_hints(problem, config, guidance, hints)) for problem in problems]
+        cases = [(problem, _known_hints(problem, config, guidance, stored)) for problem in problems]
         checks: dict[str, Any] = {
             "lengths": _check_lengths(cases, prompts, limit, context if imitates else None, passed, progress),
             "template": resuming.digest([prompts.template and prompts.tokenizer.chat_template]),
@@ -148,13 +153,34 @@ def prepare(
             unread.warn_of_changed(config, unread.in_training(config, order.steps, functions.names()))
             if config.guidance.cold_start >= order.steps:
                 log.warning("guidance.cold_start covers all %d steps, so none is guided", order.steps)
-        _log_summary(config, problems, hints, order)
+        _log_summary(config, problems, stored, order)
         needs_details = (lambda problem: True) if bonuses else grader.reads_columns
         data = RunData(
             order, eval_sets, prompts, limit.tokens, hashes, checks, Sources.of(problems), needs_details, reader
         )
-        connections = Connections(background, database, grader, eval_grader, bonuses, hints, inference)
+        connections = Connections(background, database, grader, eval_grader, bonuses, hints, fresh, inference)
         yield PreparedRun(config, functions, data, connections, previous)
+
+
+async def _fresh_hints(
+    config: Config, problems: Sequence[Problem], client: AsyncHintClient, grader: Grader, screener: Grader | None
+) -> FreshHints | None:
+    """Returns the source of hints, unless they are stored ones. Raises if it could never give one."""
+    if (source := config.guidance.source) == "stored":
+        return None
+    if source == "feedback" and not any(map(grader.reads_columns, problems)):
+        raise InputError(
+            "guidance.source is `feedback`, and the graders of maths, multiple choice and text give none. "
+            "It is for code, or a reward function that returns hintrl.Score(reward, correct, feedback)"
+        )
+    if source == "attempt":
+        try:
+            await client.write([])
+        except ServiceError as error:
+            if error.status is None:
+                raise
+            raise InputError(f"guidance.source is `attempt`, which takes a teacher: {error}") from error
+    return FreshHints(source, client, partial(screen_hints, screen=client.screen, grader=screener))
 
 
 def _known_hints(problem: Problem, config: Config, guidance: Guidance, hints: HintLookup | None) -> list[Hint]:

@@ -15,6 +15,7 @@ from hintrl.metrics.report import GroupReport
 from hintrl.metrics.sources import Sources
 from hintrl.records.bonus import Bonus
 from hintrl.records.group import Group
+from hintrl.rollout.fresh_hints import FreshHints
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.prompts import PromptBuilder
@@ -77,6 +78,7 @@ class Connections:
     eval_grader: Grader
     bonuses: Sequence[Bonus]
     hints: HintLookup | None
+    fresh_hints: FreshHints | None
     inference: AsyncInferenceClient | None
 
 
@@ -99,5 +101,7 @@ class PreparedRun:
 
     def slot_factory(self, generator: RolloutGenerator) -> partial[Slot]:
         """Returns a function from a step, an index and a problem to their Slot."""
-        hints, limit = self.connections.hints, self.data.prompt_limit
-        return partial(Slot, config=self.config, generator=generator, hints=hints, prompt_limit=limit)
+        hints, fresh, limit = self.connections.hints, self.connections.fresh_hints, self.data.prompt_limit
+        return partial(
+            Slot, config=self.config, generator=generator, hints=hints, prompt_limit=limit, fresh_hints=fresh
+        )

@@ -49,3 +49,4 @@ class Recorder:
         self.health.check_refill(step, metrics)
         self.progress.step_done(step, self.data.order.steps, metrics)
         self.health.check(step, metrics)
+        self.health.check_retries(groups)
