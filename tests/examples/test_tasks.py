@@ -1,6 +1,7 @@
-"""The puzzle and the code task: their data, and the puzzle's checker."""
+"""The puzzle, the code task and the word rules: their data, and the puzzle's checker."""
 
 import json
+import re
 from itertools import permutations
 from pathlib import Path
 
@@ -9,13 +10,14 @@ import pytest
 from examples.code import generate as code
 from examples.puzzle import checker
 from examples.puzzle import generate as puzzle
+from examples.words import generate as words
 from hintrl import Problem
 from tests.support.grading import statuses
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.parametrize("generator", [puzzle, code], ids=["puzzle", "code"])
+@pytest.mark.parametrize("generator", [puzzle, code, words], ids=["puzzle", "code", "words"])
 def test_the_bundled_files_are_what_the_generator_writes(generator):
     for name, rows in generator.splits().items():
         lines = Path(generator.__file__).with_name(f"{name}.jsonl").read_text().splitlines()
@@ -37,3 +39,9 @@ def test_each_solution_passes_its_tests_and_no_constant_does(reward_url):
     items = [{"kind": "code", "completion": row["solution"], "extra": {"tests": row["tests"]}} for row in rows]
     assert statuses(reward_url, items) == ["correct"] * 44
     assert all(len({test.rpartition(" == ")[2] for test in row["tests"]}) > 1 for row in rows)
+
+
+def test_no_held_out_word_is_asked_or_shown_in_training():
+    train, test = words.splits().values()
+    seen = {word for row in train for word in re.findall(r"\w+", f"{row['question']} {row['answer']}")}
+    assert not seen & {row["question"].rpartition(" ")[2] for row in test}
