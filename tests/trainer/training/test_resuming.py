@@ -19,8 +19,7 @@ from tests.support.groups import make_config
         ("checkpoint.keep", 7, logging.INFO),
     ],
 )
-def test_a_resume_names_each_change_and_warns_of_those_to_the_training(caplog, monkeypatch, setting, value, level):
-    monkeypatch.setattr(logging.getLogger("hintrl"), "propagate", True)
+def test_a_resume_names_each_change_and_warns_of_those_to_the_training(caplog, setting, value, level):
     with caplog.at_level(logging.INFO, "hintrl"):
         check_settings(make_config().public(), make_config(**{setting.replace(".", "__"): value}).public())
     (record,) = caplog.records

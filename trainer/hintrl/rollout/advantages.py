@@ -21,19 +21,16 @@ def with_advantages(
     """
     groups = [_with_overlong_penalty(group, objective.overlong, config.max_tokens) for group in groups]
     sampled = [group for group in groups if not group.demonstration]
-    in_loss, tries = (
-        {group.slot: _in_loss(group, config) for group in sampled},
-        map_reduce(stages, lambda group: group.slot),
-    )
+    tries = map_reduce(stages, lambda group: group.slot)
     pools = [_pool(group, tries.get(group.slot, ()), objective, config) for group in sampled]
     rewards = [[rollout.total_reward + rollout.penalty for rollout in pool] for pool in pools]
     if objective.advantage == "maxrl":
         _refuse_negative(sampled, rewards)
-    lengths = [[len(r.sample.tokens) for r in rollouts.values()] for rollouts in in_loss.values()]
-    by_slot = dict(zip(in_loss, advantages(objective.advantage, rewards, lengths), strict=True))
+    lengths = [[len(r.sample.tokens) for r in _in_loss(group, config).values()] for group in sampled]
+    values = iter(advantages(objective.advantage, rewards, lengths))
 
     def assign(group: Group) -> Group:
-        by_index = {0: 1.0} if group.demonstration else dict(zip(in_loss[group.slot], by_slot[group.slot], strict=True))
+        by_index = {0: 1.0} if group.demonstration else dict(zip(_in_loss(group, config), next(values), strict=True))
         rollouts = tuple(replace(r, advantage=by_index.get(index)) for index, r in enumerate(group.rollouts))
         return replace(group, rollouts=rollouts, used=True)
 
