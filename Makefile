@@ -19,7 +19,7 @@ demo: install
 	@printf '\nRun `source .venv/bin/activate` to put hintrl on your PATH.\n'
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-slow: install
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow

@@ -11,9 +11,16 @@ if "TEST_DEVICE" not in os.environ:
 # Downloaded models stay where they are, though each test gets a cache folder of its own.
 _cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 os.environ.setdefault("HF_HUB_CACHE", str(Path(os.environ.get("HF_HOME", _cache / "huggingface")) / "hub"))
+os.environ.setdefault("MPLCONFIGDIR", str(_cache / "matplotlib"))
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import processes, servers  # noqa: E402
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow and "training" not in item.path.parts)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -220,7 +220,10 @@ class _ServiceGrader(Grader):
             pending, self._pending, self._request = self._pending, [], None
             return await self.grade(pending)
 
-        self._request = self._request or asyncio.create_task(send())
+        if self._request is None:
+            self._request = asyncio.create_task(send())
+            # If all its callers have been cancelled, asyncio would print its failure as a traceback.
+            self._request.add_done_callback(lambda request: request.cancelled() or request.exception())
         start = len(self._pending)
         self._pending += [(problem, response) for response in responses]
         return (await asyncio.shield(self._request))[start : start + len(responses)]

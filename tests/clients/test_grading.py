@@ -1,10 +1,12 @@
 import asyncio
+import gc
 
 import pytest
 
 from hintrl.records.problem import Problem
 from hintrl_client import AsyncRewardClient
 from hintrl_client.grading import get_grader
+from tests.support.processes import free_port
 
 PROBLEM = Problem("Compute $\\binom{5}{2}$.", "10")
 
@@ -31,3 +33,17 @@ def test_cancelling_one_groups_grading_spares_its_neighbour_whose_question_count
             return await second
 
     assert [verdict.reward for verdict in asyncio.run(scenario())] == [1, 0]
+
+
+def test_a_request_that_fails_after_its_callers_have_left_prints_no_traceback(caplog):
+    async def scenario():
+        async with AsyncRewardClient(f"http://127.0.0.1:{free_port()}", retry_for=0) as client:
+            caller = asyncio.create_task(get_grader(client).grade_group(PROBLEM, ["\\boxed{10}"]))
+            await asyncio.sleep(0)
+            (request,) = asyncio.all_tasks() - {caller, asyncio.current_task()}
+            caller.cancel()
+            await asyncio.wait([request])
+
+    asyncio.run(scenario())
+    gc.collect()
+    assert "never retrieved" not in caplog.text

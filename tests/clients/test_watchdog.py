@@ -26,9 +26,7 @@ def service():
 
 
 @pytest.fixture
-def said(caplog, monkeypatch):
-    """The clients' log, whether or not an earlier test has sent it to standard error."""
-    monkeypatch.setattr(logging.getLogger("hintrl_client"), "propagate", True)
+def said(caplog):
     caplog.set_level(logging.INFO, "hintrl_client")
     return caplog
 

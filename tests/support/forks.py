@@ -20,6 +20,7 @@ from tests.support.waiting import wait_for
 PRELOADED = ["deepspeed", "peft", "transformers.models.llama.modeling_llama", "hintrl.training.run", "hintrl.cli"]
 PRELOADED += ["hintrl.reports.verify", "hintrl.dashboard.app", "alembic.ddl", "psycopg"]
 PRELOADED += [f"hintrl_services.{name}.app" for name in ("reward", "hints", "inference")]
+PRELOADED += ["anyio._backends._asyncio", "httpcore", "hintrl.training.launch", "hintrl.cli.summary", "rich.table"]
 
 
 class Forked:
@@ -103,6 +104,9 @@ if __name__ == "__main__":
     with redirect_stdout(sys.stderr):
         for module in PRELOADED:
             __import__(module)
+        # These two fill caches, in a third of a tiny run's time.
+        sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
+        sys.modules["deepspeed"].ops.__compatible_ops__  # noqa: B018
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:

@@ -1,6 +1,7 @@
 """Configs and groups, written by hand."""
 
 import random
+from functools import cache
 
 import torch
 
@@ -53,9 +54,12 @@ def advantages(rewards):
     return [(reward - mean) / (deviation + 1e-4) for reward in rewards]
 
 
+_sampler = cache(models.network)
+
+
 def make_group(slot, rewards, *, hinted=False, ratio="plain", temperature=0.9, family="llama", used=True):
     """Random responses of uneven length, with the log-probs that a sampler on the tiny model would report."""
-    rng, network = random.Random(slot), models.network(family)
+    rng, network = random.Random(slot), _sampler(family)
 
     def tokens(low, high):
         return tuple(rng.randrange(5, len(models.VOCABULARY)) for _ in range(rng.randint(low, high)))

@@ -1,5 +1,6 @@
 """Exports and checkpoints. As a script under torchrun, it checks these and the updates on two ranks."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -91,6 +92,7 @@ def _check_against_plain_lora(config, logits, before, tokens):
 if __name__ == "__main__":
     joined = init_distributed()
     assert joined.size == 2
+    gc.freeze()  # DeepSpeed collects garbage several times for each engine
     for name, each in update_cases.CASES.items():
         print(f"trying {name}", file=sys.stderr)
         sys.stdout.write(f"rank {joined.rank} agrees: {name} ({update_cases.check(each, joined):.1e})\n")

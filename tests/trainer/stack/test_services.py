@@ -1,6 +1,5 @@
 """How long the clients of a run wait, for services that it starts and for others."""
 
-import logging
 from contextlib import ExitStack, contextmanager
 
 import psutil
@@ -39,9 +38,8 @@ def test_an_embedded_service_that_freezes_as_it_starts_is_not_waited_for(monkeyp
 
 
 def test_an_embedded_service_gets_the_whole_deadline_for_its_database_and_none_once_it_has_died(
-    postgres, postgres_url, caplog, monkeypatch
+    postgres, postgres_url, caplog
 ):
-    monkeypatch.setattr(logging.getLogger("hintrl_client"), "propagate", True)
     with pytest.raises(HintrlError, match="the embedded hints service has stopped"), connecting(100_000) as connector:  # noqa: PT012
         ready, child = embed(connector, AsyncHintClient, database_url=postgres_url)
         client = ready()
