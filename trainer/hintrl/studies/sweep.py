@@ -67,7 +67,10 @@ class Sweep:
                 self._wait_until_fewer(self.jobs)
                 RunFolder(run.config.output).wait_until_unlocked()
                 log.info("%d/%d %s begins; its log is %s", number, len(runs), run.name, self._log_of(run))
-                self._running[self._start(run)] = run, time.monotonic()
+                self._running[process := self._start(run)] = run, time.monotonic()
+                # The first run to reach the audit is a comparison's default baseline, so no other may overtake it.
+                while number == 1 and process.poll() is None and not RunFolder(run.config.output).manifest.exists():
+                    time.sleep(_POLL_SECONDS)
             self._wait_until_fewer(1)
         finally:
             for process in self._running:
