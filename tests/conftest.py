@@ -1,3 +1,4 @@
+import logging
 import os
 import uuid
 from pathlib import Path
@@ -31,6 +32,14 @@ def _isolated(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _default_logging():
+    """`hintrl.train` gives the packages' loggers a level and a handler, which must not reach the next test."""
+    for logger in map(logging.getLogger, ("hintrl", "hintrl_services", "hintrl_client")):
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
