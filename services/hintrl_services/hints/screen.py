@@ -76,7 +76,9 @@ class Screen:
             if not rejections[place] and (problem := await self._gradable(item))
         }
         earned = await earning_rejections(self._grader, list(tried.values())) if tried else []
-        return list((dict(enumerate(rejections)) | dict(zip(tried, earned, strict=True))).values())
+        for place, rejection in zip(tried, earned, strict=True):
+            rejections[place] = rejection
+        return rejections
 
     async def reasons(self, items: Sequence[HintItem]) -> list[str | None]:
         return [str(rejection) if rejection else None for rejection in await self.rejections(items)]

@@ -106,7 +106,8 @@ class Scorer(torch.nn.Module):
             strict=True,
         )
         outputs = zip(*(_checkpointed(head, *chunk) for chunk in chunks), strict=True)
-        return [torch.cat(parts).index_select(0, on_device(order.argsort(kind="stable"))) for parts in outputs]
+        unsort = on_device(order.argsort(kind="stable"))
+        return [torch.cat(parts).index_select(0, unsort) for parts in outputs]
 
     @torch.no_grad()
     def score_all(self, responses: Sequence[Response], budget: int) -> Logprobs:

@@ -45,9 +45,9 @@ def is_informative(group: Group, stages: Sequence[Group], objective: ObjectiveCo
 def _pool(group: Group, stages: Sequence[Group], objective: ObjectiveConfig, config: RolloutConfig) -> list[Rollout]:
     """Returns the rollouts of the group's baseline, its own first. `stages` are those of its slot."""
     others = [each for each in stages if each.stage != group.stage and each.graded and not each.demonstration]
-    pooled = [group, *others] if objective.baseline == "pooled" else [group]
-    penalised = (_with_overlong_penalty(each, objective.overlong, config.max_tokens) for each in pooled)
-    return [rollout for each in penalised for rollout in _in_loss(each, config).values()]
+    penalised = (_with_overlong_penalty(each, objective.overlong, config.max_tokens) for each in others)
+    pooled = [group, *penalised] if objective.baseline == "pooled" else [group]
+    return [rollout for each in pooled for rollout in _in_loss(each, config).values()]
 
 
 def _refuse_negative(groups: Sequence[Group], rewards: Sequence[Sequence[float]]) -> None:
