@@ -14,8 +14,8 @@ install: .venv/.installed
 
 # A run's folder is never overwritten, so each demo takes the next free one.
 demo: install
-	@output=runs/quickstart; n=1; while [ -e $$output ]; do n=$$((n + 1)); output=runs/quickstart-$$n; done; \
-	set -x; $(BIN)/hintrl train examples/quickstart.toml --set output=$$output
+	@output=runs/demo; n=1; while [ -e $$output ]; do n=$$((n + 1)); output=runs/demo-$$n; done; \
+	set -x; $(BIN)/hintrl train examples/words.toml --set output=$$output
 	@printf '\nRun `source .venv/bin/activate` to put hintrl on your PATH.\n'
 
 test: install

@@ -1,6 +1,5 @@
 """What the benchmarks share."""
 
-import argparse
 import io
 import os
 import platform
@@ -10,7 +9,7 @@ import subprocess
 import sys
 import tarfile
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,19 +28,6 @@ def public_data() -> Path:
 
 def machine() -> str:
     return f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-
-
-def hintrl(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "hintrl", *map(str, arguments)], check=True)
-
-
-def study_options(description: str, output: str, seeds: str, arms: Collection[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--output", type=Path, default=Path(output))
-    parser.add_argument("--seeds", default=seeds, help="as 0,1,2 or 0-5")
-    parser.add_argument("--arms", nargs="+", choices=arms, default=list(arms))
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at one time")
-    return parser
 
 
 def earlier_source(commit: str, folder: Path) -> Path:

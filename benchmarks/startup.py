@@ -1,4 +1,4 @@
-"""How long the command takes to answer, a dry run to check real data, and the demo to begin."""
+"""How long the command takes to answer, a dry run to check real data, and the quickstart to begin."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ def help_seconds() -> float:
 
 
 def train_seconds(*arguments: str) -> float:
-    """Of `hintrl train` on the demo's config, with services and a hint store of its own."""
+    """Of `hintrl train` on the quickstart's config, with services and a hint store of its own."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {name: value for name, value in os.environ.items() if not name.startswith("HINTRL_")}
         variables["HINTRL_DATABASE_URL"] = f"sqlite:///{folder}/hints.db"
@@ -37,14 +37,14 @@ def train_seconds(*arguments: str) -> float:
 
 
 def dry_runs(copies: int, rounds: int) -> None:
-    """The demo's problems against DAPO's, in turns. The resume is of a run of one small step."""
+    """The quickstart's problems against DAPO's, in turns. The resume is of a run of one small step."""
     with tempfile.TemporaryDirectory() as folder:
         count = hinted_dapo.write(data := Path(folder) / "dapo.jsonl", copies)
         demo = [f"--set=output={folder}/run"]
         dapo = [*demo, f"--set=data.train={data}", "--set=steps=1", "--set=rollout.prompts=1"]
         turns = [[train_seconds("--dry-run", *settings) for settings in (demo, dapo)] for _ in range(rounds)]
         small, first = map(median, zip(*turns, strict=True))
-        print(f"a dry run, the median of {rounds}: {small:.1f} s on the demo's problems")
+        print(f"a dry run, the median of {rounds}: {small:.1f} s on the quickstart's problems")
         print(f"on {count:,} of DAPO's with hints: {first:.1f} s, or {first / small:.1f} times that", flush=True)
         train_seconds(*dapo)
         resumed = train_seconds("--dry-run", "--resume", *dapo)
@@ -62,13 +62,13 @@ def demo_run(output: str | None) -> None:
         times = {(name, step): value for name, step, value in rows}
     began = first - times["time_step", 1] - times["time_audit", 1]
     shares = [value / times["time_step", step] for (name, step), value in times.items() if name == "time_audit"]
-    print(f"the demo: its first step begins at {began:.0f} s and ends at {first:.0f} s; all takes {whole:.0f} s")
+    print(f"the quickstart: its first step begins at {began:.0f} s and ends at {first:.0f} s; all takes {whole:.0f} s")
     print(f"writing the audit: at most {max(shares):.2%} of one of its steps")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output", nargs="?", help="the demo's folder, to keep it")
+    parser.add_argument("output", nargs="?", help="the quickstart's folder, to keep it")
     parser.add_argument("--only", choices=["demo", "dry-run"])
     parser.add_argument("--copies", type=int, default=1, help="of DAPO's problems, each with hints of its own")
     parser.add_argument("--rounds", type=int, default=3, help="of dry runs")

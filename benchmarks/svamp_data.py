@@ -53,9 +53,7 @@ def split() -> tuple[list[Row], list[Row]]:
     return train, test
 
 
-def write(folder: Path) -> tuple[list[Row], list[Row]]:
+def write(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    sides = split()
-    for name, rows in zip(("train", "test"), sides, strict=True):
+    for name, rows in zip(("train", "test"), split(), strict=True):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return sides

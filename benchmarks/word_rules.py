@@ -11,17 +11,12 @@ import json
 import random
 from pathlib import Path
 
-from common import hintrl, public_data, study_options
+from common import public_data
+from study import POOLED_RETRY, compare_arms, method_arms, plot_arms, study_options, sweep
 
 CONFIG = Path(__file__).with_name("word_rules.toml")
 SEEDS = "10-15"
-ARMS = {
-    "grpo": "method=grpo",
-    "retry-pooled": "method=retry objective.baseline=pooled",
-    "hint": "method=hint",
-    "hint-pooled": "method=hint-pooled",
-    "hint-distil": "method=hint-distil",
-}
+ARMS = method_arms("grpo") | POOLED_RETRY | method_arms("hint hint-pooled hint-distil")
 HINTS = {
     "present-past": "Give the past tense.",
     "singular-plural": "Give the plural.",
@@ -66,12 +61,11 @@ def write_data(folder: Path) -> None:
 def main() -> None:
     options = study_options(__doc__, "runs/word-rules", SEEDS, ARMS).parse_args()
     write_data(folder := options.output.absolute())
-    data = [f"--set=data.train={folder / 'train.jsonl'}", f"--set=data.eval={folder / 'test.jsonl'}"]
-    arms = [f"--arm={name}: {ARMS[name]}" for name in options.arms]
-    hintrl("sweep", CONFIG, *arms, *data, "--seeds", options.seeds, "--jobs", options.jobs, "-o", folder)
-    for control in sorted({"grpo", "retry-pooled", "hint"} & {*options.arms}):
-        hintrl("runs", "compare", "--db", folder, "--by=arm", "--against", control, "--format=markdown")
-    hintrl("runs", "plot", "--db", folder, "--by=arm", "--x=tokens", "-o", folder / "curves.png")
+    sweep(CONFIG, folder, ARMS, options, f"data.train={folder / 'train.jsonl'}", f"data.eval={folder / 'test.jsonl'}")
+    for control in ("grpo", "retry-pooled", "hint"):
+        if control in (options.arms or ARMS):
+            compare_arms(folder, f"--against={control}")
+    plot_arms(folder, "--x=tokens")
 
 
 if __name__ == "__main__":

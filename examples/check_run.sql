@@ -1,5 +1,5 @@
 /* Checks a run of method = "hint" from its audit alone. Every count should be 0.
-     hintrl sql --db runs/quickstart "$(cat examples/check_run.sql)"
+     hintrl sql --db runs/demo "$(cat examples/check_run.sql)"
    The first count assumes that every problem has a hint, and the second that ratio is not "conditioned". */
 WITH scored AS (
     SELECT g.id, g.run_id, g.step, g.slot, g.stage, g.used, count(CASE WHEN r.status = 'correct' THEN 1 END) AS correct
