@@ -49,7 +49,7 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 bench: install
-	for name in reward wrong_answers programs load data audit scaling overhead sync startup step memory; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in reward wrong_answers programs load data audit scaling overhead overlap sync startup step memory; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 study: install
-	for name in mechanism hints; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in mechanism staleness hints; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -93,7 +93,7 @@ def test_the_puzzles_page_quotes_its_files():
 
 
 def test_the_commands_that_read_a_run_work(tmp_path, monkeypatch):
-    for name in ("quickstart", "code"):
+    for name in ("demo", "code"):
         (tmp_path / "runs" / name).mkdir(parents=True)
         history.write(f"sqlite:///{tmp_path}/runs/{name}/audit.db")
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """SmolLM2-135M-Instruct through a real vLLM. `make test-vllm` runs these, and the inference contract on vLLM."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +8,13 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from hintrl.audit.arrays import unpack_ids, unpack_logprobs
 from tests.support import compose, vllm
 from tests.support.forks import start_hintrl
-from tests.support.processes import alive, free_port, refusal, succeeded
+from tests.support.models import solo_logprobs
+from tests.support.processes import alive, free_port, refusal, serve, succeeded
 from tests.support.runs import NO_SYNC, select
 from tests.support.served import Driven, nudged
 from tests.support.waiting import wait_for
@@ -20,7 +23,9 @@ pytestmark = pytest.mark.vllm
 
 QUICKSTART = Path(__file__).parents[1] / "examples" / "quickstart.toml"
 SMALL = ["--set=steps=3", "--set=rollout.prompts=4", "--set=model.precision=float32", "--set=prompt.max_tokens=400"]
-
+SPANNING = """SELECT g.rollout_prompt, r.weight_versions, r.tokens, t.token_ids, t.sampler_logprobs
+    FROM rollouts r JOIN rollout_groups g ON g.id = r.group_id JOIN rollout_tokens t USING (group_id, sample)
+    WHERE json_array_length(r.weight_versions) > 1"""
 
 # vLLM is handed an empty file in place of one patch. It is not a process's first, which is checked against a reload.
 DROP_A_PATCH = """
@@ -98,6 +103,36 @@ def test_three_steps_through_vllm_redis_and_postgresql_agree_and_without_the_syn
             succeeded(run.result(900))
     assert gaps(postgres_url, "synced") == pytest.approx([0] * 3, abs=1e-3)
     assert max(gaps(postgres_url, "unsynced")) > 1e-3
+
+
+def test_a_streamed_run_at_staleness_4_has_each_tokens_log_prob_from_the_weights_that_drew_it(vllm_url, tmp_path):
+    model, steps, output = vllm.model_folder(), 7, tmp_path / "stale"
+    settings = [
+        f"model.name={model}",
+        f"output={output}",
+        f"steps={steps}",
+        "rollout.prompts=2",
+        "rollout.group_size=4",
+    ]
+    settings += ["rollout.staleness=4", "rollout.streaming=true", "checkpoint.every=1", f"checkpoint.keep={steps}"]
+    settings += ["objective.entropy_bonus=1e-2"]  # so that every step changes the weights
+    with serve("inference", "--vllm-url", vllm_url, "--model", model, patience=600) as served:
+        settings.append(f"services.inference_url={served.url}")
+        succeeded(start_hintrl("train", QUICKSTART, *SMALL, *(f"--set={each}" for each in settings)).result(900))
+    succeeded(start_hintrl("runs", "verify", "--db", output).result())
+    assert 0 < max(by_step(output, "stale", "lag_max")) <= 4
+
+    rows = select(output, SPANNING)
+    print(f"{len(rows)} responses span a sync")
+    assert rows
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    for prompt, versions, count, ids, logprobs in rows[:2]:
+        prompt, expected = tokenizer.encode(prompt, add_special_tokens=False), torch.zeros(count)
+        for version, start in json.loads(versions):
+            folder = output / f"checkpoints/step-{version:06}" if version else model
+            network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+            expected[start:] = solo_logprobs(network, prompt, unpack_ids(ids, count), 0.9).detach()[start:]
+        assert unpack_logprobs(logprobs).tolist() == pytest.approx(expected.tolist(), abs=1e-3)
 
 
 def test_a_run_starts_its_own_vllm_trains_an_adapter_with_sleep_and_leaves_no_process(tmp_path):

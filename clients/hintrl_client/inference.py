@@ -42,7 +42,7 @@ class AsyncInferenceClient(AsyncClient):
         return (await self.send(call)).results
 
     async def weights(self) -> WeightState:
-        return await self.send(Call("GET", "/v1/weights", WeightState))
+        return await self.send(Call("GET", "/v1/weights", WeightState, urgent=True))
 
     async def lease(self, run: str) -> Lease:
         """Takes or renews the sole right to send weights. Raises with status 409 if another run has it."""
@@ -60,10 +60,11 @@ class AsyncInferenceClient(AsyncClient):
                 while chunk := await asyncio.to_thread(stream.read, _CHUNK_BYTES):
                     yield chunk
 
-        await self.send(Call("PUT", f"/v1/weights/files/{digest}?run={quote(run, safe='')}", Done, stream=chunks))
+        path = f"/v1/weights/files/{digest}?run={quote(run, safe='')}"
+        await self.send(Call("PUT", path, Done, stream=chunks, urgent=True))
 
     async def update(self, update: WeightUpdate) -> WeightState:
-        return await self.send(Call("POST", "/v1/weights", WeightState, update))
+        return await self.send(Call("POST", "/v1/weights", WeightState, update, urgent=True))
 
     async def sleep(self, run: str) -> None:
         """Has vLLM free its GPU until the next request."""

@@ -19,6 +19,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**63 - MAX_BATCH_ITEMS)]
 RunName = Annotated[StorableText, Field(min_length=1, max_length=200, examples=["my-run"])]
 Sha256 = Annotated[str, Field(pattern=DIGEST)]
 FinishReason = Literal["stop", "length"]
+VersionStarts = tuple[tuple[int, int], ...]
+"""Pairs of a weight version and the index of the first token that it drew."""
 
 BROKEN_WEIGHTS = "broken_weights"
 """The error code for weights that load, and then give no usable distribution."""
@@ -61,6 +63,9 @@ class GenerateRequest(RequestBody):
     """The checksum that the caller expects, likewise. It also tells one run's weights from another's."""
     cache: bool = False
     """Whether greedy or seeded samples are read from the cache and written to it."""
+    follow_run: RunName | None = Field(default=None, examples=[None], exclude_if=lambda value: value is None)
+    """Lets this run's weight updates interrupt the samples, which then go on under the new weights. `weight_version` is
+    then the oldest that the caller accepts. Under another run's weights the answer is 409."""
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -68,6 +73,8 @@ class GenerateRequest(RequestBody):
             raise ValueError(f"a request may ask for at most {MAX_BATCH_ITEMS} samples")
         if 0 < self.temperature < 0.01:
             raise ValueError("temperature must be 0 or at least 0.01, since vLLM would raise it to that in silence")
+        if self.follow_run and (self.cache or self.checksum):
+            raise ValueError("follow_run lets the weights change, so it goes with neither cache nor checksum")
         return self
 
 
@@ -77,6 +84,9 @@ class GeneratedSample(JsonBody):
     logprobs: list[float]
     finish_reason: FinishReason
     weight_version: int
+    """The version that drew the first token."""
+    later_versions: VersionStarts = Field(default=(), exclude_if=lambda value: not value)
+    """Under `follow_run`, each version that took over, with the index of its first token."""
 
 
 class Generation(JsonBody):
@@ -94,6 +104,7 @@ class CompactSample(JsonBody):
     """An array of float32."""
     finish_reason: FinishReason
     weight_version: int
+    later_versions: VersionStarts = Field(default=(), exclude_if=lambda value: not value)
 
     @model_validator(mode="after")
     def _whole_arrays(self) -> Self:

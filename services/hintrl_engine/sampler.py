@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hintrl_client import HintrlError
-from hintrl_client.inference_wire import FinishReason
+from hintrl_client.inference_wire import FinishReason, VersionStarts
 
 Tokens = tuple[int, ...]
 """A prompt's ids. Prompts are short, and are compared and used as keys."""
@@ -34,6 +34,8 @@ class SampleRequest:
     stop: frozenset[int]
     cache: bool = False
     """Whether to cache the samples, because the request may come again under the same weights."""
+    partial: bool = False
+    """Whether a sync may interrupt the samples, which then go on under the new weights. Only the service can do so."""
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -45,15 +47,24 @@ class Sample:
     logprobs: LogprobArray
     finish_reason: FinishReason
     weight_version: int
+    """The version that drew the first token, which is the oldest."""
+    later_versions: VersionStarts
+    """The versions that took over in mid-response. Each token's log-prob is that of the version that drew it."""
 
     def __init__(
-        self, tokens: ArrayLike, logprobs: ArrayLike, finish_reason: FinishReason, weight_version: int
+        self,
+        tokens: ArrayLike,
+        logprobs: ArrayLike,
+        finish_reason: FinishReason,
+        weight_version: int,
+        later_versions: VersionStarts = (),
     ) -> None:
         """Converts sequences to arrays. An array of the right type is not copied."""
         object.__setattr__(self, "tokens", np.asarray(tokens, np.int32))
         object.__setattr__(self, "logprobs", np.asarray(logprobs, np.float32))
         object.__setattr__(self, "finish_reason", finish_reason)
         object.__setattr__(self, "weight_version", weight_version)
+        object.__setattr__(self, "later_versions", later_versions)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sample) and self._key() == other._key()
@@ -61,8 +72,9 @@ class Sample:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    def _key(self) -> tuple[bytes, bytes, FinishReason, int]:
-        return self.tokens.tobytes(), self.logprobs.tobytes(), self.finish_reason, self.weight_version
+    def _key(self) -> tuple[bytes, bytes, FinishReason, int, VersionStarts]:
+        arrays = self.tokens.tobytes(), self.logprobs.tobytes()
+        return *arrays, self.finish_reason, self.weight_version, self.later_versions
 
 
 class Sampler(Protocol):

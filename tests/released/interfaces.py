@@ -69,7 +69,7 @@ def _fields(path, schema, document):
         schema = document
         for key in reference.split("/")[1:]:
             schema = schema[key]
-    offered = schema.get("examples", ()) if "pattern" in schema else schema.get("enum", ())
+    offered = schema.get("examples", ()) if "pattern" in schema or "maximum" in schema else schema.get("enum", ())
     yield from (f"{path} = {value}" for value in offered)
     for inner in (*schema.get("anyOf", ()), *filter(None, [schema.get("items")])):
         yield from _fields(path, inner, document)

@@ -44,11 +44,11 @@ class Spelling:
     piece = staticmethod(chr)
 
 
-def _rollout(problem, answer, logprob):
+def _rollout(problem, answer, logprob, version=0):
     text = {"c": "So far", "u": f"=SUM(A1) {MARKUP}"}.get(answer, f"So é \\boxed{{{answer}}}")
     status = {"c": "no_answer", "u": "no_answer", "t": "timeout", problem.answer: "correct"}.get(answer, "incorrect")
     tokens = (*map(ord, text), *[3] * (answer != "c"))
-    sample = Sample(tokens, (logprob,) * len(tokens), "length" if answer == "c" else "stop", 0)
+    sample = Sample(tokens, (logprob,) * len(tokens), "length" if answer == "c" else "stop", version)
     return Rollout(sample, 7, text, Verdict.of(status, None if status == "no_answer" else answer))
 
 
@@ -58,7 +58,7 @@ def step_rows(step, plan, *, shift=2.0, **metrics):
     for slot, (problem, stages) in enumerate(plan.items()):
         for stage, answers in enumerate(stages, 1):
             hint, plain = Hint(problem.hint) if stage > 1 else None, tuple(map(ord, problem.question))
-            rollouts = tuple(_rollout(problem, answer, -0.25 if hint else -0.5) for answer in answers)
+            rollouts = tuple(_rollout(problem, answer, -0.25 if hint else -0.5, step - 1) for answer in answers)
             seen = plain + tuple(map(ord, hint.text if hint else ""))
             groups.append(Group(slot, stage, problem, "hint" if hint else "none", hint, plain, seen, plain, rollouts))
     config, last_stages = make_config(), list({g.slot: g for g in groups}.values())
@@ -71,7 +71,7 @@ def step_rows(step, plan, *, shift=2.0, **metrics):
         reports |= {place: GroupReport.of(group, scored)} if scored else {}
     groups = [used.get((group.slot, group.stage), group) for group in groups]
     measured = step_metrics(groups, UpdateReport({slot: report for (slot, _), report in reports.items()}))
-    times = {"time_step": 1200.0, "time_sample": 900.0, "time_update": 300.0}
+    times = {"time_step": 1200.0, "time_sample": 900.0, "time_update": 300.0, "time_sampler_idle": 300.0}
     return StepRows.of(step, groups, reports, measured | times | metrics, Spelling())
 
 
@@ -82,7 +82,7 @@ PROGRAM = Problem("Write `$price$`.", "", "code", file="data/code.jsonl", extra=
 
 def program_step(problem=PROGRAM, step=1):
     """A right and a wrong program, with feedback and a bonus."""
-    text, sample = f"With $n^2$:\n```python\n{CODE}\n```", Sample((1, 2), (-0.5, -0.5), "stop", 0)
+    text, sample = f"With $n^2$:\n```python\n{CODE}\n```", Sample((1, 2), (-0.5, -0.5), "stop", step - 1)
     rollouts = tuple(
         Rollout(sample, 7, text, verdict, bonuses={"short": value}, bonus=value / 4)
         for verdict, value in ((Verdict.of("correct"), 0.5), (Verdict.of("incorrect", feedback=FEEDBACK), -0.25))

@@ -42,7 +42,7 @@ def _taught(rollout):
     return replace(rollout, seed=None, sample=replace(rollout.sample, logprobs=(0.0,) * len(rollout.sample.tokens)))
 
 
-def _groups(config, step):
+def groups_of(config, step):
     guidance, groups = config.guidance.name, []
     for index, rewards in enumerate([] if guidance == "sft" else MIXED):
         hinted = index % 2 == 1 and GUIDANCES[guidance].needs in ("hints", "prefixes")
@@ -127,7 +127,7 @@ def _reference(network, steps, config):
 
 def check(settings, ranks):
     config = make_config(**COMMON | settings)
-    steps, expected, model = [_groups(config, step) for step in range(2)], models.network(), models.model()
+    steps, expected, model = [groups_of(config, step) for step in range(2)], models.network(), models.model()
     history = _reference(expected, steps, config)
     worker = make_worker(model, config, ranks)
     failed = [[make_group(g.slot, [0] * 4, used=False) for g in groups if g.stage == 2] for groups in steps]

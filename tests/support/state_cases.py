@@ -11,7 +11,7 @@ from hintrl.learner.ranks import init_distributed
 from hintrl.learner.zero import MASTER, MOMENTS
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
-from tests.support import method_cases, models, reference, update_cases
+from tests.support import method_cases, models, reference, streaming_cases, update_cases
 from tests.support.groups import learn, make_config, make_group, make_worker
 
 CASES = {
@@ -99,6 +99,10 @@ if __name__ == "__main__":
     for name, each in method_cases.CASES.items():
         print(f"trying {name}", file=sys.stderr)
         sys.stdout.write(f"rank {joined.rank} agrees: {name} ({method_cases.check(each, joined):.1e})\n")
+    for name, each in streaming_cases.CASES.items():
+        print(f"trying streamed: {name}", file=sys.stderr)
+        assert streaming_cases.check(each, joined) < 1e-3
+        sys.stdout.write(f"rank {joined.rank} agrees: streamed: {name}\n")
     for name, each in CASES.items():
         print(f"trying {name}", file=sys.stderr)
         check(each, joined, Path(sys.argv[1]) / name)

@@ -56,6 +56,8 @@ class Engine:
         self._awaited_callers: set[asyncio.Task[Any] | None] = set()
         self._callers_returned = asyncio.Event()
         self._callers_ended = False
+        self.interrupted = False
+        """While this is set, every request is answered with the tokens that it has so far."""
         self._loop_task: asyncio.Task[None] | None = None
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="engine")
 
@@ -97,6 +99,11 @@ class Engine:
                 arrived, self._arrived = sorted(self._arrived, key=lambda job: job.rows[0].request.seeds), []
                 jobs += arrived
                 queue.extend(row for job in arrived for row in job.rows)
+                if self.interrupted:
+                    for job in jobs:
+                        self._answer(job)
+                    jobs, queue, batch = [], deque(), self._new_batch()
+                    continue
                 admitted = self._admit(queue, batch.rows, budget)
                 await asyncio.get_running_loop().run_in_executor(self._executor, self._step, batch, weights, admitted)
                 for job in [job for job in jobs if all(row.finish_reason for row in job.rows)]:

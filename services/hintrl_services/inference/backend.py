@@ -1,5 +1,7 @@
 """The interface between the service and vLLM or the built-in engine."""
 
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
 from hintrl_engine.sampler import Sample, SampleRequest
@@ -21,6 +23,12 @@ class Backend(Protocol):
         """
 
     async def sample(self, request: SampleRequest) -> list[Sample]: ...
+
+    async def sample_until_interrupted(self, requests: Sequence[SampleRequest]) -> list[Sample]:
+        """Returns the samples of all the requests, which share a prefix. An interrupted one is short, or even empty."""
+
+    def interrupting(self) -> AbstractAsyncContextManager[None]:
+        """Makes such calls return at once during the block. `load` must come next."""
 
     async def sleep(self) -> None:
         """Frees the GPU until the next call, if that is possible."""

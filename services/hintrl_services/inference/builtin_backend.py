@@ -5,7 +5,8 @@ undone if the model then does not work.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import Literal
 
 import torch
@@ -65,6 +66,17 @@ class BuiltinBackend:
     async def sample(self, request: SampleRequest) -> list[Sample]:
         # In a task of its own, since on a CPU the engine waits for a caller until it asks again or ends.
         return await asyncio.create_task(self._engine.sample(request))
+
+    async def sample_until_interrupted(self, requests: Sequence[SampleRequest]) -> list[Sample]:
+        return [sample for part in await asyncio.gather(*map(self.sample, requests)) for sample in part]
+
+    @asynccontextmanager
+    async def interrupting(self) -> AsyncIterator[None]:
+        self._engine.interrupted = True
+        try:
+            yield
+        finally:
+            self._engine.interrupted = False
 
     async def sleep(self) -> None:
         """Does nothing: the engine frees its caches whenever it is idle."""

@@ -16,6 +16,7 @@ def to_lists(samples: Sequence[Sample]) -> Generation:
                 logprobs=sample.logprobs.tolist(),
                 finish_reason=sample.finish_reason,
                 weight_version=sample.weight_version,
+                later_versions=sample.later_versions,
             )
             for sample in samples
         ]
@@ -30,6 +31,7 @@ def to_compact(samples: Sequence[Sample]) -> CompactGeneration:
                 logprobs=sample.logprobs.astype("<f4").tobytes(),
                 finish_reason=sample.finish_reason,
                 weight_version=sample.weight_version,
+                later_versions=sample.later_versions,
             )
             for sample in samples
         ]
@@ -43,6 +45,7 @@ def to_samples(generation: CompactGeneration | Generation) -> list[Sample]:
             np.frombuffer(sample.logprobs, "<f4") if isinstance(sample, CompactSample) else sample.logprobs,
             sample.finish_reason,
             sample.weight_version,
+            sample.later_versions,
         )
         for sample in generation.samples
     ]

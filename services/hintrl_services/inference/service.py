@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import secrets
+from contextlib import nullcontext
 from dataclasses import replace
 
 from aiorwlock import RWLock
@@ -14,9 +15,11 @@ from hintrl_engine.model_files import architecture, vocabulary_hash
 from hintrl_engine.sampler import Sample, SampleRequest, sample_seeds
 from hintrl_services.common.cache import Cache, parse_cached
 from hintrl_services.common.errors import conflict, invalid
+from hintrl_services.common.tasks import gather_or_cancel
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.encoding import to_compact, to_samples
 from hintrl_services.inference.lease import Lease
+from hintrl_services.inference.partial import PartialSampler
 from hintrl_services.inference.weight_store import WeightStore
 
 
@@ -31,6 +34,8 @@ class InferenceService:
         self.lease = Lease(lease_seconds, self._weights.run)
         self._weights_lock = RWLock(fast=True)
         """Sampling reads, and an update writes: it waits for the samples in progress, and later ones wait for it."""
+        self._partial = PartialSampler(backend)
+        """It takes the requests that follow a run. They hold no lock, and an update interrupts them."""
         self._updating = asyncio.Lock()
         self.model = ServedModel(
             id=self.base.name,
@@ -62,18 +67,11 @@ class InferenceService:
         for index, prompt in enumerate(request.prompts):
             seeds = tuple(request.seeds or sample_seeds(request.n, seed, index))
             groups.append(SampleRequest(tuple(prompt), seeds, request.temperature, request.max_tokens, stop, cache))
+        if request.follow_run:
+            return await gather_or_cancel(self._sample_partially(group, request) for group in groups)
         async with self._weights_lock.reader:
-            now = self._weights
-            if request.weight_version not in (None, now.version) or request.checksum not in (None, now.checksum):
-                raise conflict(
-                    f"the weights are others than expected: version {now.version} of {now.run or 'the base model'}"
-                )
-            tasks = [asyncio.create_task(self._sample_group(group)) for group in groups]
-            try:
-                return await asyncio.gather(*tasks)
-            finally:  # nothing may go on sampling once the lock is released
-                for task in tasks:
-                    task.cancel()
+            self._check_weights(request)
+            return await gather_or_cancel(map(self._sample_group, groups))
 
     async def update(self, update: WeightUpdate) -> WeightState:
         """Serves new weights. Sampling goes on while their files are checked, and stops only for the swap."""
@@ -86,9 +84,11 @@ class InferenceService:
                     weights = await asyncio.to_thread(self.store.assemble, update, self._weights)
                 async with self._weights_lock.writer:
                     self.lease.take(update.run)
-                    if weights.checksum != self._weights.checksum:
-                        await self.backend.load(weights)
-                    self._weights = weights.flattened_if_written()
+                    changed = weights.checksum != self._weights.checksum
+                    async with self._partial.paused() if changed else nullcontext():
+                        if changed:
+                            await self.backend.load(weights)
+                        self._weights = weights.flattened_if_written()
                 self.store.save_current(self._weights)
             except HTTPException:
                 self.store.clear_uploads()
@@ -101,7 +101,21 @@ class InferenceService:
     async def sleep(self, run: str) -> None:
         self.lease.take(run)
         async with self._weights_lock.writer:
+            if self._partial.is_sampling:
+                raise conflict("the service cannot sleep while it draws samples with follow_run")
             await self.backend.sleep()
+
+    def _check_weights(self, request: GenerateRequest) -> int:
+        """Returns the version being served, and raises unless the request accepts it."""
+        now, version = self._weights, request.weight_version
+        if request.follow_run:
+            accepted = now.run == request.follow_run and now.version >= (version or 0)
+        else:
+            accepted = version in (None, now.version) and request.checksum in (None, now.checksum)
+        if not accepted:
+            owner = now.run or "the base model"
+            raise conflict(f"the weights are others than expected: version {now.version} of {owner}")
+        return now.version
 
     def _check_request(self, request: GenerateRequest, stop: frozenset[int]) -> None:
         context, size = self.backend.max_model_len, self.base.vocabulary_size
@@ -111,6 +125,11 @@ class InferenceService:
             raise invalid(
                 f"a prompt of {longest} tokens and max_tokens = {request.max_tokens} pass the context of {context}"
             )
+
+    async def _sample_partially(self, group: SampleRequest, request: GenerateRequest) -> list[Sample]:
+        samples = await self._partial.sample(group, lambda: self._check_weights(request))
+        self._token_counter.labels("model").inc(sum(len(sample.tokens) for sample in samples))
+        return samples
 
     async def _sample_group(self, request: SampleRequest) -> list[Sample]:
         seeds = request.seeds if request.temperature else len(request.seeds)

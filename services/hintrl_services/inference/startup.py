@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import tempfile
 import time
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 async def start(settings: InferenceSettings, stack: AsyncExitStack) -> tuple[WeightStore, Backend]:
     """Starts a back end on the store's current weights. What must be stopped again goes on `stack`."""
+    # After a weight update, each interrupted sample goes on over a connection of its own.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     folder = settings.weights_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
     replicas = [await stack.enter_async_context(aclosing(Replica(url, settings))) for url in settings.urls]
     await _wait_for_replicas(replicas, [], settings.vllm_start_seconds)

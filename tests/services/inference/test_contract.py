@@ -1,9 +1,11 @@
 """One contract for both back ends."""
 
 import asyncio
+import itertools
 import math
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -223,6 +225,33 @@ def test_samples_during_updates_come_wholly_from_the_version_that_they_name(serv
     for (version, tokens), logprobs in seen.items():
         expected = models.solo_logprobs(network(service, tensors[version]), PROMPT, tokens, 1)
         assert logprobs == pytest.approx(expected.tolist(), abs=CLOSE)
+
+
+def test_samples_that_follow_a_run_go_on_across_updates_and_each_token_has_its_versions_log_prob(service):
+    tensors, fields = [None, service.tensors(-1), service.tensors(3)], {"follow_run": "ours", "n": 3, "max_tokens": 48}
+    files, versions = [None, *map(service.write, tensors[1:])], itertools.count(1)
+    with ThreadPoolExecutor() as pool:
+        for attempt in range(100):  # until an update has come in mid-response
+            sampling = pool.submit(service.samples, **fields)
+            time.sleep(0.005 * 1.5 ** (attempt % 16))
+            service.update(files[(version := next(versions)) % 3], version).raise_for_status()
+            if any("later_versions" in sample for sample in sampling.result()):
+                break
+    assert any("later_versions" in sample for sample in sampling.result())
+    assert len({tuple(sample["token_ids"]) for sample in sampling.result()}) == 3
+    for sample in sampling.result():
+        assert (len(sample["token_ids"]), sample["finish_reason"]) == (48, "length")
+        expected = torch.zeros(48)
+        for version, start in [(sample["weight_version"], 0), *sample.get("later_versions", ())]:
+            drew = network(service, tensors[version % 3])
+            expected[start:] = models.solo_logprobs(drew, PROMPT, sample["token_ids"], 1).detach()[start:]
+        assert sample["logprobs"] == pytest.approx(expected.tolist(), abs=CLOSE)
+
+
+def test_a_request_that_follows_a_run_takes_neither_anothers_weights_nor_older_ones(service):
+    service.update(None, 3).raise_for_status()
+    asked = [{"weight_version": 2}, {"weight_version": 4}, {"follow_run": "theirs"}, {"cache": True}]
+    assert [service.generate(**{"follow_run": "ours"} | each).status_code for each in asked] == [200, 409, 409, 422]
 
 
 def test_only_the_run_with_the_lease_may_send_weights(service):

@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, contextmanager
 
 import psutil
@@ -62,6 +63,50 @@ def test_a_sample_does_not_wait_for_a_replica_that_is_frozen_but_does_for_one_th
         with pytest.raises(HintrlError, match="hangs"):
             asyncio.run(sample(vllm.url))
         thaw.set()
+
+
+def test_an_update_interrupts_a_partial_sample_which_goes_on_from_its_tokens_with_a_new_seed(tmp_path, guesser):
+    class Interruptible(ScriptedVllm):
+        """It holds a request for two tokens until it is paused, and then answers with one or refuses."""
+
+        def answer(self, path, body):
+            if path == "/v1/completions" and body["prompt"][0] == 7:
+                asked.append((body["prompt"], body["max_tokens"], body["n"], body["seed"]))
+                if body["max_tokens"] == 2 and not answered.is_set():
+                    reply = super().answer(path, body)
+                    wait_for(lambda: self.paused)
+                    return reply if body["prompt"] == [7] else (503, {})
+                reply = super().answer(path, body)
+                for choice in reply[1]["choices"]:
+                    choice["token_ids"] *= body["max_tokens"]
+                    choice["logprobs"]["token_logprobs"] *= body["max_tokens"]
+                return reply
+            if path == "/resume" and asked:
+                answered.set()
+            return super().answer(path, body)
+
+    asked, answered = [], threading.Event()
+    with (
+        Interruptible(guesser).serving() as vllm,
+        serve("inference", vllm_urls=vllm.url, shared_dir=tmp_path) as served,
+    ):
+        service = Driven(served.url, guesser, tmp_path)
+        service.update(None, 0).raise_for_status()
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(service.generate, prompts=[[7], [7, 8]], n=2, max_tokens=2, follow_run="ours")
+            wait_for(lambda: len(asked) == 2)
+            assert service.http.post("/v1/sleep", json={"run": "ours"}).status_code == 409
+            service.update(service.write(service.tensors(2)), 1).raise_for_status()
+    old, new = token_of(guesser), vllm.token
+    begun, refused = (result["samples"] for result in reply.result().json()["results"])
+    assert [(s["token_ids"], s["weight_version"], s["later_versions"]) for s in begun] == [
+        ([old, new], 0, [[1, 1]])
+    ] * 2
+    assert [(s["token_ids"], s["weight_version"], "later_versions" in s) for s in refused] == [
+        ([new] * 2, 1, False)
+    ] * 2
+    assert sorted(each[:3] for each in asked[2:]) == sorted([([7, 8], 2, 2), ([7, old], 1, 1), ([7, old], 1, 1)])
+    assert len({seed + index for _, _, n, seed in asked for index in range(n)}) == 6
 
 
 def test_a_group_is_one_request_and_groups_spread_over_the_replicas(pair):

@@ -35,6 +35,7 @@ def test_a_click_on_a_curve_leads_to_the_failed_try_beside_the_hinted_retry(brow
     with page_on(browser, served.url) as page:
         page.goto("/")
         expect(page.locator("canvas")).to_have_count(10)
+        expect(page.locator(".waiting")).to_contain_text("learner waited 75% of the time, and the sampler 25%. They")
         page.locator("[data-chart=reward] .u-over").click()
         expect(page.locator("h1")).to_have_text("Groups of step 2")
         page.get_by_label("Show").select_option("rescued")

@@ -11,7 +11,7 @@ from hintrl.learner.zero import DivergedError
 from hintrl.metrics.step import step_metrics
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
-from tests.support import method_cases, models, state_cases
+from tests.support import method_cases, models, state_cases, streaming_cases
 from tests.support.groups import learn, make_config, make_group, make_worker
 from tests.support.processes import free_port
 from tests.support.update_cases import CASES, check
@@ -25,6 +25,17 @@ def test_the_update_equals_plain_pytorch(name, ranks):
 @pytest.mark.parametrize("name", method_cases.CASES)
 def test_each_methods_update_equals_its_formula_in_plain_pytorch(name, ranks):
     assert method_cases.check(method_cases.CASES[name], ranks) < 1e-3
+
+
+@pytest.mark.parametrize("name", streaming_cases.CASES)
+def test_a_streamed_update_equals_the_one_that_waits_for_all_groups(name, ranks):
+    assert streaming_cases.check(streaming_cases.CASES[name], ranks) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["zero 1", "zero 2", "zero 2 with offload", "zero 3"])
+def test_a_streamed_update_is_rescaled_in_bfloat16_too(name, ranks):
+    settings = streaming_cases.CASES[name] | {"optimizer__updates": 1, "optimizer__lr": 1.0}
+    assert streaming_cases.check(settings, ranks, torch.bfloat16, tolerance=0.1) < 0.2
 
 
 @pytest.mark.parametrize(("dtype", "rank"), [(torch.float32, 2), (torch.bfloat16, 0), (torch.bfloat16, 2)])
@@ -48,7 +59,8 @@ def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
     command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.state_cases", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert result.returncode == 0, result.stderr[-5000:]
-    assert result.stdout.count("agrees") == 2 * (len(CASES) + len(method_cases.CASES) + len(state_cases.CASES))
+    cases = (CASES, method_cases.CASES, streaming_cases.CASES, state_cases.CASES)
+    assert result.stdout.count("agrees") == 2 * sum(map(len, cases))
 
 
 def test_the_base_is_bit_identical_after_100_exports_of_an_adapter(ranks, tmp_path):

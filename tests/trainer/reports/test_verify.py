@@ -92,6 +92,8 @@ def test_the_seal_names_just_the_row(story, statement, row, detail):
         ("UPDATE rollout_groups SET rollout_prompt = policy_prompt", f"rollout_groups: {PLACE}", "did not reach"),
         (f"UPDATE rollouts SET status = 'correct' WHERE group_id = {FIRST}", f"rollout_groups: {PLACE}", "had a right"),
         ("UPDATE rollout_groups SET guidance = 'hint'", "rollout_groups: slot 0, stage 1", "no try came before it"),
+        ("UPDATE rollout_groups SET weight_version = -1", f"rollout_groups: {PLACE}", "its lag is 1, and rollout.st"),
+        ("UPDATE rollouts SET weight_versions = '[[0, 0], [1, 2]]'", f"rollout_groups: {PLACE}", "after step 1"),
         ("UPDATE rollout_groups SET used = TRUE", "rollout_groups: slot 1, stage 1", "a retry replaced it"),
         ("UPDATE rollout_groups SET used = FALSE", f"rollout_groups: {PLACE}", "should be used"),
         ("UPDATE rollout_groups SET affinity = 1", f"rollout_groups: {PLACE}", "affinity is 1.0, and should be 0.9333"),

@@ -59,6 +59,13 @@ def test_a_checkpoint_has_no_notes_of_the_step_that_failed_or_of_the_one_sampled
     assert memory.state_after(5) == {"same": {"step": 5}} | {f"new {n}": {"step": n} for n in range(1, 6)}
 
 
+def test_batches_that_finish_out_of_order_leave_a_checkpoint_only_the_notes_up_to_its_step():
+    memory = GuidanceMemory(staleness=4)
+    for step in (2, 1, 3, 8, 6, 5, 7, 4):  # the fourth fails, and four more were sampled ahead
+        memory.commit(step, {"same": {"step": step}})
+    assert (memory.state_after(3), memory.recall("same")) == ({"same": {"step": 3}}, {"step": 8})
+
+
 def test_a_checkpoint_can_read_the_hints_while_another_thread_adds_some():
     lookup = HintLookup(None)
 

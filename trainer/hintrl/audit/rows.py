@@ -61,7 +61,7 @@ class StepRows:
         for group in groups:
             report = reports.get((group.slot, group.stage))
             totals = _totals_row(group, final=final[group.slot] == group.stage)
-            rollouts = [_training_row(index, rollout) for index, rollout in enumerate(group.rollouts)]
+            rollouts = [_training_row(index, rollout, group) for index, rollout in enumerate(group.rollouts)]
             packed = [_tokens_row(i, rollout, report) for i, rollout in enumerate(group.rollouts)] if tokens else []
             origin = {
                 "file": storable((file_names or {}).get(group.problem.file, group.problem.file)),
@@ -107,7 +107,7 @@ def _group_row(group: Group, report: GroupReport | None, decoder: PromptBuilder)
         "kind": group.problem.kind,
         "hint": storable(group.hint.text) if group.hint else None,
         "hint_version": group.hint.version if group.hint else None,
-        "weight_version": min(rollout.sample.weight_version for rollout in group.rollouts),
+        "weight_version": group.weight_version,
         "affinity": report.sums.affinity if report else None,
         "hint_gap": report.hint_gap if report else None,
         "rollout_prompt": prompt,
@@ -132,9 +132,11 @@ def _totals_row(group: Group, *, final: bool) -> Row:
     }
 
 
-def _training_row(index: int, rollout: Rollout) -> Row:
+def _training_row(index: int, rollout: Rollout, group: Group) -> Row:
     source = "teacher" if rollout.by_teacher else "policy"
     row = {"sample": index, "source": source, "advantage": rollout.advantage, "penalty": rollout.penalty}
+    versions = [[rollout.sample.weight_version, 0], *map(list, rollout.sample.later_versions)]
+    row["weight_versions"] = None if rollout.by_teacher or versions == [[group.weight_version, 0]] else versions
     return row | rollout_row(rollout) | {"bonuses": dict(rollout.bonuses) or None, "bonus": rollout.bonus}
 
 

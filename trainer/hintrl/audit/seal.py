@@ -10,7 +10,9 @@ from hintrl.audit.rows import Row, StepRows
 
 LATE_METRICS = ("time_audit",)
 """These metrics are known only once the step has been stored, so they are not sealed."""
-_ADDED_COLUMNS = dict.fromkeys("feedback bonuses file details_id teacher_hint teacher_prompt".split()) | {"bonus": 0}
+_ADDED_COLUMNS = {"bonus": 0} | dict.fromkeys(
+    ["feedback", "bonuses", "file", "details_id", "teacher_hint", "teacher_prompt", "weight_versions"]
+)
 """The columns that came after the first seals. One is hashed only if it differs from what its migration filled in."""
 
 

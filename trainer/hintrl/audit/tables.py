@@ -148,6 +148,7 @@ rollouts = sa.Table(
     *_rollout_columns(),
     sa.Column("bonuses", _Json),
     sa.Column("bonus", sa.Double, nullable=False, server_default="0"),
+    sa.Column("weight_versions", _Json),
     sa.Index("ix_rollouts_place", "group_id", "sample", unique=True),
 )
 

@@ -44,10 +44,11 @@ def estimate_run(config: Config, ranks: int | None = None, nodes: int | None = N
         raise InputError(f"--ranks ({ranks}) must be a multiple of --nodes ({nodes})")
     visible = visible_gpus() or []
     trainer = visible[:per_node] if len(visible) >= per_node else list(map(str, range(per_node)))
-    placement = Placement(config.vllm, trainer, config.rollout.staleness)
-    if config.rollout.staleness and placement.sleeps:
+    overlapping = config.rollout.overlapping_setting
+    placement = Placement(config.vllm, trainer, bool(overlapping))
+    if overlapping and placement.sleeps:
         raise InputError(
-            f"rollout.staleness needs vllm.replicas on other GPUs than those of the {per_node} ranks. "
+            f"{overlapping} needs vllm.replicas on other GPUs than those of the {per_node} ranks. "
             "If they are on several machines, give --nodes."
         )
     return MemoryEstimate(config, shape_of(config), ranks, placement)

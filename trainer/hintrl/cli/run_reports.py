@@ -12,6 +12,7 @@ from hintrl.config.sections import flatten_settings
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.findings import findings
 from hintrl.reports.overview import Overview, seconds_by_phase
+from hintrl.reports.waiting import Waiting
 from hintrl.runtime.terminal import printable
 
 _COSTS = "samples, valid_samples, tokens, hours, valid_per_hour, valid_per_1000_tokens"
@@ -30,6 +31,7 @@ def describe(run: StoredRun) -> dict[str, Any]:
         **vars(overview),
         "costs": _costs(run),
         "seconds": seconds_by_phase(run),
+        "waiting": vars(waiting) | {"text": str(waiting)} if (waiting := Waiting.of(run)) else None,
         "findings": findings(run, overview),
     }
 
@@ -45,6 +47,8 @@ def print_description(run: dict[str, Any]) -> None:
     if total := sum(run["seconds"].values()):
         shares = ", ".join(f"{phase} {seconds / total:.0%}" for phase, seconds in run["seconds"].items())
         lines.append(f"{run['costs'].get('samples', 0):.0f} samples in {total:.0f} s: {shares}")
+    if run["waiting"]:
+        lines += textwrap.wrap(run["waiting"]["text"], 100)
     print(printable("\n".join(lines)))
     if names := run["first"] | run["last"]:
         print()

@@ -36,6 +36,7 @@ def _check_replica(gpus: str) -> str:
 
 
 TRAINER_GPU = "trainer"
+MAX_STALENESS = 64
 _LORA_LR = 1e-5
 
 HttpUrl = Annotated[str, AfterValidator(_check_http_url)]
@@ -70,8 +71,23 @@ class RolloutConfig(Section):
     """The built-in engine's KV cache budget, in tokens. Unset, the cache may take half of free memory."""
     cuda_graphs: bool = False
     """The built-in engine decodes on a static KV cache, for CUDA graphs. Their replay has never run on a GPU."""
-    staleness: Literal[0, 1] = 0
-    """With 1, the next batch is sampled during the update, by weights that are then one step old."""
+    streaming: bool = False
+    """The learner works on finished groups while others are still sampled. The update is the same, but the order of its
+    sums depends on timing, so a repeated or resumed run agrees only to rounding."""
+    staleness: Annotated[int, Field(ge=0, le=MAX_STALENESS, examples=[0, 1, 4])] = 0
+    """The sampler works up to this many steps ahead of the learner, so a sample may be that many steps old."""
+    partial_rollouts: bool | None = None
+    """A weight sync interrupts the responses in progress, which go on under the new weights. Otherwise it waits for
+    them, and every batch is exactly `staleness` steps old. Unset, it is on for a staleness above 1."""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.staleness > 1 if self.partial_rollouts is None else self.partial_rollouts
+
+    @property
+    def overlapping_setting(self) -> str | None:
+        """The name of the setting, if any, under which the sampler and the learner work at the same time."""
+        return "rollout.staleness" if self.staleness else "rollout.streaming" if self.streaming else None
 
 
 class OptimizerConfig(Section):
@@ -287,8 +303,10 @@ class Config(SamplingConfig):
     def _check_consistency(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("give steps or epochs, not both")
-        if self.rollout.staleness and (not self.samples_remotely or self.vllm.sleep):
-            raise ValueError("rollout.staleness needs a sampler that works during the update: vLLM, on GPUs of its own")
+        if (setting := self.rollout.overlapping_setting) and (not self.samples_remotely or self.vllm.sleep):
+            raise ValueError(f"{setting} needs a sampler that works during the update: vLLM, on GPUs of its own")
+        if self.rollout.partial_rollouts and not self.rollout.staleness:
+            raise ValueError("rollout.partial_rollouts needs a rollout.staleness, or no sync meets a response")
         if self.eval.every and not (self.data.eval or self.data.holdout):
             raise ValueError("eval.every needs something to evaluate on: set data.eval or data.holdout")
         if self.optimizer.updates > self.rollout.prompts:

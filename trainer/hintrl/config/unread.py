@@ -14,12 +14,13 @@ log = logging.getLogger(__name__)
 Unread = Iterator[tuple[str, str]]
 """Pairs of keys, separated by spaces, and the reason that nothing reads them."""
 
+_OVERLAPPING = ("rollout.streaming", "rollout.staleness", "rollout.partial_rollouts")
 _NOT_FOR_EVAL = {
     "rollout.temperature": "use --temperature",
     "rollout.group_size": "use --samples",
     "rollout.prompts": "use --limit",
     "rollout.cut_off": "a cut-off response is graded as it stands",
-    "rollout.staleness": "nothing is trained",
+    **dict.fromkeys(_OVERLAPPING, "nothing is trained"),
     "reward.bonus": "bonuses shape only the advantage, and nothing is trained",
     "eval.every": "nothing is trained",
     "vllm.sleep": "nothing is trained",
@@ -29,7 +30,7 @@ _NOT_FOR_EVAL = {
 }
 _NOT_FOR_PROBES = dict.fromkeys(
     [
-        *("lora", "checkpoint", "tracking", "eval", "imitation", "rollout.staleness", "vllm.sleep"),
+        *("lora", "checkpoint", "tracking", "eval", "imitation", *_OVERLAPPING, "vllm.sleep"),
         *("learner.zero_stage", "learner.offload", "services.weights_dir", "optimizer.lr", "optimizer.warmup_steps"),
         *("optimizer.max_grad_norm", "optimizer.weight_decay", "optimizer.beta1", "optimizer.beta2", "optimizer.eps"),
     ],
@@ -81,7 +82,9 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
         yield keys, "the run has neither data.eval nor data.holdout"
     yield from in_grading(config, has_function="reward" in replaced or bool(config.reward.function))
     if config.guidance.name == "sft":
-        yield "reward.bonus", "sft samples nothing"
+        yield "reward.bonus rollout.streaming", "sft samples nothing"
+    if config.objective.advantage == "whitened":
+        yield "rollout.streaming", "a whitened advantage needs the whole batch first"
     if "guidance" in replaced:
         return
     guidance, needs = config.guidance, GUIDANCES[config.guidance.name].needs

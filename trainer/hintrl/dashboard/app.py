@@ -24,6 +24,7 @@ from hintrl.metrics.step import BY_BONUS
 from hintrl.reports.catalogue import Catalogue, StoredRun
 from hintrl.reports.findings import findings
 from hintrl.reports.overview import Overview, curves, family, held_out, seconds_by_phase
+from hintrl.reports.waiting import Waiting
 from hintrl_client.text import storable
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.errors import invalid
@@ -87,7 +88,8 @@ def _runs_page(
 def _curves(run: StoredRun) -> dict[str, Any]:
     facts = {"key": run.key, "name": run.name, "status": run.status, "done": run.done}
     families = {"held_out": held_out(run), "by_file": family(run, BY_FILE), "bonuses": family(run, BY_BONUS)}
-    return facts | families | {"metrics": curves(run, CHARTS), "seconds": seconds_by_phase(run)}
+    times = {"seconds": seconds_by_phase(run), "waiting": str(Waiting.of(run) or "")}
+    return facts | families | times | {"metrics": curves(run, CHARTS)}
 
 
 class DashboardSettings(ServiceSettings):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -23,7 +23,7 @@ from hintrl.metrics.step_result import StepResult
 from hintrl.objectives.affinity import AffinitySums
 from hintrl.objectives.losses import Scored, kl_estimate, tis_weights
 from hintrl.objectives.objective import AuxLossInputs, Objective
-from hintrl.records.training_sample import Logprobs, LossScales, MiniBatch, Response, Role, TrainingSample
+from hintrl.records.training_sample import Logprobs, LossScales, MiniBatch, Response, Role, SampleKey, TrainingSample
 from hintrl_client import HintrlError
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.memory import explain_oom
@@ -34,6 +34,20 @@ from hintrl_engine.sampler import LogprobArray
 class _LocalMiniBatch:
     micro_batches: list[Sequence[TrainingSample]]
     scales: LossScales
+    ahead: "_WorkAhead | None" = None
+    """The part of the update that has been accumulated already."""
+
+
+@dataclass
+class _WorkAhead:
+    """What this rank has done for the coming step while it was still sampled."""
+
+    scales: LossScales
+    """The scales of the gradient so far. The update's true ones are known only once all its groups are."""
+    result: StepResult = field(default_factory=StepResult)
+    trained: set[SampleKey] = field(default_factory=set)
+    """The samples whose gradient has been accumulated, on any rank."""
+    loss: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -47,8 +61,15 @@ class LearnerSetup:
     temperature: float
 
 
+def _kl_estimates(old_logprobs: Logprobs, ref_logprobs: Logprobs) -> list[float]:
+    return [
+        float(kl_estimate(torch.from_numpy(old_logprobs[key]), torch.from_numpy(reference)).mean())
+        for key, reference in ref_logprobs.items()
+    ]
+
+
 class Learner:
-    """Every rank calls `step` and `score` with the same samples, and works on its share of them."""
+    """Every rank calls `step`, `work_ahead` and `score` with the same samples, and works on its share of them."""
 
     def __init__(self, model: CausalModel, ranks: Ranks, setup: LearnerSetup, reference: CausalModel | None) -> None:
         self._model, self._ranks, config = model, ranks, setup.config
@@ -56,6 +77,7 @@ class Learner:
         shape = ModelShape.of(model.network, packed=model.unpackable_reason is None)
         self._footprint = Footprint.of(shape, config, setup.workload, ranks.size)
         self._budget = 0
+        self._ahead: _WorkAhead | None = None
         self._in_lockstep = config.zero_stage == 3
         """Whether all ranks must make the same calls. Under ZeRO-3 every forward pass of a layer is a collective."""
         self._failure: Exception | None = None
@@ -73,10 +95,35 @@ class Learner:
         self, step: int, mini_batches: Sequence[MiniBatch], on_progress: Callable[[float], None] = lambda _: None
     ) -> StepResult:
         """Takes an update on each mini-batch. `on_progress` gets each finished micro-batch's share of the work."""
-        result = StepResult(lr=self._optimizer.lr * min(1.0, step / max(1, self._optimizer.warmup_steps)))
+        result = self._ahead.result if self._ahead else StepResult()
+        result.lr = self._optimizer.lr * min(1.0, step / max(1, self._optimizer.warmup_steps))
         with self._token_budget():
-            self._train(self._local_mini_batches(mini_batches), result, on_progress)
+            self._train(self._schedule(mini_batches, result), result, on_progress)
+        self._ahead = None
         return reduce(StepResult.merge, self._ranks.all_gather(result))
+
+    def work_ahead(self, first: MiniBatch, later: Sequence[TrainingSample]) -> None:
+        """Accumulates the gradient of a part of the coming step's first mini-batch, and scores a part of the others.
+
+        `first.scales` is a guess, and the same in all of a step's calls. `step` corrects the gradient for it.
+        """
+        with self._token_budget():
+            self._ahead = ahead = self._ahead or _WorkAhead(first.scales)
+            known, samples = ahead.result.old_logprobs, self._needed(first.samples)
+            fresh = self._score(self._local_micro_batches(self._needed(later)))
+            batches = self._local_micro_batches(samples)
+            ref_logprobs = self._score(batches, self._reference) if self._reference else {}
+            for batch in batches:
+                loss = self._loss(batch, ahead.scales, ref_logprobs, ahead.result)
+                self.zero.backward(loss, last=False)
+                ahead.loss += loss.item()
+        self._raise_if_a_loss_failed()
+        ahead.result.kl += _kl_estimates(known, ref_logprobs)
+        ahead.trained.update(sample.key for sample in samples)
+        # The rest of the step may give these samples to another rank.
+        fresh |= {sample.key: known[sample.key] for batch in batches for sample in batch if sample is not DUMMY_SAMPLE}
+        for part in self._ranks.all_gather(fresh):
+            known |= part
 
     def score(self, responses: Sequence[Response]) -> Logprobs:
         """Returns the log-probs of all the responses under the present weights."""
@@ -92,7 +139,8 @@ class Learner:
     @contextmanager
     def _token_budget(self) -> Iterator[None]:
         """Sets the token budget of the block's micro-batches, and quotes it if memory runs out."""
-        self._budget = micro_batch_tokens(self._footprint, self._ranks, self.zero.updates)
+        if self._ahead is None:  # otherwise gradients take up memory that the budget has already allowed for
+            self._budget = micro_batch_tokens(self._footprint, self._ranks, self.zero.updates)
         advice = (
             f"in the update. Lower learner.micro_batch_tokens (now {self._budget}) or learner.logit_chunk, "
             "or turn on learner.activation_checkpointing or learner.offload."
@@ -106,36 +154,58 @@ class Learner:
         scores: TokenScores = self.zero.forward(batch, most_tokens, among)
         return scores
 
-    def _local_mini_batches(self, mini_batches: Sequence[MiniBatch]) -> list[_LocalMiniBatch]:
-        """Returns this rank's part of each mini-batch, without the samples that would add nothing to the gradient."""
+    def _needed(self, samples: Sequence[TrainingSample]) -> list[TrainingSample]:
+        """Returns the samples without those that would add nothing to the gradient."""
         keep_all = self._objective.learns_without_advantage
-        return [
-            _LocalMiniBatch(self._local_micro_batches(needed), batch.scales)
-            for batch in mini_batches
-            if (needed := [each for each in batch.samples if each.advantage or each.teacher_prompt or keep_all])
-        ]
+        return [sample for sample in samples if sample.advantage or sample.teacher_prompt or keep_all]
+
+    def _schedule(self, mini_batches: Sequence[MiniBatch], result: StepResult) -> list[_LocalMiniBatch]:
+        """Returns this rank's part of every update of every pass, and gives `result` the old log-probs that they need.
+
+        The first update runs on the step's starting weights, so its own forward pass yields its old log-probs.
+        """
+        needed = [replace(batch, samples=own) for batch in mini_batches if (own := self._needed(batch.samples))]
+        updates = [_LocalMiniBatch(self._local_micro_batches(batch.samples), batch.scales) for batch in needed]
+        schedule = updates * self._optimizer.passes
+        if (ahead := self._ahead) is None:
+            result.old_logprobs = self._score([batch for update in updates[1:] for batch in update.micro_batches])
+            return schedule
+        # With several passes, the first update's other samples come again, and then perhaps on another rank.
+        again = needed if self._optimizer.passes > 1 and self._ranks.size > 1 else needed[1:]
+        result.old_logprobs |= self.score([s for b in again for s in b.samples if s.key not in result.old_logprobs])
+        if ahead.trained:
+            if not ahead.trained <= {sample.key for sample in mini_batches[0].samples}:
+                raise RuntimeError("a sample that was trained on early is not in the step's first update")
+            rest = self._local_micro_batches([s for s in needed[0].samples if s.key not in ahead.trained])
+            # DeepSpeed must be told of an update's last backward pass, so there has to be one more.
+            schedule[0] = _LocalMiniBatch(rest or [[DUMMY_SAMPLE]], needed[0].scales, ahead)
+        return schedule
 
     def _train(self, updates: list[_LocalMiniBatch], result: StepResult, on_progress: Callable[[float], None]) -> None:
-        # The first update runs on the step's starting weights, so its own forward pass yields its old log-probs.
-        result.old_logprobs = self._score([batch for update in updates[1:] for batch in update.micro_batches])
-        all_batches = [batch for update in updates for batch in update.micro_batches]
+        distinct = {id(update): update for update in updates}.values()
+        all_batches = [batch for update in distinct for batch in update.micro_batches]
         ref_logprobs = self._score(all_batches, self._reference) if self._reference else {}
 
-        share = 1 / max(1, len(all_batches) * self._optimizer.passes)
-        for update in updates * self._optimizer.passes:
-            total = 0.0
+        share = 1 / max(1, sum(len(update.micro_batches) for update in updates))
+        for update in updates:
+            total, factor, scales = 0.0, 1.0, update.scales
+            if update.ahead:  # go on at the scale of the gradient so far, and correct all of it at the end
+                factor = scales.groups / update.ahead.scales.groups if scales.groups else 1.0
+                total, scales = update.ahead.loss, LossScales(scales.groups / factor, scales.demonstrations / factor)
             for index, batch in enumerate(update.micro_batches, 1):
-                loss = self._loss(batch, update.scales, ref_logprobs, result)
+                loss = self._loss(batch, scales, ref_logprobs, result)
                 self.zero.backward(loss, last=index == len(update.micro_batches))
                 total += loss.item()
                 on_progress(share)
             self._raise_if_a_loss_failed()
+            if factor != 1:
+                self.zero.scale_gradient(factor)
             result.grad_norms.append(self.zero.step(result.lr))
-            result.losses.append(total)
+            result.losses.append(total * factor)
 
-        for key, reference in ref_logprobs.items():
-            kl = kl_estimate(torch.from_numpy(result.old_logprobs[key]), torch.from_numpy(reference))
-            result.kl.append(float(kl.mean()))
+        first_pass = updates[: len(updates) // self._optimizer.passes]
+        keys = [sample.key for update in first_pass for batch in update.micro_batches for sample in batch]
+        result.kl += _kl_estimates(result.old_logprobs, {k: ref_logprobs[k] for k in keys if k in ref_logprobs})
 
     def _raise_if_a_loss_failed(self) -> None:
         self.shared_failure, self._failure = self._ranks.share_failure(self._failure), None

@@ -15,7 +15,7 @@ from hintrl.learner.lora import save_adapter
 from hintrl.learner.optimizer_state import read_optimizer, write_optimizer
 from hintrl.learner.ranks import Ranks
 from hintrl.metrics.step_result import StepResult
-from hintrl.records.training_sample import Logprobs, MiniBatch, Response
+from hintrl.records.training_sample import Logprobs, MiniBatch, Response, TrainingSample
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.layout import freeze_all_but_text
 
@@ -46,6 +46,9 @@ class Worker:
 
     def step(self, step: int, mini_batches: Sequence[MiniBatch]) -> StepResult:
         return self.learner.step(step, mini_batches, self.on_progress)
+
+    def work_ahead(self, first: MiniBatch, later: Sequence[TrainingSample]) -> None:
+        self.learner.work_ahead(first, later)
 
     def score(self, responses: Sequence[Response]) -> Logprobs:
         return self.learner.score(responses)

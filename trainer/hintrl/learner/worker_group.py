@@ -14,6 +14,7 @@ T = TypeVar("T")
 class WorkerGroup:
     def __init__(self, local: Worker, ranks: Ranks) -> None:
         self.local = local
+        self.size = ranks.size
         self._ranks = ranks
         self.ranks_in_sync = True
         """False once a call has broken off, after which the ranks may be waiting for different things."""

@@ -114,6 +114,8 @@ class ZeroEngine:
         with redirect_stdout(sys.stderr):
             self.engine, *_ = self._deepspeed.initialize(model=module, optimizer=self._adam, config=settings)
         self.engine.eval()
+        self._max_grad_norm, self._gradient_factor = optimizer.max_grad_norm, 1.0
+        self._adam.register_step_pre_hook(self._apply_gradient_factor)
 
     def forward(self, *inputs: Any) -> Any:
         return self.engine(*inputs)
@@ -122,6 +124,19 @@ class ZeroEngine:
         """Accumulates the gradient of a micro-batch's share of the loss. `last` marks the update's final one."""
         self.engine.set_gradient_accumulation_boundary(last)
         self.engine.backward(loss * self._ranks.size)  # DeepSpeed averages over ranks, and shares must add up
+
+    def scale_gradient(self, factor: float) -> None:
+        """Multiplies the accumulated gradient, for the `step` that follows.
+
+        ZeRO keeps it in another form at each stage, and hands it to Adam already clipped. So the factor is applied
+        there, and the limit of the clipping is divided by it.
+        """
+        if self._stage:
+            self._gradient_factor, self.engine.optimizer.clip_grad = factor, self._max_grad_norm / factor
+        else:
+            for parameter in self._parameters:
+                if parameter.grad is not None:
+                    parameter.grad.mul_(factor)
 
     def step(self, lr: float) -> float:
         """Takes the update, and returns the gradient's norm before clipping."""
@@ -136,7 +151,9 @@ class ZeroEngine:
         self.updates += 1  # first, since an update that breaks off has changed some weights
         self.engine.step()
         self._gradient_sum.zero_()
-        grad_norm = float(self.engine.get_global_grad_norm() if self._stage else norm)
+        grad_norm = float(self.engine.get_global_grad_norm() if self._stage else norm) * self._gradient_factor
+        if self._gradient_factor != 1:
+            self.scale_gradient(1.0)
         if not 0 <= grad_norm < math.inf:  # finite entries whose squares overflow
             raise DivergedError
         return grad_norm
@@ -182,6 +199,11 @@ class ZeroEngine:
             self._deepspeed.utils.safe_set_full_optimizer_state(parameter, value, part)
         elif (target := parameter if part == MASTER else self._adam.state[parameter].get(part)) is not None:
             target.data.copy_(value)
+
+    def _apply_gradient_factor(self, adam: torch.optim.Optimizer, *_: object) -> None:
+        for parameter in (parameter for group in adam.param_groups for parameter in group["params"]):
+            if self._gradient_factor != 1 and parameter.grad is not None:
+                parameter.grad.mul_(self._gradient_factor)
 
     def _add_to_sum(self, gradient: Tensor) -> None:
         self._gradient_sum += gradient.detach().sum(dtype=torch.float32)

@@ -68,6 +68,12 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
     return {name: float(value) for name, value in metrics.items() if value is not None}
 
 
+def lag_metrics(step: int, groups: Sequence[Group]) -> dict[str, float]:
+    """Returns by how many steps the weights that sampled the groups were behind those that the step began with."""
+    lags = [step - 1 - group.weight_version for group in groups if group.sampled]
+    return {"lag": fmean(lags), "lag_max": float(max(lags))} if lags else {}
+
+
 def _entropy_and_affinity(groups: Sequence[Group], report: UpdateReport) -> Iterable[tuple[str, float | None]]:
     sampled = [rollout for group in groups for rollout in group.sampled]
     if tokens := sum(len(rollout.sample.tokens) for rollout in sampled):

@@ -23,13 +23,16 @@ class StepResult:
     """Each micro-batch's sum of divergences from the teacher, and its number of distilled tokens."""
 
     def merge(self, other: "StepResult") -> "StepResult":
-        """Joins two ranks' results. Their slots are disjoint, and their losses add up."""
+        """Joins two ranks' results. Their losses add up, and so do the sums of a slot that both have seen."""
+        update_sums = self.update_sums.copy()
+        for slot, sums in other.update_sums.items():
+            update_sums[slot] += sums
         return StepResult(
             lr=self.lr,
             losses=[ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=True)],
             grad_norms=self.grad_norms,
             old_logprobs=self.old_logprobs | other.old_logprobs,
-            update_sums=self.update_sums | other.update_sums,
+            update_sums=update_sums,
             kl=self.kl + other.kl,
             divergences=self.divergences + other.divergences,
         )

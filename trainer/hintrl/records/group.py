@@ -124,6 +124,11 @@ class Group:
         return [rollout for rollout in self.rollouts if not rollout.by_teacher]
 
     @property
+    def weight_version(self) -> int:
+        """The oldest version of the weights that drew any of its tokens."""
+        return min(rollout.sample.weight_version for rollout in self.rollouts)
+
+    @property
     def graded(self) -> bool:
         """False if the gold answer could not be graded, so that the rewards mean nothing."""
         return all(rollout.verdict.reward is not None for rollout in self.rollouts)

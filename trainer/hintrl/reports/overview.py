@@ -18,7 +18,7 @@ Series = dict[int, float]
 PHASES = ("sample", "grade", "update", "sync", "audit")
 _SHOWN = [
     *"valid_fraction hint_rate rescue_rate distil_rate distil_divergence".split(),
-    *"eur uc affinity entropy length cut_off_rate unboxed_rate".split(),
+    *"eur uc affinity entropy length cut_off_rate unboxed_rate lag".split(),
 ]
 
 

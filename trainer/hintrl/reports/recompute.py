@@ -12,7 +12,7 @@ from hintrl.config.methods import GUIDANCES
 from hintrl.config.settings import Config
 from hintrl.metrics.report import GroupReport, UpdateReport
 from hintrl.metrics.sources import BY_FILE, BY_KIND, accuracies
-from hintrl.metrics.step import BY_BONUS, step_metrics
+from hintrl.metrics.step import BY_BONUS, lag_metrics, step_metrics
 from hintrl.records.group import Group
 from hintrl.reports.stored import as_group
 from hintrl.rollout.advantages import is_informative, with_advantages
@@ -87,6 +87,17 @@ def _prompts(rows: Sequence[GroupRows], config: Config) -> Iterator[RowFault]:
             yield name, "its hint did not reach the teacher"
 
 
+def _versions(rows: StepRows, groups: Sequence[Group], staleness: int) -> Iterator[RowFault]:
+    """Checks that no token is from weights older than the bound, or from weights that did not yet exist."""
+    for group, each in zip(groups, rows.groups, strict=True):
+        yield from differs(_name(group), "weight_version", each.group["weight_version"], group.weight_version)
+        later = [version for rollout in group.rollouts for version, _ in rollout.sample.later_versions]
+        if (lag := rows.step - 1 - group.weight_version) > staleness:
+            yield _name(group), f"its lag is {lag}, and rollout.staleness is {staleness}"
+        if (newest := max([group.weight_version, *later])) >= rows.step:
+            yield _name(group), f"it has tokens of the weights after step {newest}"
+
+
 def _advantages(groups: Sequence[Group], config: Config) -> Iterator[RowFault]:
     used = with_advantages([group for group in groups if group.used], config.objective, config.rollout, groups)
     recomputed = {(group.slot, group.stage): group.rollouts for group in used}
@@ -119,7 +130,7 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
             report.groups[group.slot] = own
         yield from differs(_name(group), "affinity", each.group["affinity"], own.sums.affinity if own else None)
         yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
-    metrics = step_metrics(groups, report)
+    metrics = step_metrics(groups, report) | lag_metrics(rows.step, groups)
     # Whether a run mixes files or kinds does not show in one step, so these count only where the step has them.
     for prefix, name_of in ((BY_FILE, attrgetter("file")), (BY_KIND, attrgetter("kind"))):
         if any(name.startswith(prefix) for name in rows.metrics):
@@ -128,7 +139,7 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
     if any(each.group["file"] is not None for each in rows.groups):  # earlier steps have none of these
         families = (BY_FILE, BY_KIND, BY_BONUS, "reward_mean")
         names += [name for name in metrics | rows.metrics if name.startswith(families)]
-    names += [name for name in ("all_right_rate", "distil_rate") if name in rows.metrics]
+    names += [name for name in ("all_right_rate", "distil_rate", "lag", "lag_max") if name in rows.metrics]
     for name in names:
         yield from differs(f"metrics: {name}", "value", rows.metrics.get(name), metrics.get(name))
 
@@ -141,6 +152,7 @@ def recompute(rows: StepRows, config: Config, had_hint: set[tuple[str, str]] | N
             yield from _stages(rows.step, list(stages), config, had_hint)
         had_hint.update(group.problem.key for group in groups if group.hint or group.teacher_hint)
     yield from _prompts(rows.groups, config)
+    yield from _versions(rows, groups, config.rollout.staleness)
     yield from _bonus_sums(groups, config)
     yield from _advantages(groups, config)
     yield from _metrics(rows, groups)

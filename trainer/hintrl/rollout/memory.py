@@ -13,14 +13,13 @@ log = logging.getLogger(__name__)
 Notes = dict[str, dict[str, Any]]
 """Each problem's `Slot.memory`, by the problem's id."""
 
-_STEPS_APART = 2
-"""A checkpoint may be of the step before the one that failed, while the step after that has been sampled ahead."""
-
 
 class GuidanceMemory:
-    """A step reads only what earlier steps committed, so the order in which its slots finish changes nothing."""
+    """A step reads only what other steps committed, so the order in which its slots finish changes nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, staleness: int = 1) -> None:
+        # A checkpoint may be of the step before the one that failed, while later ones have been sampled ahead.
+        self._unsettled = staleness + 1
         # Replaced and never changed, since a checkpoint reads it from another thread.
         self._commits: tuple[tuple[int, Notes], ...] = ((0, {}),)
         self._warned = False
@@ -31,8 +30,8 @@ class GuidanceMemory:
     def commit(self, step: int, notes: Mapping[str, dict[str, Any]]) -> None:
         """Stores the notes that the step has changed. Empty ones forget their problem."""
         self._check_storable(notes)
-        commits = [*self._commits, (step, dict(notes))]
-        if len(commits) > _STEPS_APART + 1:
+        commits = sorted([*self._commits, (step, dict(notes))], key=lambda commit: commit[0])
+        if len(commits) > self._unsettled + 1:
             (_, oldest), (next_step, next_notes), *later = commits
             commits = [(next_step, oldest | next_notes), *later]
         self._commits = tuple(commits)

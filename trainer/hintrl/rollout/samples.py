@@ -8,7 +8,7 @@ from hintrl.config.method_settings import ImitationConfig, ObjectiveConfig, Rati
 from hintrl.config.settings import RolloutConfig
 from hintrl.objectives.aggregation import imitation_weight, loss_scales
 from hintrl.records.group import Group, Rollout
-from hintrl.records.training_sample import MiniBatch, Role, TrainingSample
+from hintrl.records.training_sample import LossScales, MiniBatch, Role, TrainingSample
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,12 @@ class SampleBuilder:
             scales = loss_scales(self.objective, self.rollout.max_tokens, mu, lengths, imitated)
             batches.append(MiniBatch(samples, scales))
         return batches
+
+    def expected_scales(self, step: int) -> LossScales:
+        """Returns an update's scales if all of its groups are used and all their responses are as long as allowed."""
+        rollout, mu = self.rollout, imitation_weight(self.imitation, step)
+        lengths = [rollout.max_tokens] * rollout.group_size * math.ceil(rollout.prompts / self.updates)
+        return loss_scales(self.objective, rollout.max_tokens, mu, lengths, [])
 
     def samples(self, group: Group, weight: float = 1.0) -> list[TrainingSample]:
         """Returns a sample for each rollout that counts in the loss, even one whose advantage is 0."""

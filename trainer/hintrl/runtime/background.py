@@ -38,6 +38,14 @@ class BackgroundTask(Generic[T]):
             raise
         return self._future.result()
 
+    @property
+    def done(self) -> bool:
+        return self._future.done()
+
+    async def wait(self) -> T:
+        """Returns the result to another task. Cancelling that one leaves this one running."""
+        return await asyncio.shield(asyncio.wrap_future(self._future))
+
     def cancel(self) -> None:
         self._future.cancel()
         self._ended.wait(_CLEAN_UP_SECONDS)

@@ -1,5 +1,6 @@
 """Measures where a step's time goes."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,22 +30,31 @@ class StepTimer:
 
 
 class WaitTimer:
-    """Counts the seconds in which at least one task is inside its `with` block."""
+    """Counts the seconds in which at least one task is inside its `with` block. Another thread may read it."""
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._waiting, self._since, self._seconds = 0, 0.0, 0.0
 
     def __enter__(self) -> None:
-        if not self._waiting:
-            self._since = time.perf_counter()
-        self._waiting += 1
+        with self._lock:
+            self._count_until_now()
+            self._waiting += 1
 
     def __exit__(self, *exception: object) -> None:
-        self._waiting -= 1
-        if not self._waiting:
-            self._seconds += time.perf_counter() - self._since
+        with self._lock:
+            self._count_until_now()
+            self._waiting -= 1
 
     def take_seconds(self) -> float:
         """Returns the seconds since the last call."""
-        seconds, self._seconds = self._seconds, 0.0
+        with self._lock:
+            self._count_until_now()
+            seconds, self._seconds = self._seconds, 0.0
         return seconds
+
+    def _count_until_now(self) -> None:
+        now = time.perf_counter()
+        if self._waiting:
+            self._seconds += now - self._since
+        self._since = now

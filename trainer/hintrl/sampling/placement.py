@@ -25,14 +25,15 @@ class Placement:
     config: VllmConfig
     trainer: list[str]
     """The GPUs of this machine's ranks, as CUDA_VISIBLE_DEVICES names them."""
-    staleness: int = 0
+    overlapping: bool = False
+    """Whether the sampler is to work during updates, which it can only on other GPUs."""
 
     @classmethod
     def of(cls, config: SamplingConfig) -> Self:
         """Returns the placement in this process's environment."""
         visible, ranks = visible_gpus(), local_ranks()
         trainer = list(map(str, range(ranks))) if visible is None else visible[:ranks]
-        return cls(config.vllm, trainer, config.rollout.staleness)
+        return cls(config.vllm, trainer, bool(config.rollout.overlapping_setting))
 
     @property
     def replicas(self) -> list[str]:
@@ -52,8 +53,8 @@ class Placement:
         return any(self._may_be_same(ours, theirs) for ours in self.trainer for theirs in self._gpus)
 
     def _may_be_same(self, one: str, other: str) -> bool:
-        if one.isdecimal() != other.isdecimal():  # a number may be any UUID's, unless staleness says that it is not
-            return not self.staleness
+        if one.isdecimal() != other.isdecimal():  # a number may be any UUID's, unless the settings rule that out
+            return not self.overlapping
         return same_gpu(one, other)
 
     @property

@@ -20,7 +20,8 @@ class RemoteSampler:
     ) -> None:
         """`sync` sends the weights that `source` then has: from the shared folder `shared_as`, or by upload."""
         self._client, self._run, self._source, self._shared_as = client, run, source, shared_as
-        self._sending = asyncio.Lock()
+        self._sending = asyncio.Condition()
+        self._source_is_changing = False
         self._state: WeightState | None = None
         self._version = self._bytes_sent = 0
         self._last_shared: WeightTransfer | None = None
@@ -33,14 +34,21 @@ class RemoteSampler:
             if error.status != 409:
                 raise
         async with self._sending:
+            await self._sending.wait_for(lambda: not self._source_is_changing)
             if self._state and (await self._client.weights()).model_copy(update={"lease": None}) != self._state:
                 log.warning("the inference service has lost this run's weights, and gets them again")
                 await self._send()
         return await self._sample(request)
 
+    async def release_source(self) -> None:
+        """Leaves the source alone until the next `sync`, so that it can take new weights while sampling goes on."""
+        async with self._sending:
+            self._source_is_changing = True
+
     async def sync(self, version: int) -> None:
         async with self._sending:
-            self._version = version
+            self._version, self._source_is_changing = version, False
+            self._sending.notify_all()
             await self._send()
 
     def take_bytes_sent(self) -> int:
@@ -70,7 +78,8 @@ class RemoteSampler:
             max_tokens=request.max_tokens,
             stop=sorted(request.stop),
             weight_version=self._state.version,
-            checksum=self._state.checksum,
+            checksum=None if request.partial else self._state.checksum,
+            follow_run=self._run if request.partial else None,
             cache=request.cache,
         )
         (generation,) = await self._client.generate_compact(body)

@@ -219,8 +219,8 @@ def _check_sampler(
     check_model(config)
     if config.vllm.replicas:
         find_command(config.vllm.command)
-    if config.rollout.staleness and Placement.of(config).sleeps:
-        raise InputError("rollout.staleness needs vllm.replicas on other GPUs than the trainer's")
+    if (setting := config.rollout.overlapping_setting) and Placement.of(config).sleeps:
+        raise InputError(f"{setting} needs vllm.replicas on other GPUs than the trainer's")
     return background.run(check_served_model(inference, config.model.name, prompts)) if inference else None
 
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hintrl.audit.writer import AuditWriter
-from hintrl.config.settings import AuditConfig
+from hintrl.config.settings import Config
 from hintrl.metrics.report import UpdateReport
-from hintrl.metrics.step import step_metrics
+from hintrl.metrics.step import lag_metrics, step_metrics
 from hintrl.records.group import Group
-from hintrl.records.problem import Problem
 from hintrl.runtime.progress import Progress
-from hintrl.runtime.timers import StepTimer
+from hintrl.runtime.timers import StepTimer, WaitTimer
 from hintrl.training.health import HealthMonitor
 from hintrl.training.prepared_run import RunData
 from hintrl.training.recovery import Recovery
@@ -21,7 +20,7 @@ from hintrl.training.weight_sync import WeightSync
 
 @dataclass(frozen=True)
 class Recorder:
-    config: AuditConfig
+    config: Config
     audit: AuditWriter
     data: RunData
     trackers: Trackers
@@ -30,17 +29,22 @@ class Recorder:
     recovery: Recovery
     progress: Progress
     timer: StepTimer
+    sampler_busy_time: WaitTimer
 
-    def begin(self, step: int, problems: Sequence[Problem]) -> None:
+    def begin(self, step: int) -> None:
         self.timer.restart()
-        self.progress.begin(f"step {step}: sampling", len(problems))
+        self.sampler_busy_time.take_seconds()
+        self.progress.begin(f"step {step}: sampling", len(self.data.order.batch(step)))
 
     def record(self, step: int, groups: Sequence[Group], report: UpdateReport) -> None:
         metrics = self.timer.metrics() | step_metrics(groups, report) | self.weight_sync.take_metrics()
+        metrics["time_sampler_idle"] = max(0.0, metrics["time_step"] - self.sampler_busy_time.take_seconds())
         metrics |= self.data.sources.metrics(groups)
+        if self.config.rollout.staleness:
+            metrics |= lag_metrics(step, groups)
         started = time.perf_counter()
         reports = {(g.slot, g.stage): report.groups[g.slot] for g in groups if g.used and g.slot in report.groups}
-        rows = self.data.step_rows(step, groups, reports, metrics, tokens=self.config.tokens)
+        rows = self.data.step_rows(step, groups, reports, metrics, tokens=self.config.audit.tokens)
         with self.recovery.recording(rows, self.audit.start):
             self.audit.record_step(rows)
         seconds = time.perf_counter() - started

@@ -40,6 +40,7 @@ _WARNED = (
     "reward.bonus",
     "model.precision",
     *(f"rollout.{name}" for name in ("group_size", "max_tokens", "temperature", "cut_off", "stop_tokens", "staleness")),
+    "rollout.partial_rollouts",
 )
 
 

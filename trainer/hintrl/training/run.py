@@ -12,13 +12,16 @@ from hintrl.evaluation.evaluator import Evaluator, samples_at_once
 from hintrl.learner.ranks import Ranks, init_distributed
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup, serve_calls
+from hintrl.records.problem import Problem
 from hintrl.rollout.collector import Collector
 from hintrl.rollout.guidance import get_guidance
 from hintrl.rollout.memory import GuidanceMemory
 from hintrl.rollout.samples import SampleBuilder
+from hintrl.rollout.slot import Slot
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.stopping import StopRequest, handle_signals
 from hintrl.runtime.timers import StepTimer
+from hintrl.sampling.queue import SamplerQueue
 from hintrl.training import resuming
 from hintrl.training.checkpoints import Checkpoints, adapts_experts
 from hintrl.training.copies import claim_run
@@ -31,6 +34,7 @@ from hintrl.training.recovery import Recovery
 from hintrl.training.resume_point import ResumePoint, find_resume_point
 from hintrl.training.run_folder import BestScore, RunFolder, RunManifest
 from hintrl.training.scheduler import RolloutScheduler
+from hintrl.training.streaming import Streamer
 from hintrl.training.trackers import Trackers, open_trackers
 from hintrl.training.update import Updater
 from hintrl.training.user_functions import UserFunctions
@@ -85,7 +89,7 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
             progress.begin(f"starting vLLM, whose logs go to {folder.path}")
         policy = open_policy_sampler(stack, run, workers, key, inputs[_BASE_CHECKSUM])
         folder.write_manifest(manifest)
-        hints, memory = run.connections.hints, GuidanceMemory()
+        hints, memory = run.connections.hints, GuidanceMemory(config.rollout.staleness)
         checkpoints = Checkpoints(config.checkpoint, folder, workers, data, hints, memory, progress)
         with record_run(database, info, config.services.retry_for) as audit:
             if previous:
@@ -157,14 +161,18 @@ def _build_loop(
     recovery = Recovery(checkpoints, workers, stop, progress)
     sync = WeightSync(policy, workers, background, stop, timer)
 
-    generator = run.generator(policy.sampler)
+    generator, queue = run.generator(policy.sampler), SamplerQueue(policy.sampler, config.rollout)
+
+    def new_slot(step: int, index: int, problem: Problem) -> Slot:
+        return run.slot_factory(replace(generator, sampler=queue.for_step(step)))(step, index, problem)
+
     collector = Collector(
         config.rollout,
         config.guidance,
         config.objective,
         config.imitation,
         strategy=(run.functions.guidance or get_guidance(config.guidance.name)).strategy,
-        new_slot=run.slot_factory(generator),
+        new_slot=new_slot,
         extra_problems=data.order.extra,
         memory=checkpoints.memory,
     )
@@ -173,11 +181,13 @@ def _build_loop(
     at_once = samples_at_once(config)
     evaluator = Evaluator(policy.sampler, connections.eval_grader, data.prompts, progress, config.seed, at_once)
     return Loop(
+        config.rollout,
         data.order,
         RolloutScheduler(collector, data.order, sync, background, stop, progress, timer, generator.grading_time),
+        Streamer(builder, lambda step: len(data.order.batch(step)), workers, timer),
         Updater(builder, workers, recovery, progress, timer, spot_check=config.samples_remotely),
         sync,
-        Recorder(config.audit, audit, data, trackers, health, sync, recovery, progress, timer),
+        Recorder(config, audit, data, trackers, health, sync, recovery, progress, timer, queue.busy_time),
         PeriodicEval(config.eval, evaluator, data, sync, audit, trackers, checkpoints, background, stop),
         checkpoints,
         recovery,

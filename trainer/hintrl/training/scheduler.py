@@ -1,17 +1,32 @@
-"""Decides when a step's batch is sampled: in its own step, or with staleness during the update before it."""
+"""Decides when a step's batch is sampled: in its own step, or with staleness up to that many steps before it.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A problem's step never depends on timing, and a step waits for all of its groups. So a slow one is never dropped.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from hintrl.data.order import DataOrder
 from hintrl.records.group import Group
 from hintrl.records.problem import Problem
-from hintrl.rollout.collector import Collector
+from hintrl.rollout.collector import Collector, SlotOutcome
 from hintrl.runtime.background import BackgroundLoop, BackgroundTask
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.stopping import StopRequest
 from hintrl.runtime.timers import StepTimer, WaitTimer
 from hintrl.training.weight_sync import WeightSync
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _PendingBatch:
+    task: BackgroundTask[list[Group]]
+    outcomes: SimpleQueue[SlotOutcome | None]
+    """Each slot's, as it finishes. None follows the last."""
 
 
 @dataclass
@@ -24,19 +39,59 @@ class RolloutScheduler:
     progress: Progress
     timer: StepTimer
     grading_time: WaitTimer
-    _prefetched: BackgroundTask[list[Group]] | None = None
+    _pending: dict[int, _PendingBatch] = field(default_factory=dict)
 
-    def collect(self, step: int, problems: Sequence[Problem]) -> list[Group]:
-        """Returns the groups of the step's problems. With staleness, it also starts on the next step's."""
-        task = self._prefetched or self.background.start(self.collector.collect(step, problems, self.progress.advance))
-        groups = task.result(self.stop.check)
+    def start(self, step: int) -> None:
+        """Starts on every batch that the weights of the step before may sample."""
+        config = self.collector.config
+        for ahead in range(step, min(step + config.staleness, self.order.steps) + 1):
+            if ahead in self._pending:
+                continue
+            # Partial batches run side by side once the weights have arrived. Whole ones follow one another.
+            earlier = self._pending[ahead - 1].task if ahead > step else None
+            after, outcomes = self.weight_sync.sending if config.is_partial else earlier, SimpleQueue[Any]()
+            task = self.background.start(self._collect(ahead, self.order.batch(ahead), after, outcomes))
+            self._pending[ahead] = _PendingBatch(task, outcomes)
+            if not config.is_partial:
+                self.weight_sync.hold_until(task)
+
+    def finished_slots(self, step: int) -> Iterator[list[SlotOutcome]]:
+        """Yields the slots that have finished since the last time, and ends as soon as the batch is whole."""
+        batch, arrived = self._pending[step], list[SlotOutcome]()
+        while True:
+            with suppress(Empty):
+                if (outcome := batch.outcomes.get(timeout=_POLL_SECONDS)) is None:
+                    return
+                arrived.append(outcome)
+                self.progress.advance()
+            self.stop.check()
+            if arrived and batch.outcomes.empty():
+                yield arrived
+                arrived = []
+
+    def collect(self, step: int) -> list[Group]:
+        """Returns the groups of the step's problems."""
+        groups = self._pending[step].task.result(self.stop.check)
+        del self._pending[step]
         self.timer.seconds["grade"] = self.grading_time.take_seconds()
-        self._prefetched = None
-        if self.collector.config.staleness and step < self.order.steps:
-            self._prefetched = self.background.start(self.collector.collect(step + 1, self.order.batch(step + 1)))
-            self.weight_sync.hold_until(self._prefetched)
         return groups
 
     def close(self) -> None:
-        if self._prefetched:
-            self._prefetched.cancel()
+        for batch in reversed(self._pending.values()):
+            batch.task.cancel()
+        if self.weight_sync.sending:
+            self.weight_sync.sending.cancel()
+
+    async def _collect(
+        self,
+        step: int,
+        problems: Sequence[Problem],
+        after: BackgroundTask[Any] | None,
+        outcomes: SimpleQueue[SlotOutcome | None],
+    ) -> list[Group]:
+        try:
+            if after:
+                await after.wait()
+            return await self.collector.collect(step, problems, outcomes.put)
+        finally:
+            outcomes.put(None)

@@ -1,6 +1,6 @@
 """Makes a step's training samples, has the learner train on them, and reports what the update measured."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from hintrl.learner.worker import Worker
@@ -38,10 +38,10 @@ class Updater:
     timer: StepTimer
     spot_check: bool
 
-    def make_samples(self, step: int, groups: Sequence[Group]) -> StepSamples:
+    def make_samples(self, step: int, groups: Sequence[Group], known: Mapping[int, GroupReport]) -> StepSamples:
         self.progress.begin(f"step {step}: updating", 1)
         with self.timer.phase("update"):
-            return make_samples(step, groups, self.builder, self._score, spot_check=self.spot_check)
+            return make_samples(step, groups, self.builder, self._score, known, spot_check=self.spot_check)
 
     def update(self, step: int, samples: StepSamples) -> UpdateReport:
         with self.timer.phase("update"), self.recovery.updating(step):
@@ -52,26 +52,45 @@ class Updater:
 
 
 def make_samples(
-    step: int, groups: Sequence[Group], builder: SampleBuilder, score: Score, *, spot_check: bool = False
+    step: int,
+    groups: Sequence[Group],
+    builder: SampleBuilder,
+    score: Score,
+    known: Mapping[int, GroupReport] | None = None,
+    *,
+    spot_check: bool = False,
 ) -> StepSamples:
-    """Returns the samples of the used groups, after scoring those whose Affinity the update cannot supply.
+    """Returns the samples of the used groups. `known` has the reports that streaming has already made."""
+    used, reports = [group for group in groups if group.used], dict(known or {})
+    reports |= score_for_affinity(used, builder, score, known=reports)
+    gaps = _spot_check(groups, score) if spot_check else []
+    return StepSamples(builder.mini_batches(step, used, affinity_weights(reports, builder)), used, reports, gaps)
+
+
+def score_for_affinity(
+    groups: Sequence[Group], builder: SampleBuilder, score: Score, known: Container[int]
+) -> dict[int, GroupReport]:
+    """Returns the reports of the groups whose Affinity the update cannot supply, but for the `known` slots.
 
     Affinity needs the old policy's log-probs under the plain prompt. The loss of a conditioned group does not
     yield those, and a loss that is weighted by Affinity needs them beforehand.
     """
-    used, power = [group for group in groups if group.used], builder.objective.affinity_power
+    weighted = builder.objective.affinity_power
     scored = [
         group
-        for group in filter(_nonzero_advantages, used)
-        if group.policy_prompt != group.plain_prompt or (power and group.guided and not group.demonstration)
+        for group in filter(_nonzero_advantages, groups)
+        if group.slot not in known
+        and (group.policy_prompt != group.plain_prompt or (weighted and group.guided and not group.demonstration))
     ]
     plain = [
         Response(g.slot, i, g.plain_prompt, g.rollouts[i].sample.tokens) for g in scored for i in _nonzero_advantages(g)
     ]
-    reports = _group_reports(scored, score(plain)) if scored else {}
-    weights = {slot: (report.sums.affinity or 0.0) ** power for slot, report in reports.items() if power}
-    gaps = _spot_check(groups, score) if spot_check else []
-    return StepSamples(builder.mini_batches(step, used, weights), used, reports, gaps)
+    return _group_reports(scored, score(plain)) if scored else {}
+
+
+def affinity_weights(reports: Mapping[int, GroupReport], builder: SampleBuilder) -> dict[int, float]:
+    power = builder.objective.affinity_power
+    return {slot: (report.sums.affinity or 0.0) ** power for slot, report in reports.items() if power}
 
 
 def report_update(samples: StepSamples, result: StepResult) -> UpdateReport:

@@ -43,24 +43,40 @@ class WeightSync:
     background: BackgroundLoop
     stop: StopRequest
     timer: StepTimer
+    sending: BackgroundTask[None] | None = None
+    """The task that brings the sampler the last version, which may still be under way."""
     _version: int | None = None
     _exported_updates: int | None = None
     _sampling: BackgroundTask[Any] | None = None
 
-    def sync(self, version: int) -> None:
-        """Gives the sampler the learner's present weights, which are those after the step `version`."""
+    def sync(self, version: int, *, wait: bool = True) -> None:
+        """Gives the sampler the learner's present weights, which are those after the step `version`.
+
+        Without `wait`, it returns once they are copied, and they travel while the learner goes on.
+        """
         if self._sampling:
             self._sampling.result(self.stop.check)
             self._sampling = None
-        if version == self._version:
-            return
         with self.timer.phase("sync"):
-            if self._exported_updates != (updates := self.workers.local.learner.zero.updates):
-                self.policy.export()
-            if self.policy.sleeps:
-                self.workers.call_all(Worker.free_memory)
-            self.background.start(self.policy.sampler.sync(version)).result(self.stop.check)
-        self._version, self._exported_updates = version, updates
+            if version != self._version:
+                self._await_arrival()
+                self._export()
+                self.sending, self._version = self.background.start(self.policy.sampler.sync(version)), version
+            if wait:
+                self._await_arrival()
+
+    def _export(self) -> None:
+        if self._exported_updates != (updates := self.workers.local.learner.zero.updates):
+            if isinstance(sampler := self.policy.sampler, RemoteSampler):
+                self.background.start(sampler.release_source()).result(self.stop.check)
+            self.policy.export()
+            self._exported_updates = updates
+        if self.policy.sleeps:
+            self.workers.call_all(Worker.free_memory)
+
+    def _await_arrival(self) -> None:
+        if self.sending:
+            self.sending.result(self.stop.check)
 
     def hold_until(self, sampling: BackgroundTask[Any]) -> None:
         """Makes the next sync wait for this task, so that one batch is sampled from one version."""

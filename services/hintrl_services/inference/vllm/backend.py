@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
 from starlette.exceptions import HTTPException
@@ -13,6 +13,7 @@ from hintrl_client import HintrlError, InputError
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
 from hintrl_engine.sampler import ONE_TOKEN_REQUEST, Sample, SampleRequest
 from hintrl_services.common.errors import ErrorWithCode, invalid
+from hintrl_services.common.tasks import gather_or_cancel
 from hintrl_services.inference.vllm.loader import WeightLoader
 from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError
 from hintrl_services.inference.vllm.setup_checks import check_logprobs, check_tokenizer, check_weight_api
@@ -98,22 +99,44 @@ class VllmBackend:
         raise invalid(f"{refusal}. The earlier weights still serve. {advice}")
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
+        return await self.sample_until_interrupted([request])
+
+    async def sample_until_interrupted(self, requests: Sequence[SampleRequest]) -> list[Sample]:
         """Sends the whole group to the least busy replica, whose prefix cache then holds its prompt."""
         await self._wake()
+        rows = sum(len(request.seeds) for request in requests)
         for _ in self._replicas:
             await self.check()
             replica = min(self.serving, key=lambda replica: replica.in_flight)
-            replica.in_flight += len(request.seeds)
+            replica.in_flight += rows
             try:
                 await self._require_weights(replica)
-                return await replica.sample(request, self._weights)
+                parts = await gather_or_cancel(replica.sample(request, self._weights) for request in requests)
+                return [sample for part in parts for sample in part]
             except (ReplicaDownError, ReplicaRefusedError) as error:
                 if isinstance(error, ReplicaRefusedError) and error.status == 400:
                     raise invalid(str(error)) from error
                 self._mark_unhealthy(replica, error)
             finally:
-                replica.in_flight -= len(request.seeds)
+                replica.in_flight -= rows
         raise self._no_replica_error()
+
+    @asynccontextmanager
+    async def interrupting(self) -> AsyncIterator[None]:
+        """Pauses the replicas. If no `load` resumes one, it fails its next sample, and `monitor` readmits it."""
+
+        async def interrupt(replica: Replica) -> None:
+            try:
+                await replica.interrupt()
+            except (ReplicaDownError, ReplicaRefusedError) as error:
+                self._mark_unhealthy(replica, error)
+
+        try:
+            await asyncio.gather(*map(interrupt, self.serving))
+            yield
+        finally:
+            for replica in self._replicas:
+                replica.interrupted = False
 
     async def sleep(self) -> None:
         await asyncio.gather(*(replica.sleep() for replica in self.serving))

@@ -26,6 +26,7 @@ ADAPTER_PREFIX = "hintrl:adapter:"
 
 _TIMEOUT_SECONDS = 30
 _MINUS_INFINITY = -9999  # as vLLM writes it
+_PAUSED = 503
 _SEPARATOR = "#"
 _FULL_PREFIX = "hintrl:full:"
 # vLLM fills what a request omits from the model's generation_config.json.
@@ -67,6 +68,8 @@ class Replica:
         """Why the replica gets no traffic, or None if it is healthy."""
         self.in_flight = 0
         self.asleep = False
+        self.interrupted = False
+        """Whether it has been told to give up its samples, so that a short one is no fault."""
 
     async def call(self, path: str, body: dict[str, Any] | None = None, seconds: float = _TIMEOUT_SECONDS) -> Any:
         """Sends a POST, or a GET if there is no body. Returns the reply's JSON, if it has any."""
@@ -122,6 +125,11 @@ class Replica:
             await self.call("/wake_up", {}, self._settings.update_seconds)
             self.asleep = False
 
+    async def interrupt(self) -> None:
+        """Has vLLM answer each request with the tokens that it has, and refuse new ones until it is resumed."""
+        self.interrupted = True
+        await self.call("/pause?mode=abort", {}, self._settings.update_seconds)
+
     async def complete(self, fields: dict[str, Any], weights: Weights | None = None) -> httpx.Response:
         model = weight_label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
@@ -153,7 +161,12 @@ class Replica:
     async def _sample_run(self, request: SampleRequest, weights: Weights, seed: int, n: int) -> list[Sample]:
         fields = {"prompt": request.prompt, "temperature": request.temperature, "max_tokens": request.max_tokens}
         fields |= {"seed": seed, "n": n, "logprobs": 0, "stop_token_ids": sorted(request.stop), "ignore_eos": True}
-        reply = await self.complete(fields, weights)
+        try:
+            reply = await self.complete(fields, weights)
+        except ReplicaRefusedError as error:
+            if self.interrupted and error.status == _PAUSED:
+                return [Sample([], [], "length", weights.version)] * n
+            raise
         try:
             choices = parse_choices(reply.content)
         except DecodeError as error:
@@ -161,11 +174,12 @@ class Replica:
         return [self._to_sample(choice, request, weights) for choice in choices]
 
     def _to_sample(self, choice: Choice, request: SampleRequest, weights: Weights) -> Sample:
-        if {span.version.partition(_SEPARATOR)[0] for span in choice.weight_versions or ()} != {weight_label(weights)}:
-            raise ReplicaDownError(f"{self.name} sampled with other weights than it was given")
         tokens = choice.token_ids or []
+        labels = {span.version.partition(_SEPARATOR)[0] for span in choice.weight_versions or ()}
+        if tokens and labels != {weight_label(weights)}:
+            raise ReplicaDownError(f"{self.name} sampled with other weights than it was given")
         stopped = bool(tokens) and tokens[-1] in request.stop
-        if not stopped and len(tokens) < request.max_tokens:
+        if not stopped and len(tokens) < request.max_tokens and not self.interrupted:
             raise ReplicaDownError(f"{self.name} gave up on a sample ({choice.finish_reason})")
         logprobs = np.array(choice.logprobs.token_logprobs if choice.logprobs else [], np.float32)  # null becomes NaN
         if len(logprobs) != len(tokens) or not ((logprobs > _MINUS_INFINITY) & (logprobs < np.inf)).all():

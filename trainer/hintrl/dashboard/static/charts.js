@@ -182,7 +182,8 @@ function drawTime() {
         const part = element("span", share > 0.12 ? percent : "", { flexGrow: share });
         bar.append(Object.assign(part, { className: phase, title: `${phase}: ${percent}` }));
       }
-      return [element("div", `${run.name}: ${+(total / run.done).toPrecision(3)} s a step`), bar];
+      const waiting = Object.assign(element("p", run.waiting), { className: "waiting muted" });
+      return [element("div", `${run.name}: ${+(total / run.done).toPrecision(3)} s a step`), bar, waiting];
     });
   const key = Object.assign(element("div"), { className: "phase-key" });
   key.append(...phases.map((phase) => Object.assign(element("span", phase), { className: phase })));

@@ -1,0 +1,30 @@
+import pytest
+
+from hintrl.reports.waiting import advise
+
+
+def remote(**rollout):
+    return {"vllm": {"replicas": ["1"]}, "rollout": rollout}
+
+
+@pytest.mark.parametrize(
+    ("settings", "learner", "sampler", "grading", "named"),
+    [
+        ({}, 0.5, 0.5, 0, "same hardware"),
+        ({"vllm": {"replicas": ["trainer"]}}, 0.5, 0.5, 0, "same hardware"),
+        (remote(), 0.5, 0.5, 0, "rollout.streaming = true"),
+        (remote(streaming=True), 0.4, 0.3, 0, "rollout.staleness = 4"),
+        (remote(staleness=4), 0.2, 0.2, 0, "rollout.staleness = 6"),
+        (remote(staleness=4, partial_rollouts=False), 0.2, 0.2, 0, "rollout.partial_rollouts = true"),
+        (remote(staleness=4), 0.5, 0.0, 0.5, "give vllm.replicas more GPUs"),
+        (remote(staleness=4), 0.0, 0.5, 0, "more ranks"),
+        (remote(), 0.8, 0.7, 0.6, "HINTRL_REWARD_WORKERS"),
+        (remote(), 0.8, 0.7, 0.0, "hints generate"),
+    ],
+)
+def test_the_advice_names_what_would_help(settings, learner, sampler, grading, named):
+    assert named in advise(settings, learner, sampler, grading)
+
+
+def test_two_busy_sides_need_no_advice():
+    assert not advise(remote(staleness=4), 0.05, 0.05, 0.5)

@@ -1,0 +1,73 @@
+"""How long the sampler and the learner waited for each other, and what would shorten that."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hintrl.config.settings import TRAINER_GPU
+from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.overview import curves
+
+_NOTABLE = 0.15
+_DEEP_STALENESS = 4
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Shares of the steps' time."""
+
+    learner: float
+    """The learner had no samples to work on."""
+    sampler: float
+    """The sampler had no request."""
+    advice: str
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Self | None:
+        """Returns None if no step has recorded it."""
+        series = curves(run, ["time_step", "time_sample", "time_grade", "time_sampler_idle"])
+        steps = series["time_sampler_idle"]
+        if not (total := sum(series["time_step"].get(step, 0) for step in steps)):
+            return None
+        learner, sampler, grading = (
+            min(1.0, sum(series[name].get(step, 0) for step in steps) / total)
+            for name in ("time_sample", "time_sampler_idle", "time_grade")
+        )
+        return cls(learner, sampler, advise(run.config, learner, sampler, grading))
+
+    def __str__(self) -> str:
+        shares = f"The learner waited {self.learner:.0%} of the time, and the sampler {self.sampler:.0%}."
+        return f"{shares} {self.advice}".strip()
+
+
+def advise(settings: dict[str, Any], learner: float, sampler: float, grading: float) -> str:
+    """Names what would help, from the shares of the time in which each side waited and a grader worked."""
+    rollout, vllm = settings.get("rollout", {}), settings.get("vllm", {})
+    staleness, replicas = rollout.get("staleness", 0), vllm.get("replicas", [])
+    if learner + sampler - 1 > _NOTABLE:  # for at least this long, both waited at once
+        if grading > _NOTABLE:
+            return "Both waited for the grader: raise HINTRL_REWARD_WORKERS, or reward.concurrency for a function."
+        return "Both waited at once, perhaps for hints: write those beforehand, with `hintrl hints generate`."
+    is_remote = replicas or settings.get("services", {}).get("inference_url")
+    if not is_remote or vllm.get("sleep") or TRAINER_GPU in replicas:
+        return (
+            "They take turns on the same hardware. With vllm.replicas on GPUs of their own, "
+            "rollout.streaming and rollout.staleness let them work at once."
+        )
+    if min(learner, sampler) > _NOTABLE:
+        return _more_overlap(staleness, rollout.get("streaming"), rollout.get("partial_rollouts"))
+    if learner > _NOTABLE:
+        return "Sampling is the bottleneck: give vllm.replicas more GPUs, or lower rollout.max_tokens."
+    if sampler > _NOTABLE:
+        return "The update is the bottleneck: move GPUs from vllm.replicas to more ranks."
+    return ""
+
+
+def _more_overlap(staleness: int, streaming: bool | None, partial: bool | None) -> str:
+    if not (staleness or streaming):
+        return (
+            "rollout.streaming = true overlaps them with no stale sample, "
+            f"and rollout.staleness = {_DEEP_STALENESS} overlaps them further."
+        )
+    if staleness and partial is False:
+        return "Each sync waits for the slowest response: set rollout.partial_rollouts = true."
+    return f"rollout.staleness = {max(_DEEP_STALENESS, staleness + 2)} would let the sampler work further ahead."
