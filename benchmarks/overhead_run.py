@@ -19,8 +19,8 @@ import hintrl
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.scorer import Scorer
 
-if find_spec("hintrl.training"):
-    from hintrl.learner.scorer import TokenScores
+IS_PRESENT_LAYOUT = find_spec("hintrl.training") is not None
+if IS_PRESENT_LAYOUT:
     from hintrl.training.loop import Loop
     from hintrl.training.trackers import Trackers
     from hintrl_engine.model.causal_model import CausalModel
@@ -31,7 +31,7 @@ else:  # the layout of 356b4ef
     from hintrl.trackers import Trackers
     from hintrl_services.inference.builtin.model import CausalModel
 
-    from hintrl.learner.scorer import Scores as TokenScores
+    from hintrl.learner.scorer import Scores
 
     CHECKPOINTED, ALL_GATHER, AS_BATCH = "_recomputed", "gather", "_row"
 
@@ -43,8 +43,9 @@ def stub_states(model: CausalModel, tokens: Any, positions: Any, attend: Any) ->
     return model.network.model.norm.weight[0] * (inputs[0] % 64 / -100)
 
 
-def stub_logprobs(scorer: Scorer, states: Any, rows: Any, targets: Any) -> TokenScores:
-    return TokenScores(states.index_select(0, rows), None)
+def stub_logprobs(scorer: Scorer, states: Any, rows: Any, targets: Any) -> Any:
+    logprobs = states.index_select(0, rows)
+    return (logprobs[:, None],) if IS_PRESENT_LAYOUT else Scores(logprobs, None)
 
 
 def through_pickle(value: Any) -> Any:

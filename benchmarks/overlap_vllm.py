@@ -64,7 +64,8 @@ class Batch:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            while self._clock < (now := time.monotonic()):
+            now = time.monotonic()
+            while self._clock < now:
                 self._advance(now)
 
     def _advance(self, now: float) -> None:

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 
 
 def token_of(folder):
-    return zlib.crc32(Path(folder, "model.safetensors").read_bytes()) % 10**6
+    return zlib.crc32(min(Path(folder).glob("*.safetensors")).read_bytes()) % 10**6
 
 
 class ScriptedVllm:

@@ -21,7 +21,7 @@ def served(staleness, steps, cancelled=()):
     """Returns the step of each request in the order in which the sampler got them, and whether it was partial."""
 
     async def run():
-        queue = SamplerQueue(sampler := Held(), RolloutConfig(prompts=1, staleness=staleness))
+        queue = SamplerQueue(sampler := Held(), RolloutConfig(prompts=2, staleness=staleness))
         requests = [SampleRequest((step,), (0,), 1.0, 1, frozenset()) for step in steps]
         tasks = [asyncio.create_task(queue.for_step(each.prompt[0]).sample(each)) for each in requests]
         await asyncio.sleep(0)

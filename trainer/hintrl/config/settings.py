@@ -13,6 +13,7 @@ from hintrl.config.methods import method_defaults
 from hintrl.config.prompt_settings import PromptConfig
 from hintrl.config.reward_settings import RewardConfig
 from hintrl.config.sections import BelowOne, Count, Natural, NonEmptyText, NonNegative, Positive, Section
+from hintrl_client import AsyncInferenceClient
 from hintrl_client.redaction import without_secret_flags, without_secrets
 from hintrl_client.text import is_http_url
 from hintrl_client.wire import Extraction
@@ -37,6 +38,7 @@ def _check_replica(gpus: str) -> str:
 
 TRAINER_GPU = "trainer"
 MAX_STALENESS = 64
+MAX_GROUPS = AsyncInferenceClient.connections
 _LORA_LR = 1e-5
 
 HttpUrl = Annotated[str, AfterValidator(_check_http_url)]
@@ -79,6 +81,9 @@ class RolloutConfig(Section):
     partial_rollouts: bool | None = None
     """A weight sync interrupts the responses in progress, which go on under the new weights. Otherwise it waits for
     them, and every batch is exactly `staleness` steps old. Unset, it is on for a staleness above 1."""
+    max_groups: Annotated[int, Field(ge=1, le=MAX_GROUPS)] | None = None
+    """With partial rollouts, the groups at the sampler at once. Unset, it is `prompts`. Raise it if vLLM's batches are
+    not full. Those beyond a full batch only make a retry wait longer."""
 
     @property
     def is_partial(self) -> bool:

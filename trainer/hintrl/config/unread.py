@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 Unread = Iterator[tuple[str, str]]
 """Pairs of keys, separated by spaces, and the reason that nothing reads them."""
 
-_OVERLAPPING = ("rollout.streaming", "rollout.staleness", "rollout.partial_rollouts")
+_OVERLAPPING = ("rollout.streaming", "rollout.staleness", "rollout.partial_rollouts", "rollout.max_groups")
 _NOT_FOR_EVAL = {
     "rollout.temperature": "use --temperature",
     "rollout.group_size": "use --samples",
@@ -83,6 +83,8 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
     yield from in_grading(config, has_function="reward" in replaced or bool(config.reward.function))
     if config.guidance.name == "sft":
         yield "reward.bonus rollout.streaming", "sft samples nothing"
+    if not config.rollout.is_partial:
+        yield "rollout.max_groups", "without partial rollouts, one batch is sampled at a time"
     if config.objective.advantage == "whitened":
         yield "rollout.streaming", "a whitened advantage needs the whole batch first"
     if "guidance" in replaced:

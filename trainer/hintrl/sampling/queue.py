@@ -12,19 +12,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
-from hintrl.config.settings import RolloutConfig
+from hintrl.config.settings import MAX_GROUPS, RolloutConfig
 from hintrl.runtime.timers import WaitTimer
-from hintrl_client import AsyncInferenceClient
 from hintrl_engine.sampler import Sample, Sampler, SampleRequest
-
-_BATCHES_AT_SAMPLER = 2
-"""A group in progress has mostly finished its short responses, so one batch of groups would leave the sampler room."""
 
 
 class SamplerQueue:
     def __init__(self, sampler: Sampler, config: RolloutConfig) -> None:
         self.sampler, self._partial = sampler, config.is_partial
-        most_groups = min(_BATCHES_AT_SAMPLER * config.prompts, AsyncInferenceClient.connections)
+        most_groups = config.max_groups or min(config.prompts, MAX_GROUPS)
         self._limit = most_groups if self._partial else math.inf  # otherwise only one batch is sampled at a time
         self.busy_time = WaitTimer()
         self._at_sampler = 0
