@@ -53,6 +53,26 @@ def test_only_a_sound_hint_run_learns_the_hard_kinds(config, tmp_path, method, p
     assert hintrl("runs", "verify", "--db", tmp_path / "run").returncode == bool(prelude)
 
 
+def test_retries_that_are_all_right_teach_only_under_the_pooled_baseline(config, tmp_path):
+    """Here a hinted prompt always gets the right answer, and a plain one never does."""
+    scripted = """
+from hintrl.rollout.generator import RolloutGenerator
+from hintrl_engine.sampler import Sample
+async def by_hint(self, problem, prompt, seeds):
+    text = problem.solution if "?" in self.prompts.decode(prompt) else "a"
+    tokens = self.prompts.response(text, prompt)
+    return await self._grade(problem, prompt, [Sample(tokens, [-1.0] * len(tokens), "stop", 0)] * len(seeds), seeds)
+RolloutGenerator.generate = by_hint
+"""
+    before = task.needed_logprobs(config.parent / "model")
+    for method in ("hint", "hint-pooled"):
+        settings = [f"--set={each}" for each in (f"method={method}", "steps=8", f"output={tmp_path}/{method}")]
+        said = succeeded(start_hintrl("train", config, *settings, "--set=eval.every=0", prelude=scripted).result())
+        gains = [after - before[kind] for kind, after in task.needed_logprobs(tmp_path / method / "model").items()]
+        assert (min(gains) > 0) if method == "hint-pooled" else not any(gains)
+        assert ("Switch to method = 'hint-pooled'" in said.stderr) == (method == "hint")
+
+
 def test_the_probe_finds_that_true_hints_help_and_leaves_the_runs_folder_free(config):
     report = succeeded(hintrl("probe", config, "--problems=96", "--format=json")).stdout
     arms = json.loads(report)["arms"]

@@ -44,7 +44,7 @@ class PartialSampler:
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
         """Interrupts all samples for the block. They go on in their order of arrival, so that none falls behind."""
-        self._waiting = waiting = {}
+        self._waiting = waiting = dict[int, asyncio.Event]()
         try:
             if self._sampling:
                 async with self._backend.interrupting():

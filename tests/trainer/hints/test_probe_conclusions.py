@@ -42,6 +42,14 @@ def test_the_advice_says_no_more_than_the_data_does(hard, rescued, options, advi
     assert advice in concluded(hard, rescued, **options).advice
 
 
+def test_the_advice_names_the_method_to_use():
+    rescued = ProbedProblem(WRONG, {HINT: (make_group(0, [1, 1]), None), RETRY: (WRONG, None)})
+    advice = conclude(Measurements([rescued] * 30, 100, 10), make_config(), 7).advice
+    assert "'hint-pooled': 100% of the hinted groups are all right" in advice
+    assert "'hint-distil'" in advice
+    assert "'pooled' and guidance.rounds, or 'maxrl'" in concluded(400, {HINT: (), RETRY: ()}).advice
+
+
 def test_the_figures():
     found = concluded(40, {HINT: range(10), RETRY: range(8, 12)}, easy=10, rollout__prompts=25)
     assert (found.all_wrong.value, found.accuracy, found.causes["really wrong"]) == (0.8, 0.1, 40)

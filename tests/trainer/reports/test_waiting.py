@@ -11,7 +11,7 @@ def remote(**rollout):
     ("settings", "learner", "sampler", "grading", "named"),
     [
         ({}, 0.5, 0.5, 0, "same hardware"),
-        ({"vllm": {"replicas": ["trainer"]}}, 0.5, 0.5, 0, "same hardware"),
+        (remote(staleness=4, prompts=32), 0.5, 0.0, 0, "rollout.max_groups"),
         (remote(), 0.5, 0.5, 0, "rollout.streaming = true"),
         (remote(streaming=True), 0.4, 0.3, 0, "rollout.staleness = 4"),
         (remote(staleness=4), 0.2, 0.2, 0, "rollout.staleness = 6"),
@@ -24,6 +24,10 @@ def remote(**rollout):
 )
 def test_the_advice_names_what_would_help(settings, learner, sampler, grading, named):
     assert named in advise(settings, learner, sampler, grading)
+
+
+def test_a_vllm_that_sleeps_is_not_told_to_work_during_updates():
+    assert "same hardware" in advise(remote(), 0.5, 0.5, 0, sleeps=True)
 
 
 def test_two_busy_sides_need_no_advice():

@@ -7,8 +7,8 @@ from hintrl.rollout.early_groups import EarlyGroups
 from hintrl.rollout.samples import split_updates
 
 
-def group(slot):
-    return SimpleNamespace(slot=slot, demonstration=False)
+def group(slot, demonstration=False):
+    return SimpleNamespace(slot=slot, demonstration=demonstration)
 
 
 @settings(max_examples=300, deadline=None)
@@ -18,11 +18,12 @@ def test_just_the_first_updates_groups_are_trained_on_early_and_each_once(size, 
     for draw in range(draws):
         if len(kept) < size:
             for slot in data.draw(st.permutations(range(draw * size, (draw + 1) * size))):
-                kept += [slot] * (used := data.draw(st.booleans()))
-                early.add(slot, group(slot) if used else None)
+                outcome = data.draw(st.sampled_from([group(slot), None, group(slot, demonstration=True)]))
+                kept += [outcome] if outcome else []
+                early.add(slot, outcome)
                 first += [each.slot for each in work.first] if (work := early.take()) else []
-    parts = split_updates(list(map(group, sorted(kept)[:size])), updates)
-    assert sorted(first) == [each.slot for part in parts[:1] for each in part]
+    parts = split_updates(sorted(kept, key=lambda each: each.slot)[:size], updates)
+    assert sorted(first) == [each.slot for part in parts[:1] for each in part if not each.demonstration]
 
 
 def test_a_slow_first_slot_holds_up_only_the_groups_whose_update_it_could_change():

@@ -29,7 +29,7 @@ def write(database, method, seed, right, *, lr=1e-5, finish=True):
     with record_run(database, info) as audit:
         for step, count in enumerate([1, right // 2, right]):
             if step:
-                tokens = {"grpo": 100.0, "hint": 200.0}[method]
+                tokens = {"grpo": 100.0, "hint": 200.0, "sft": 0.0}[method]
                 audit.record_step(history.step_rows(step, {history.EASY: ["12"]}, tokens=tokens, entropy=seed + step))
             history.evaluate(audit, step, "1" * count + "2" * (10 - count))
         if not finish:
@@ -62,7 +62,7 @@ def test_students_interval_and_test_are_the_textbooks():
 
 def test_arms_are_paired_by_seed_and_an_unfinished_run_is_left_out(study):
     result = succeeded(compare(study, "--by=method", "--format=json"))
-    assert "have not finished: hint-3" in result.stderr
+    assert ("have not finished: hint-3" in result.stderr, "also differ" in result.stderr) == (True, False)
     grpo, hint = json.loads(result.stdout)
     assert (grpo["method"], grpo["seeds"], grpo["mean"], grpo["gain"]) == ("grpo", 4, pytest.approx(0.475), None)
     assert hint["by_seed"] == pytest.approx({"0": 0.7, "1": 0.9, "2": 0.6})
@@ -97,6 +97,17 @@ def test_runs_that_differ_in_a_second_setting_are_averaged_within_whole_seeds_or
         succeeded(compare(tmp_path, "--by=method", "--where=optimizer.lr=1e-5", "--format=json")).stdout
     )
     assert picked[0]["seeds"] == 3
+
+
+def test_a_second_difference_is_named_and_neither_a_repeat_nor_sft_costs_a_figure(tmp_path):
+    with closing(Database(parse_url(f"sqlite:///{tmp_path}/audit.db"))) as database:
+        for method, seed, lr in [("grpo", 0, 1e-5), ("grpo", 1, 1e-5), ("sft", 0, 2e-5), ("sft", 1, 2e-5)]:
+            write(database, method, seed, 4, lr=lr)
+        assert "also differ in optimizer.lr, which" in succeeded(compare(tmp_path, "--by=method")).stderr
+        write(database, "grpo", 0, 6)
+    grpo, sft = json.loads(succeeded(compare(tmp_path, "--by=method", "--format=json")).stdout)
+    assert grpo["by_seed"] == pytest.approx({"0": 0.5, "1": 0.4})
+    assert (grpo["equal_tokens_mean"], sft["equal_tokens_mean"]) == (pytest.approx(0.45), None)
 
 
 @pytest.mark.parametrize(

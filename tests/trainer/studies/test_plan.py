@@ -30,6 +30,14 @@ def test_every_combination_is_a_run_in_one_audit_a_seed_at_a_time(planned, tmp_p
     assert [run.needs_checks for run in runs] == [True] * 4 + [False, False, True, True]
 
 
+def test_a_setting_that_makes_two_methods_one_is_a_warning_and_so_is_no_evaluation(planned, caplog):
+    planned("method=hint,hint-pooled,grpo,dapo,rpg-urkl,chord", common=["data.holdout=2"])
+    assert not caplog.text
+    planned("method=hint,hint-pooled", common=["objective.baseline=pooled"])
+    assert "the methods differ in objective.baseline, but it is set to 'pooled'" in caplog.text
+    assert "no run will be evaluated" in caplog.text
+
+
 def test_a_named_audit_is_kept_and_so_is_the_configs_seed(planned):
     (run,) = planned(seeds="", common=["audit.url=postgresql://db/audit", "data.holdout_seed={seed}"])
     assert (run.name, run.config.audit.url) == ("seed-0", "postgresql://db/audit")

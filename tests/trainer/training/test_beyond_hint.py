@@ -75,6 +75,26 @@ def test_pooled_rounds(project):
         assert fault in verify(project).stdout
 
 
+def test_maxrl(project):
+    train_resume_and_verify(project, "method=maxrl")
+    assert {round(a, 3) for (a,) in select(project.output, "SELECT advantage FROM rollouts")} <= {0, -1, 2, 0.5}
+
+
+def test_a_retry_with_the_graders_feedback(project):
+    train_resume_and_verify(project, "method=hint-pooled", "guidance.source=feedback")
+    rows = select(project.output, f"SELECT question, hint, rollout_prompt, policy_prompt {RIDDLES} AND stage = 2")
+    assert [(q, hint[:3], hint in seen, hint in learnt) for q, hint, seen, learnt in rows] == [
+        ("Riddle a?", "Not", True, False)
+    ] * 2
+
+
+def test_a_step_with_nothing_to_distil_counts_in_the_rate(project):
+    succeeded(project.train("method=hint-distil", "guidance.cold_start=1", "steps=2"))
+    rates = select(project.output, "SELECT value > 0 FROM metrics WHERE name = 'distil_rate' ORDER BY step")
+    assert rates == [(False,), (True,)]
+    succeeded(verify(project))
+
+
 @pytest.mark.parametrize("rank", [0, 2])
 def test_distillation_from_feedback(project, rank):
     said = train_resume_and_verify(project, "method=hint-distil", "guidance.source=feedback", f"lora.rank={rank}")

@@ -22,8 +22,9 @@ def noting(self, first, later):
     if any(each.advantage for each in first.samples):
         begun.add(self.zero.updates // 2 + 1)
 async def late(self, *arguments):
-    while self.index == 0 and self.step not in begun:
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(120):
+        while self.index == 0 and self.step not in begun:
+            await asyncio.sleep(0.01)
     return await sample(self, *arguments)
 Learner.work_ahead, Slot.sample = noting, late
 """
@@ -33,8 +34,9 @@ import asyncio
 from hintrl.rollout.slot import Slot
 steps, sample = [], Slot.sample
 async def slow(self, *arguments):
-    while (self.step, self.index) == (2, 0) and 6 not in steps:
-        await asyncio.sleep(0.01)
+    async with asyncio.timeout(120):
+        while (self.step, self.index) == (2, 0) and 6 not in steps:
+            await asyncio.sleep(0.01)
     assert self.step <= 6 or (2, 0) in steps
     group = await sample(self, *arguments)
     steps.extend([self.step, (self.step, self.index)])
@@ -111,15 +113,22 @@ from hintrl.sampling.remote import RemoteSampler
 sync = RemoteSampler.sync
 async def then_lose_them(self, version):
     await sync(self, version)
-    if version == 1:
+    if version == 2:
         httpx.post("{inference_url}/v1/lease", json={{"run": self._run, "release": True}})
-        httpx.post("{inference_url}/v1/weights", json={{"run": "other", "version": 9, "files": {{}}}})
+        theirs = {{"run": "other", "version": 9, "files": {{}}}}
+        httpx.post("{inference_url}/v1/weights", json=theirs).raise_for_status()
         httpx.post("{inference_url}/v1/lease", json={{"run": "other", "release": True}})
 RemoteSampler.sync = then_lose_them
 """
-    succeeded(project.start("rollout.staleness=2", "steps=5", prelude=forgetful).result())
+    result = succeeded(project.start("rollout.staleness=2", "steps=7", prelude=forgetful).result())
+    assert "has lost this run's weights" in result.stderr
     assert select(project.output, "SELECT count(*) FROM rollout_groups WHERE weight_version = 9") == [(0,)]
     verified(project)
+
+
+def test_diverged_weights_are_not_saved_though_stale_samples_let_the_learner_go_on(project):
+    result = project.train("rollout.staleness=2", f"rollout.prompts={MANY}", "optimizer.lr=1e30")
+    assert "there is no checkpoint" in refusal(result, 1)
 
 
 @pytest.mark.parametrize(

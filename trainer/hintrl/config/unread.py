@@ -85,7 +85,9 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
         yield "reward.bonus rollout.streaming", "sft samples nothing"
     if not config.rollout.is_partial:
         yield "rollout.max_groups", "without partial rollouts, one batch is sampled at a time"
-    if config.objective.advantage == "whitened":
+    if config.rollout.staleness and not config.rollout.is_partial:
+        yield "rollout.streaming", "without partial rollouts, a stale batch is whole before its step begins"
+    elif config.objective.advantage == "whitened":
         yield "rollout.streaming", "a whitened advantage needs the whole batch first"
     if "guidance" in replaced:
         return

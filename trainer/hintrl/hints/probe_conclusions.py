@@ -80,6 +80,7 @@ def advise(all_wrong: Estimate, causes: dict[str, int], arms: dict[str, Arm]) ->
         method = "Use method = 'hint-pooled'"
         if wasted := arms[HINT].all_right:
             method += f": {wasted:.0%} of the hinted groups are all right, and `hint` would learn nothing from those"
+        method += ". Where sampling is dear, 'hint-distil' needs no retry"
         return f"Train with these hints: they rescue more groups than {' and than '.join(leads)}. {method}."
     for control, lead in leads.items():
         if (lead.high or 0) < _SMALL and control not in beaten:

@@ -130,7 +130,7 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
             report.groups[group.slot] = own
         yield from differs(_name(group), "affinity", each.group["affinity"], own.sums.affinity if own else None)
         yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
-    metrics = step_metrics(groups, report) | lag_metrics(rows.step, groups)
+    metrics = {"distil_rate": 0.0} | step_metrics(groups, report) | lag_metrics(rows.step, groups)
     # Whether a run mixes files or kinds does not show in one step, so these count only where the step has them.
     for prefix, name_of in ((BY_FILE, attrgetter("file")), (BY_KIND, attrgetter("kind"))):
         if any(name.startswith(prefix) for name in rows.metrics):

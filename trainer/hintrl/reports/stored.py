@@ -66,7 +66,7 @@ def as_group(rows: GroupRows, question: str) -> Group:
     def rollout(stored: Row) -> Rollout:
         packed = tokens.get(stored["sample"])
         logprobs = unpack_logprobs(packed["sampler_logprobs"]) if packed else np.zeros(stored["tokens"])
-        (oldest, _), *later = map(tuple, stored["weight_versions"] or [(row["weight_version"], 0)])
+        (oldest, _), *later = ((v, start) for v, start in stored["weight_versions"] or [(row["weight_version"], 0)])
         sample = Sample(np.zeros(stored["tokens"], np.int32), logprobs, stored["finish_reason"], oldest, tuple(later))
         verdict = Verdict(**{name: stored[name] for name in ("reward", "status", "extracted", "feedback")})
         shaping = {name: stored[name] for name in ("advantage", "penalty", "bonus")}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hintrl.config.settings import TRAINER_GPU
+from hintrl.config.settings import MAX_GROUPS
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import curves
 
@@ -24,7 +24,7 @@ class Waiting:
     @classmethod
     def of(cls, run: StoredRun) -> Self | None:
         """Returns None if no step has recorded it."""
-        series = curves(run, ["time_step", "time_sample", "time_grade", "time_sampler_idle"])
+        series = curves(run, ["time_step", "time_sample", "time_grade", "time_sampler_idle", "sampler_sleeps"])
         steps = series["time_sampler_idle"]
         if not (total := sum(series["time_step"].get(step, 0) for step in steps)):
             return None
@@ -32,14 +32,16 @@ class Waiting:
             min(1.0, sum(series[name].get(step, 0) for step in steps) / total)
             for name in ("time_sample", "time_sampler_idle", "time_grade")
         )
-        return cls(learner, sampler, advise(run.config, learner, sampler, grading))
+        return cls(
+            learner, sampler, advise(run.config, learner, sampler, grading, sleeps=bool(series["sampler_sleeps"]))
+        )
 
     def __str__(self) -> str:
         shares = f"The learner waited {self.learner:.0%} of the time, and the sampler {self.sampler:.0%}."
         return f"{shares} {self.advice}".strip()
 
 
-def advise(settings: dict[str, Any], learner: float, sampler: float, grading: float) -> str:
+def advise(settings: dict[str, Any], learner: float, sampler: float, grading: float, *, sleeps: bool = False) -> str:
     """Names what would help, from the shares of the time in which each side waited and a grader worked."""
     rollout, vllm = settings.get("rollout", {}), settings.get("vllm", {})
     staleness, replicas = rollout.get("staleness", 0), vllm.get("replicas", [])
@@ -48,13 +50,16 @@ def advise(settings: dict[str, Any], learner: float, sampler: float, grading: fl
             return "Both waited for the grader: raise HINTRL_REWARD_WORKERS, or reward.concurrency for a function."
         return "Both waited at once, perhaps for hints: write those beforehand, with `hintrl hints generate`."
     is_remote = replicas or settings.get("services", {}).get("inference_url")
-    if not is_remote or vllm.get("sleep") or TRAINER_GPU in replicas:
+    if sleeps or not is_remote:
         return (
             "They take turns on the same hardware. With vllm.replicas on GPUs of their own, "
             "rollout.streaming and rollout.staleness let them work at once."
         )
     if min(learner, sampler) > _NOTABLE:
         return _more_overlap(staleness, rollout.get("streaming"), rollout.get("partial_rollouts"))
+    at_sampler = rollout.get("max_groups") or rollout.get("prompts", MAX_GROUPS)
+    if learner > _NOTABLE and staleness > 1 and at_sampler < MAX_GROUPS:
+        return "Sampling is the bottleneck: raise rollout.max_groups if vLLM's batches are not full, or add GPUs to it."
     if learner > _NOTABLE:
         return "Sampling is the bottleneck: give vllm.replicas more GPUs, or lower rollout.max_tokens."
     if sampler > _NOTABLE:

@@ -25,26 +25,32 @@ class EarlyGroups:
     """Whether further slots take the place of those that are dropped."""
     _used: dict[int, Group] = field(default_factory=dict)
     _dropped: set[int] = field(default_factory=set)
+    _demonstrations: set[int] = field(default_factory=set)
+    """They have a place in the batch, and are divided among the updates apart from the groups."""
     _taken_first: set[int] = field(default_factory=set)
     _taken_later: set[int] = field(default_factory=set)
 
     def add(self, slot: int, group: Group | None) -> None:
         """Notes a finished slot, and its group with advantages unless it has none to train on."""
-        if group is None or group.demonstration:
+        if group is None:
             self._dropped.add(slot)
+        elif group.demonstration:
+            self._demonstrations.add(slot)
         else:
             self._used[slot] = group
 
     def take(self, at_least: int = 1) -> EarlyWork | None:
         """Returns the work that has not been taken yet, if it has so many groups."""
-        work, slots = EarlyWork([], []), sorted(self._used)
-        most_groups = self.batch_size - (0 if self.refills else len(self._dropped))
-        for index, slot in enumerate(slots):
-            most_before = slot - sum(dropped < slot for dropped in self._dropped)
-            if slot in self._taken_first or most_before >= self.batch_size:
+        work = EarlyWork([], [])
+        places = {slot: slot - sum(dropped < slot for dropped in self._dropped) for slot in sorted(self._used)}
+        surely_used = [slot for slot, place in places.items() if place < self.batch_size]  # a refill may bring too many
+        most_groups = self.batch_size - len(self._demonstrations) - (0 if self.refills else len(self._dropped))
+        for index, slot in enumerate(surely_used):
+            if slot in self._taken_first:
                 continue
             # The worst case is that every open slot before it is used, and none after it.
-            fewest_groups = min(most_before + len(slots) - index, self.batch_size)
+            most_before = places[slot] - sum(shown < slot for shown in self._demonstrations)
+            fewest_groups = most_before + len(surely_used) - index
             if most_before * self.updates < fewest_groups:
                 work.first.append(self._used[slot])
             elif most_before * self.updates >= most_groups and slot not in self._taken_later:

@@ -4,6 +4,7 @@ import difflib
 import json
 import logging
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from more_itertools import map_reduce
@@ -19,6 +20,12 @@ Arm = dict[int, list[StoredRun]]
 """The runs with one value of the setting, by seed. A seed has several if another setting varies too."""
 
 _OF_ONE_RUN = ("seed", "name", "output", "arm", "prompt.date", "services.", "audit.", "checkpoint.", "tracking.")
+_INPUT = "the hash of "
+_OF_A_METHOD = ("ratio", "guidance.", "objective.", "imitation.", "optimizer.updates")
+_IMPLIED = dict.fromkeys(["method", "guidance", "objective"], _OF_A_METHOD) | dict.fromkeys(
+    ["data", "model"], (_INPUT,)
+)
+"""What may change along with a key, by the key's section."""
 
 
 def _settings(run: StoredRun) -> dict[str, Any]:
@@ -74,18 +81,43 @@ def group_runs(runs: Sequence[StoredRun], by: str, where: Sequence[str] = ()) ->
             *(r.name for r in mixed[:2]),
             advice,
         )
+    elif others := _confounders(arms, settings, keys):
+        log.warning("these runs also differ in %s, which may be the cause of a gain", ", ".join(others[:10]))
     return arms
 
 
 def _by_seed(value: str, runs: Sequence[StoredRun]) -> Arm:
     """A seed that lacks some of its runs is left out, since its mean would be of other settings than the rest."""
     by_seed: Arm = map_reduce(runs, lambda run: run.config.get("seed", 0))
-    whole = max(map(len, by_seed.values()))
-    for seed in (seed for seed, own in by_seed.items() if len(own) < whole):
-        log.warning(
-            "the seed %d of %s is left out: it has %d runs, and others %d", seed, value, len(by_seed[seed]), whole
+    counts = {seed: len(set(map(_experiment, own))) for seed, own in by_seed.items()}  # a repeat counts once
+    whole = max(counts.values())
+    for seed in (seed for seed, count in counts.items() if count < whole):
+        log.warning("the seed %d of %s is left out: it has %d runs, and others %d", seed, value, counts[seed], whole)
+    return {seed: own for seed, own in sorted(by_seed.items()) if counts[seed] == whole}
+
+
+def _experiment(run: StoredRun) -> str:
+    return repr([item for item in _settings(run).items() if not item[0].startswith(_OF_ONE_RUN)])
+
+
+def _confounders(arms: dict[str, Arm], settings: dict[str, dict[str, Any]], keys: Sequence[str]) -> list[str]:
+    """Returns the settings and inputs that differ between runs which are paired, and that `keys` do not explain."""
+    explained = (*_OF_ONE_RUN, *keys, *(implied for key in keys for implied in _IMPLIED.get(key.split(".")[0], ())))
+    facts = [
+        (value, seed, settings[run.key] | {f"{_INPUT}{name}": digest for name, digest in (run.inputs or {}).items()})
+        for value, arm in arms.items()
+        for seed, (run, *_) in arm.items()
+    ]
+
+    def varies(name: str, *, within_arm: bool) -> bool:
+        found = map_reduce(
+            (fact for fact in facts if name in fact[2]), itemgetter(0 if within_arm else 1), lambda f: repr(f[2][name])
         )
-    return {seed: own for seed, own in sorted(by_seed.items()) if len(own) == whole}
+        return any(len(set(values)) > 1 for values in found.values())
+
+    names = dict.fromkeys(name for *_, own in facts for name in own if not name.startswith(explained))
+    # A named arm may set anything, as long as it does so for all its seeds.
+    return [n for n in names if varies(n, within_arm=False) and ("arm" not in keys or varies(n, within_arm=True))]
 
 
 def _differing_key(settings: Sequence[dict[str, Any]]) -> str | None:

@@ -63,15 +63,28 @@ def _mean(arm: Arm, value_of: Callable[[StoredRun], float | None]) -> float | No
 
 def _final(run: StoredRun, name: str) -> float | None:
     """Returns an accuracy after the last step, or a metric's mean over the last tenth, since one step is noisy."""
-    if name == HELD_OUT or name in held_out(run):
+    if _is_accuracy(run, name):
         return measure(run, name).get(run.done)
     return Overview.of(run, [name]).last.get(name)
 
 
 def _at_tokens(run: StoredRun, name: str, budget: float) -> float | None:
     """Interpolates between the measurements around the point where the run had sampled so many tokens."""
+    if not _has_curve(run, name):
+        return None
     series, spent = measure(run, name), costs(run, "tokens")
-    return float(np.interp(budget, [spent[step] for step in series], [*series.values()])) if series else None
+    window = 1 if _is_accuracy(run, name) else Overview.of(run, [name]).window
+    means = [fmean(series[s] for s in range(step - window + 1, step + 1) if s in series) for step in series]
+    return float(np.interp(budget, [spent[step] for step in series], means))
+
+
+def _is_accuracy(run: StoredRun, name: str) -> bool:
+    return name == HELD_OUT or name in held_out(run)
+
+
+def _has_curve(run: StoredRun, name: str) -> bool:
+    """Whether it has sampled at all, which `sft` has not, and was measured on its way."""
+    return costs(run, "tokens")[-1] > 0 and len(measure(run, name)) > 2
 
 
 def compare(arms: Mapping[str, Arm], against: str | None, name: str | None) -> Comparison:
@@ -85,8 +98,7 @@ def compare(arms: Mapping[str, Arm], against: str | None, name: str | None) -> C
         log.warning("the runs' test sets differ in their names. If they are other problems, give --metric with one set")
     if (baseline := next((value for value in arms if against is None or is_value(against, value)), None)) is None:
         raise InputError(f"--against {against}: the values are {', '.join(arms)}")
-    fewest = min(costs(run, "tokens")[-1] for run in runs)
-    budget = fewest if fewest and all(len(measure(run, name)) > 2 for run in runs) else None
+    budget = min((costs(run, "tokens")[-1] for run in runs if _has_curve(run, name)), default=None)
 
     def outcomes(value_of: Callable[[StoredRun], float | None]) -> dict[str, Outcome]:
         found = {value: _by_seed(arm, value_of) for value, arm in arms.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 import re
 import shlex
@@ -13,10 +14,14 @@ from pathlib import Path
 
 from hintrl.audit.query import AUDIT_FILE
 from hintrl.config.loading import load_config
+from hintrl.config.methods import method_defaults
+from hintrl.config.sections import flatten_settings
 from hintrl.config.settings import Config
 from hintrl.config.unread import overridden_keys
 from hintrl_client import InputError
 from hintrl_services.common.database import sqlite_url
+
+log = logging.getLogger(__name__)
 
 MAX_RUNS = 1000
 
@@ -104,7 +109,19 @@ def plan(
             checks = number == 0 or any("{seed}" in override for override in (own if place else [*common, *own]))
             runs.append(_run(file, folder, [choice.label for choice in choices], [*common, *own], seed, checks))
     _refuse_repeats("the sweep's list of folders", [run.name.lower() for run in runs])
+    _warn_of_overridden_methods([run.config for run in runs])
+    if not any((run.config.data.eval or run.config.data.holdout) and run.config.eval.every != 0 for run in runs):
+        log.warning("no run will be evaluated, so only training metrics can be compared: see data.eval, eval.every")
     return runs
+
+
+def _warn_of_overridden_methods(configs: Sequence[Config]) -> None:
+    """A setting in the file wins over a method's default, so two methods may be trained as one."""
+    defaults = [method_defaults(method) for method in {config.method for config in configs}]
+    settings = [dict(flatten_settings(config.public())) for config in configs]
+    for key in sorted({key for own in defaults for key in own}):
+        if len({repr(own.get(key)) for own in defaults}) > 1 and len({repr(own[key]) for own in settings}) == 1:
+            log.warning("the methods differ in %s, but it is set to %r for all of them", key, settings[0][key])
 
 
 def _run(file: Path, folder: Path, labels: list[str], given: list[str], seed: int | None, checks: bool) -> PlannedRun:

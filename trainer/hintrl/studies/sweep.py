@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
 _SET_PARENT_DEATH_SIGNAL = 1
+_PATIENT_TORCHRUN = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "3600"}
+"""After a signal it gives its ranks 30 s by default, which is too little for a large model's checkpoint."""
+_ATTEMPT_BEGINS = "--- the sweep starts this run ---\n"
 
 
 def is_finished(run: PlannedRun) -> bool:
@@ -88,12 +91,14 @@ class Sweep:
         threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // (self.jobs * self.ranks)))} if self.jobs > 1 else {}
         prctl = ctypes.CDLL(None).prctl
         with self._log_of(run).open("ab") as file:
+            file.write(_ATTEMPT_BEGINS.encode())
+            file.flush()
             return subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
-                env=threads | dict(os.environ),
+                env=threads | _PATIENT_TORCHRUN | dict(os.environ),
                 start_new_session=True,  # Ctrl-C reaches it once, from the sweep
                 # After a kill -9 of the sweep, the run saves and ends too.
                 preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM),
@@ -113,5 +118,5 @@ class Sweep:
     def _cause(self, run: PlannedRun, process: subprocess.Popen[bytes]) -> str:
         if process.returncode < 0:
             return signal.strsignal(-process.returncode) or "a signal"
-        lines = self._log_of(run).read_text(errors="replace").splitlines()[-100:] or [""]
+        lines = self._log_of(run).read_text(errors="replace").rpartition(_ATTEMPT_BEGINS)[2].splitlines() or [""]
         return next((line for line in reversed(lines) if line.startswith("error: ")), lines[-1]).removeprefix("error: ")

@@ -40,6 +40,8 @@ class Recorder:
         metrics = self.timer.metrics() | step_metrics(groups, report) | self.weight_sync.take_metrics()
         metrics["time_sampler_idle"] = max(0.0, metrics["time_step"] - self.sampler_busy_time.take_seconds())
         metrics |= self.data.sources.metrics(groups)
+        if self.config.guidance.name == "distil":
+            metrics.setdefault("distil_rate", 0.0)
         if self.config.rollout.staleness:
             metrics |= lag_metrics(step, groups)
         started = time.perf_counter()

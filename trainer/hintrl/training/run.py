@@ -96,7 +96,11 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
                 checkpoints.restore(point, audit)
             with open_trackers(config, key, folder.path, point.step) as trackers:
                 loop = _build_loop(run, policy, checkpoints, audit, trackers)
-                with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
+                with (
+                    loop.recovery.checkpoint_on_failure(),
+                    closing(loop.rollouts),
+                    loop.weight_sync.explain_divergence(),
+                ):
                     loop.run(point.step)
                     folder.update_manifest(finished_steps=data.order.steps)
         return RunResult(audit.run_id, folder.read_best())

@@ -40,7 +40,8 @@ class Streamer:
             if work := early.take(at_least=self.workers.size):  # a group stays on one rank
                 with self.timer.phase("update"):
                     score = partial(self.workers.call_all, Worker.score)
-                    self.workers.call_all(Worker.work_ahead, *early_samples(step, work, self.builder, score, reports))
+                    first, later = early_samples(step, work, self.builder, score, reports)
+                    self.workers.call_all(Worker.work_ahead, first, later)
         return reports
 
 

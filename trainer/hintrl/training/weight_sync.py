@@ -1,8 +1,8 @@
 """Gets the learner's weights to the sampler."""
 
 import shutil
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup
+from hintrl.learner.zero import DivergedError
 from hintrl.runtime import atomic
 from hintrl.runtime.background import BackgroundLoop, BackgroundTask
 from hintrl.runtime.stopping import StopRequest
@@ -65,6 +66,18 @@ class WeightSync:
             if wait:
                 self._await_arrival()
 
+    @contextmanager
+    def explain_divergence(self) -> Iterator[None]:
+        """If an update diverges while weights are on their way, the sampler's refusal of them is the error to raise.
+
+        Stale samples let the learner go on from broken weights, which must not be taken for a checkpoint.
+        """
+        try:
+            yield
+        except DivergedError:
+            self._await_arrival()
+            raise
+
     def _export(self) -> None:
         if self._exported_updates != (updates := self.workers.local.learner.zero.updates):
             if isinstance(sampler := self.policy.sampler, RemoteSampler):
@@ -89,9 +102,10 @@ class WeightSync:
                 self.background.start(sampler.sleep()).result(self.stop.check)
 
     def take_metrics(self) -> dict[str, float]:
-        """Returns the bytes of weights sent since the last call, if the sampler is remote."""
+        """Returns the bytes of weights sent since the last call, if the sampler is remote, and whether it sleeps."""
         sampler = self.policy.sampler
-        return {"sync_bytes": sampler.take_bytes_sent()} if isinstance(sampler, RemoteSampler) else {}
+        sent = {"sync_bytes": sampler.take_bytes_sent()} if isinstance(sampler, RemoteSampler) else {}
+        return {**sent, "sampler_sleeps": 1} if self.policy.sleeps else {**sent}
 
 
 def open_policy_sampler(

@@ -132,7 +132,7 @@ class VllmBackend:
                 self._mark_unhealthy(replica, error)
 
         try:
-            await asyncio.gather(*map(interrupt, self.serving))
+            await asyncio.gather(*(interrupt(each) for each in self._replicas if each.fault is None or each.in_flight))
             yield
         finally:
             for replica in self._replicas:

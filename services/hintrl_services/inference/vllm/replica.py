@@ -128,7 +128,8 @@ class Replica:
     async def interrupt(self) -> None:
         """Has vLLM answer each request with the tokens that it has, and refuse new ones until it is resumed."""
         self.interrupted = True
-        await self.call("/pause?mode=abort", {}, self._settings.update_seconds)
+        async with self._watchdog.watch(self._hung):  # or a frozen replica would keep all the others paused
+            await self.call("/pause?mode=abort", {}, self._settings.update_seconds)
 
     async def complete(self, fields: dict[str, Any], weights: Weights | None = None) -> httpx.Response:
         model = weight_label(weights) if weights and weights.adapter else self.model["id"]
