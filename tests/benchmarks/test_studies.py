@@ -23,7 +23,9 @@ def test_every_arm_is_a_valid_config(script, monkeypatch, tmp_path, name, arms):
     monkeypatch.setattr(study, "hintrl", lambda *words: commands.append(list(map(str, words))))
     study.sweep(config := script("word_rules").CONFIG, tmp_path, arms, Namespace(arms=None, seeds="0", jobs=1))
     named = [parse_arm(word.removeprefix("--arm=")) for word in commands[0] if word.startswith("--arm=")]
-    assert [run.config.arm for run in plan(config, tmp_path, [], [named], parse_seeds("0"))] == list(arms)
+    assert [run.config.arm for run in plan(config, tmp_path, ["data.holdout=1"], [named], parse_seeds("0"))] == list(
+        arms
+    )
 
 
 def test_no_held_out_word_is_asked_or_shown_for_its_rule_in_training(script, shared, tmp_path):

@@ -109,7 +109,9 @@ Updater.update = lambda self, step, samples: os.kill(os.getpid(), 9) if step == 
 def test_a_service_that_loses_the_weights_while_batches_are_sampled_ahead_gets_them_again(project, inference_url):
     forgetful = f"""
 import httpx
+from dataclasses import replace
 from hintrl.sampling.remote import RemoteSampler
+from hintrl_engine.sampler import ONE_TOKEN_REQUEST
 sync = RemoteSampler.sync
 async def then_lose_them(self, version):
     await sync(self, version)
@@ -118,6 +120,7 @@ async def then_lose_them(self, version):
         theirs = {{"run": "other", "version": 9, "files": {{}}}}
         httpx.post("{inference_url}/v1/weights", json=theirs).raise_for_status()
         httpx.post("{inference_url}/v1/lease", json={{"run": "other", "release": True}})
+        await self.sample(replace(ONE_TOKEN_REQUEST, partial=True))  # before the next sync can mend it
 RemoteSampler.sync = then_lose_them
 """
     result = succeeded(project.start("rollout.staleness=2", "steps=7", prelude=forgetful).result())

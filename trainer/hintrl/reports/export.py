@@ -34,7 +34,7 @@ def _by_step(run: StoredRun, query: sa.Select[Any], owner: sa.Table) -> Export:
 
 def _rollouts() -> sa.Select[Any]:
     groups = [rollout_groups.c[name] for name in _GROUP_COLUMNS]
-    columns = [column for column in rollouts.c if column.name not in ("id", "group_id")]
+    columns = [column for column in rollouts.c if column.name not in ("id", "group_id", "weight_versions")]
     query = sa.select(*groups, problems.c.question, *columns, rollout_groups.c.file)
     query = query.select_from(rollouts.join(rollout_groups).join(problems))
     return query.order_by(rollout_groups.c.slot, rollout_groups.c.stage, rollouts.c.sample)

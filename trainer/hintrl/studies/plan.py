@@ -120,7 +120,9 @@ def _warn_of_overridden_methods(configs: Sequence[Config]) -> None:
     defaults = [method_defaults(method) for method in {config.method for config in configs}]
     settings = [dict(flatten_settings(config.public())) for config in configs]
     for key in sorted({key for own in defaults for key in own}):
-        if len({repr(own.get(key)) for own in defaults}) > 1 and len({repr(own[key]) for own in settings}) == 1:
+        section, _, name = key.rpartition(".")
+        unset = type(getattr(configs[0], section) if section else configs[0]).model_fields[name].default
+        if len({repr(own.get(key, unset)) for own in defaults}) > 1 and len({repr(own[key]) for own in settings}) == 1:
             log.warning("the methods differ in %s, but it is set to %r for all of them", key, settings[0][key])
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from hintrl.audit.rows import StepRows
 from hintrl.learner.worker_group import WorkerGroup
+from hintrl.learner.zero import DivergedError
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.stopping import StoppedError, StopRequest, handle_signals
 from hintrl.training.checkpoints import Checkpoints
@@ -23,6 +24,8 @@ class Recovery:
     workers: WorkerGroup
     stop: StopRequest
     progress: Progress
+    is_stale: bool = False
+    """Whether a step may train on weights that have not sampled yet, so that a divergence is the first sign of harm."""
     _completed: int | None = None
     """The step whose weights the learner holds. None if they are of no whole step, or are not worth saving."""
     _rows: StepRows | None = None
@@ -90,7 +93,8 @@ class Recovery:
         """Saves the last whole step if that can be done, and returns how to resume."""
         folder, step = self.checkpoints.folder, self._completed
         whereabouts = folder.follow()
-        if step and step > self.checkpoints.newest and not isinstance(cause, BrokenWeightsError):
+        broken = isinstance(cause, BrokenWeightsError) or (self.is_stale and isinstance(cause, DivergedError))
+        if step and step > self.checkpoints.newest and not broken:
             try:
                 if not self.workers.ranks_in_sync:
                     raise HintrlError("a rank has broken off, and each has only its part of the state")

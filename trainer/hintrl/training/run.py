@@ -96,11 +96,7 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
                 checkpoints.restore(point, audit)
             with open_trackers(config, key, folder.path, point.step) as trackers:
                 loop = _build_loop(run, policy, checkpoints, audit, trackers)
-                with (
-                    loop.recovery.checkpoint_on_failure(),
-                    closing(loop.rollouts),
-                    loop.weight_sync.explain_divergence(),
-                ):
+                with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
                     loop.run(point.step)
                     folder.update_manifest(finished_steps=data.order.steps)
         return RunResult(audit.run_id, folder.read_best())
@@ -162,7 +158,7 @@ def _build_loop(
     workers, progress = checkpoints.workers, checkpoints.progress
     background, stop, timer = connections.background, StopRequest(config.checkpoint.time_limit), StepTimer()
     connections.database.stopping = lambda: stop.is_due
-    recovery = Recovery(checkpoints, workers, stop, progress)
+    recovery = Recovery(checkpoints, workers, stop, progress, is_stale=config.rollout.staleness > 0)
     sync = WeightSync(policy, workers, background, stop, timer)
 
     generator, queue = run.generator(policy.sampler), SamplerQueue(policy.sampler, config.rollout)

@@ -1,8 +1,8 @@
 """Gets the learner's weights to the sampler."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup
-from hintrl.learner.zero import DivergedError
 from hintrl.runtime import atomic
 from hintrl.runtime.background import BackgroundLoop, BackgroundTask
 from hintrl.runtime.stopping import StopRequest
@@ -65,18 +64,6 @@ class WeightSync:
                 self.sending, self._version = self.background.start(self.policy.sampler.sync(version)), version
             if wait:
                 self._await_arrival()
-
-    @contextmanager
-    def explain_divergence(self) -> Iterator[None]:
-        """If an update diverges while weights are on their way, the sampler's refusal of them is the error to raise.
-
-        Stale samples let the learner go on from broken weights, which must not be taken for a checkpoint.
-        """
-        try:
-            yield
-        except DivergedError:
-            self._await_arrival()
-            raise
 
     def _export(self) -> None:
         if self._exported_updates != (updates := self.workers.local.learner.zero.updates):
