@@ -63,7 +63,7 @@ def stream(worker, step, outcomes, used):
 
     early = [each for each in outcomes if step == 1 or each.slot not in (0, 4)]
     random.Random(step).shuffle(early)
-    workers = SimpleNamespace(size=1, call_all=call_all)
+    workers = SimpleNamespace(size=1, call_all=call_all, score=worker.score)
     streamer = Streamer(worker.sample_builder, lambda step: SLOTS, workers, StepTimer())
     known = streamer.work_ahead(step, split_into(early, [1, 2, 1, None]))
     samples = make_samples(step, used, worker.sample_builder, worker.score, known)

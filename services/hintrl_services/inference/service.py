@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import secrets
-from contextlib import nullcontext
 from dataclasses import replace
 
 from aiorwlock import RWLock
@@ -84,11 +83,12 @@ class InferenceService:
                     weights = await asyncio.to_thread(self.store.assemble, update, self._weights)
                 async with self._weights_lock.writer:
                     self.lease.take(update.run)
-                    changed = weights.checksum != self._weights.checksum
-                    async with self._partial.paused() if changed else nullcontext():
-                        if changed:
-                            await self.backend.load(weights)
+                    if weights.checksum == self._weights.checksum:
                         self._weights = weights.flattened_if_written()
+                    else:
+                        async with self._partial.paused():
+                            await self.backend.load(weights)
+                            self._weights = weights.flattened_if_written()
                 self.store.save_current(self._weights)
             except HTTPException:
                 self.store.clear_uploads()

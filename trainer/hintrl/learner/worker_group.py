@@ -1,11 +1,12 @@
 """Runs a Worker's methods on every rank. Rank 0 decides what is called, and the others follow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
 from hintrl.learner.ranks import Ranks
 from hintrl.learner.worker import Worker
 from hintrl.learner.zero import DivergedError
+from hintrl.records.training_sample import Logprobs, Response
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +33,9 @@ class WorkerGroup:
             raise
         self.ranks_in_sync = True
         return result
+
+    def score(self, responses: Sequence[Response]) -> Logprobs:
+        return self.call_all(Worker.score, responses)
 
     def close(self) -> None:
         """Releases the other ranks from `serve_calls`."""

@@ -9,7 +9,7 @@ from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup
 from hintrl.metrics.report import GroupReport
 from hintrl.records.group import Group
-from hintrl.records.training_sample import Logprobs, MiniBatch, Response, TrainingSample
+from hintrl.records.training_sample import MiniBatch, TrainingSample
 from hintrl.rollout.advantages import with_advantages
 from hintrl.rollout.collector import SlotOutcome
 from hintrl.rollout.early_groups import EarlyGroups, EarlyWork
@@ -38,12 +38,9 @@ class Streamer:
                 early.add(slot, with_advantages([kept], objective, rollout, stages)[0] if kept else None)
             if work := early.take(at_least=self.workers.size):  # a group stays on one rank
                 with self.timer.phase("update"):
-                    first, later = early_samples(step, work, self.builder, self._score, reports)
+                    first, later = early_samples(step, work, self.builder, self.workers.score, reports)
                     self.workers.call_all(Worker.work_ahead, first, later)
         return reports
-
-    def _score(self, responses: Sequence[Response]) -> Logprobs:
-        return self.workers.call_all(Worker.score, responses)
 
 
 def early_samples(

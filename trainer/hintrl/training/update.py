@@ -41,14 +41,11 @@ class Updater:
     def make_samples(self, step: int, groups: Sequence[Group], known: Mapping[int, GroupReport]) -> StepSamples:
         self.progress.begin(f"step {step}: updating", 1)
         with self.timer.phase("update"):
-            return make_samples(step, groups, self.builder, self._score, known, spot_check=self.spot_check)
+            return make_samples(step, groups, self.builder, self.workers.score, known, spot_check=self.spot_check)
 
     def update(self, step: int, samples: StepSamples) -> UpdateReport:
         with self.timer.phase("update"), self.recovery.updating(step):
             return report_update(samples, self.workers.call_all(Worker.step, step, samples.mini_batches))
-
-    def _score(self, responses: Sequence[Response]) -> Logprobs:
-        return self.workers.call_all(Worker.score, responses)
 
 
 def make_samples(
