@@ -16,6 +16,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from common import machine
 from workloads import SHAPES, WORK, Work, by_chance, configure
@@ -35,19 +36,29 @@ Step = dict[str, float]
 
 def time_hintrl(config: Config, work: Work) -> list[Step]:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the command does
+    from products import timed_products
+
     from hintrl.training import run
 
-    with prepare(config, functions=UserFunctions(reward=by_chance if work.full else None)) as prepared:
+    steps: list[Step] = []
+
+    class Clock(LineProgress):
+        def step_done(self, *arguments: Any) -> None:
+            steps.append({"products": sum(products)})
+            products.clear()
+            super().step_done(*arguments)
+
+    functions = UserFunctions(reward=by_chance if work.full else None)
+    with prepare(config, functions=functions) as prepared, timed_products() as products:
         if work.full:
             prepared.data.prompts.stop = frozenset()
-        run.run_main_rank(prepared, LineProgress())
-    steps: list[Step] = [{} for _ in range(prepared.data.order.steps)]
+        run.run_main_rank(prepared, Clock())
     for step, name, value in query(locate(config.output), "SELECT step, name, value FROM metrics").rows:
         steps[step - 1][name.removeprefix("time_")] = value
     return [each | {"sample": each["sample"] - each["grade"]} for each in steps]
 
 
-def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
+def time_trl(config: Config, work: Work, micro_batch: int, more: dict[str, Any]) -> list[Step]:
     import torch
     from datasets import Dataset
     from transformers import TrainerCallback
@@ -103,6 +114,7 @@ def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
         shuffle_dataset=False,
         save_strategy="no",
         report_to="none",
+        **more,
     )
     GRPOTrainer(config.model.name, reward, arguments, Dataset.from_list(rows), callbacks=[Clock()]).train()
     return steps
@@ -110,21 +122,21 @@ def time_trl(config: Config, work: Work, micro_batch: int) -> list[Step]:
 
 def measure(options: argparse.Namespace, work: Work) -> None:
     """In the process of one trainer."""
-    config = configure(work, options.folder, options.steps + 1, options.set)
+    is_trl = options.trainer == "trl"
+    config = configure(work, options.folder, ((is_trl and options.trl_steps) or options.steps) + 1, options.set)
     import torch
 
     if work.memory_gb and torch.cuda.is_available():
         torch.cuda.set_per_process_memory_fraction(work.memory_gb * 2**30 / torch.cuda.mem_get_info()[1])
-    steps = (
-        time_hintrl(config, work) if options.trainer == "hintrl" else time_trl(config, work, options.trl_micro_batch)
-    )
+    steps = time_trl(config, work, options.trl_micro_batch, options.trl_config) if is_trl else time_hintrl(config, work)
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     peak = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else host
     (options.folder / "result.json").write_text(json.dumps([steps[1:], peak]))
 
 
 def compare(name: str, trainers: list[str]) -> None:
-    print(f"\n| {name} | step | {' | '.join(PARTS)} | tokens | peak memory | each step |\n" + "|---" * 10 + "|")
+    print(f"\n| {name} | step | {' | '.join(PARTS)} | products | tokens | peak memory | each step |")
+    print("|---" * 11 + "|")
     totals = []
     with tempfile.TemporaryDirectory() as folder:
         for trainer in trainers:
@@ -133,7 +145,7 @@ def compare(name: str, trainers: list[str]) -> None:
             steps, peak = json.loads(Path(folder, "result.json").read_text())
             each = [sum(step.get(part, 0) for part in PARTS) for step in steps]
             totals.append(fmean(each))
-            parts = " | ".join(f"{fmean(step.get(part, 0) for step in steps):.2f}" for part in PARTS)
+            parts = " | ".join(f"{fmean(step.get(part, 0) for step in steps):.2f}" for part in (*PARTS, "products"))
             tokens, singles = fmean(step["tokens"] for step in steps), ", ".join(f"{t:.1f}" for t in each)
             print(
                 f"| {trainer} | {totals[-1]:.1f} s | {parts} | {tokens:.0f} | {peak / 1e9:.1f} GB | {singles} |",
@@ -151,6 +163,8 @@ def main() -> None:
     parser.add_argument("--shape", choices=SHAPES, help="in place of the work's own, to rehearse it")
     parser.add_argument("--trainer", choices=["hintrl", "trl"], help="only this one")
     parser.add_argument("--trl-micro-batch", type=int, default=8)
+    parser.add_argument("--trl-config", type=json.loads, default={}, metavar="JSON", help="more of GRPOConfig")
+    parser.add_argument("--trl-steps", type=int, help="in place of --steps, as its work hardly varies")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
