@@ -99,13 +99,14 @@ class Scorer(torch.nn.Module):
         def on_device(indices: TokenIds) -> Tensor:
             return torch.as_tensor(indices, dtype=torch.long, device=states.device)
 
-        chunks = zip(
+        *earlier, last = zip(
             states.index_select(0, on_device(distinct)).split(np.diff(edges).tolist()),
             on_device(rows - edges[:-1].repeat(sizes)).split(sizes.tolist()),
             *(each.index_select(0, on_device(order)).split(sizes.tolist()) for each in inputs),
             strict=True,
         )
-        outputs = zip(*(_checkpointed(head, *chunk) for chunk in chunks), strict=True)
+        # The backward pass begins with the last chunk, so dropping its logits would save no memory.
+        outputs = zip(*(_checkpointed(head, *chunk) for chunk in earlier), head(*last), strict=True)
         unsort = on_device(order.argsort(kind="stable"))
         return [torch.cat(parts).index_select(0, unsort) for parts in outputs]
 
