@@ -9,12 +9,12 @@ from aiorwlock import RWLock
 from prometheus_client import CollectorRegistry, Counter, Gauge
 from starlette.exceptions import HTTPException
 
+from hintrl_client.concurrently import concurrently
 from hintrl_client.inference_wire import CompactGeneration, GenerateRequest, ServedModel, WeightState, WeightUpdate
 from hintrl_engine.model_files import architecture, vocabulary_hash
 from hintrl_engine.sampler import Sample, SampleRequest, sample_seeds
 from hintrl_services.common.cache import Cache, parse_cached
 from hintrl_services.common.errors import conflict, invalid
-from hintrl_services.common.tasks import gather_or_cancel
 from hintrl_services.inference.backend import Backend
 from hintrl_services.inference.encoding import to_compact, to_samples
 from hintrl_services.inference.lease import Lease
@@ -67,10 +67,10 @@ class InferenceService:
             seeds = tuple(request.seeds or sample_seeds(request.n, seed, index))
             groups.append(SampleRequest(tuple(prompt), seeds, request.temperature, request.max_tokens, stop, cache))
         if request.follow_run:
-            return await gather_or_cancel(self._sample_partially(group, request) for group in groups)
+            return await concurrently(self._sample_partially(group, request) for group in groups)
         async with self._weights_lock.reader:
             self._check_weights(request)
-            return await gather_or_cancel(map(self._sample_group, groups))
+            return await concurrently(map(self._sample_group, groups))
 
     async def update(self, update: WeightUpdate) -> WeightState:
         """Serves new weights. Sampling goes on while their files are checked, and stops only for the swap."""

@@ -48,20 +48,23 @@ def tokens(service, groups=4):
     return {sample["token_ids"][0] for result in reply.json()["results"] for sample in result["samples"]}
 
 
-def test_a_sample_does_not_wait_for_a_replica_that_is_frozen_but_does_for_one_that_is_slow(guesser):
+def test_a_frozen_replica_holds_up_no_sample_and_no_pause_and_a_slow_one_is_waited_for(guesser):
     async def sample(url):
         settings = InferenceSettings(vllm_urls=url, vllm_silence_seconds=5)
         async with aclosing(Replica(url, settings)) as replica:
             await replica.fetch_model_info()
             return await replica.complete({"temperature": 1})
 
+    async def sample_and_pause(url):
+        async with aclosing(Replica(url, InferenceSettings(vllm_urls=url, vllm_silence_seconds=5))) as replica:
+            return await asyncio.gather(sample(url), replica.interrupt(), return_exceptions=True)
+
     thaw = threading.Event()
     slow = {"/v1/completions": [lambda: wait_for(lambda: vllm.calls.count("/health") > 5)]}
     with ScriptedVllm(guesser, faults=slow).serving() as vllm:
         assert asyncio.run(sample(vllm.url)).is_success
-        vllm.faults = {"/v1/completions": [thaw], "/health": [thaw] * 100}
-        with pytest.raises(HintrlError, match="hangs"):
-            asyncio.run(sample(vllm.url))
+        vllm.faults = {"/v1/completions": [thaw], "/pause": [thaw], "/health": [thaw] * 100}
+        assert all("hangs" in str(error) for error in asyncio.run(sample_and_pause(vllm.url)))
         thaw.set()
 
 
@@ -107,6 +110,20 @@ def test_an_update_interrupts_a_partial_sample_which_goes_on_from_its_tokens_wit
     ] * 2
     assert sorted(each[:3] for each in asked[2:]) == sorted([([7, 8], 2, 2), ([7, old], 1, 1), ([7, old], 1, 1)])
     assert len({seed + index for _, _, n, seed in asked for index in range(n)}) == 6
+
+
+def test_an_update_also_interrupts_a_replica_that_went_out_with_samples_in_progress(pair):
+    service, _, two = pair
+    service.update(None, 0).raise_for_status()
+    two.faults["/v1/completions"] = held = [lambda: wait_for(lambda: two.paused)]
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(service.generate, prompts=[[1, 2]] * 2, max_tokens=1, follow_run="ours")
+        wait_for(lambda: not held)
+        two.faults["/weight_info"] = failures = [404] * 1000
+        wait_for(lambda: len(failures) < 999)
+        service.update(new := service.write(service.tensors(2))).raise_for_status()
+    drawn = {result["samples"][0]["token_ids"][0] for result in reply.result().json()["results"]}
+    assert token_of(new.parent) in drawn
 
 
 def test_a_group_is_one_request_and_groups_spread_over_the_replicas(pair):

@@ -16,7 +16,7 @@ def remote(**rollout):
         (remote(streaming=True), 0.4, 0.3, 0, "rollout.staleness = 4"),
         (remote(staleness=4), 0.2, 0.2, 0, "rollout.staleness = 6"),
         (remote(staleness=4, partial_rollouts=False), 0.2, 0.2, 0, "rollout.partial_rollouts = true"),
-        (remote(staleness=4), 0.5, 0.0, 0.5, "give vllm.replicas more GPUs"),
+        (remote(staleness=4, max_groups=256), 0.5, 0.0, 0.5, "give vllm.replicas more GPUs"),
         (remote(staleness=4), 0.0, 0.5, 0, "more ranks"),
         (remote(), 0.8, 0.7, 0.6, "HINTRL_REWARD_WORKERS"),
         (remote(), 0.8, 0.7, 0.0, "hints generate"),

@@ -90,6 +90,10 @@ class RolloutConfig(Section):
         return self.staleness > 1 if self.partial_rollouts is None else self.partial_rollouts
 
     @property
+    def groups_at_sampler(self) -> int:
+        return self.max_groups or min(self.prompts, MAX_GROUPS)
+
+    @property
     def overlapping_setting(self) -> str | None:
         """The name of the setting, if any, under which the sampler and the learner work at the same time."""
         return "rollout.staleness" if self.staleness else "rollout.streaming" if self.streaming else None

@@ -11,8 +11,8 @@ from hintrl.data.solutions import CONCURRENCY, grade_solution
 from hintrl.data.suspects import SUSPICIONS, copyable
 from hintrl.records.bonus import Bonus
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl_client import InputError
+from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)

@@ -34,11 +34,16 @@ class DataOrder:
             self.short_batches = {**short_batches, last: size}
 
     def batch(self, step: int) -> list[Problem]:
-        """Returns the step's problems. Steps count from 1, and a run measured in epochs may end on a smaller batch."""
+        """Returns the step's problems. Steps count from 1."""
+        start = self._visits_before(step)
+        return [self._at(index) for index in range(start, start + self.batch_size(step))]
+
+    def batch_size(self, step: int) -> int:
+        """A run measured in epochs may end on a smaller batch."""
         end = self._visits_before(step + 1)
         if not self._steps:
             end = min(end, self._visits(self._epochs))
-        return [self._at(index) for index in range(self._visits_before(step), end)]
+        return end - self._visits_before(step)
 
     def extra(self, step: int, first_slot: int, count: int) -> list[Problem]:
         """Returns problems for a step's further slots. They are drawn at random, and leave the epochs as they are."""

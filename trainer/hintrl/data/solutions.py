@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl_client import InputError, Verdict
+from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.scores import EvalResult, SampleOutcome, score
 from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.prompts import PromptBuilder
-from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import InputError
+from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
 from hintrl_engine.sampler import Sampler, sample_seeds
 

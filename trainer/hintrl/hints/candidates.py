@@ -12,8 +12,8 @@ from hintrl.data.leaks import screen_hints
 from hintrl.data.reader import read_problems
 from hintrl.records.hint_requests import hint_query, stored_hint_query
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import concurrently
 from hintrl_client import AsyncHintClient, InputError
+from hintrl_client.concurrently import concurrently
 from hintrl_client.grading import Grader
 from hintrl_services.hints.screen import format_error
 from hintrl_services.hints.teacher import Teacher

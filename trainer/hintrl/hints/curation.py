@@ -12,9 +12,9 @@ from hintrl.data.check import find_ungradable
 from hintrl.data.overlap import deduplicate
 from hintrl.records.problem import Problem
 from hintrl.rollout.conversation import conversation
-from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import HintrlError, ServiceError
+from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
 from hintrl_client.text import storable
 from hintrl_services.hints.teacher import Message, Reply, Teacher

@@ -6,9 +6,9 @@ from hintrl.data.leaks import graded_leaks
 from hintrl.data.overlap import deduplicate
 from hintrl.records.hint_requests import hint_item, hint_query, stored_hint_query
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl_client import AsyncHintClient, HintResult, HintrlError, InputError
+from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
 from hintrl_services.hints.service import HintService
 

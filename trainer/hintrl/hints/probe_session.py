@@ -22,12 +22,12 @@ from hintrl.rollout.generator import RolloutGenerator
 from hintrl.rollout.guidance import get_guidance
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.slot import Slot
-from hintrl.runtime.concurrently import concurrently
 from hintrl.runtime.progress import Progress
 from hintrl.stack.services import Connector
 from hintrl.training.preflight import StartMode, prepare
 from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.user_functions import UserFunctions
+from hintrl_client.concurrently import concurrently
 from hintrl_services.common.database import Database
 
 if TYPE_CHECKING:

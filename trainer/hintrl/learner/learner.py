@@ -30,7 +30,7 @@ from hintrl_engine.model.memory import explain_oom
 from hintrl_engine.sampler import LogprobArray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _LocalMiniBatch:
     micro_batches: list[Sequence[TrainingSample]]
     scales: LossScales
@@ -182,8 +182,7 @@ class Learner:
         return schedule
 
     def _train(self, updates: list[_LocalMiniBatch], result: StepResult, on_progress: Callable[[float], None]) -> None:
-        distinct = {id(update): update for update in updates}.values()
-        all_batches = [batch for update in distinct for batch in update.micro_batches]
+        all_batches = [batch for update in dict.fromkeys(updates) for batch in update.micro_batches]
         ref_logprobs = self._score(all_batches, self._reference) if self._reference else {}
 
         share = 1 / max(1, sum(len(update.micro_batches) for update in updates))

@@ -11,8 +11,8 @@ from hintrl.records.problem import Problem
 from hintrl.reports.recompute import RowFault, differs
 from hintrl.rewards.recorded import FUNCTION_SOURCE, RecordedReward, bonus_source, grader_source, source_history
 from hintrl.rollout.bonuses import bonus_values
-from hintrl.runtime.concurrently import concurrently
 from hintrl_client import Verdict
+from hintrl_client.concurrently import concurrently
 from hintrl_client.grading import Grader, RewardBackend, get_grader, with_lowest_for_empty
 from hintrl_client.wire import Extraction, Kind
 

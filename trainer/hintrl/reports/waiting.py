@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hintrl.config.settings import MAX_GROUPS
+from hintrl.config.settings import MAX_GROUPS, RolloutConfig
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import curves
 
@@ -43,22 +43,20 @@ class Waiting:
 
 def advise(settings: dict[str, Any], learner: float, sampler: float, grading: float, *, sleeps: bool = False) -> str:
     """Names what would help, from the shares of the time in which each side waited and a grader worked."""
-    rollout, vllm = settings.get("rollout", {}), settings.get("vllm", {})
-    staleness, replicas = rollout.get("staleness", 0), vllm.get("replicas", [])
+    rollout = RolloutConfig.model_construct(**settings.get("rollout", {}))
     if learner + sampler - 1 > _NOTABLE:  # for at least this long, both waited at once
         if grading > _NOTABLE:
             return "Both waited for the grader: raise HINTRL_REWARD_WORKERS, or reward.concurrency for a function."
         return "Both waited at once, perhaps for hints: write those beforehand, with `hintrl hints generate`."
-    is_remote = replicas or settings.get("services", {}).get("inference_url")
+    is_remote = settings.get("vllm", {}).get("replicas") or settings.get("services", {}).get("inference_url")
     if sleeps or not is_remote:
         return (
             "They take turns on the same hardware. With vllm.replicas on GPUs of their own, "
             "rollout.streaming and rollout.staleness let them work at once."
         )
     if min(learner, sampler) > _NOTABLE:
-        return _more_overlap(staleness, rollout.get("streaming"), rollout.get("partial_rollouts"))
-    at_sampler = rollout.get("max_groups") or rollout.get("prompts", MAX_GROUPS)
-    if learner > _NOTABLE and staleness > 1 and at_sampler < MAX_GROUPS:
+        return _more_overlap(rollout)
+    if learner > _NOTABLE and rollout.is_partial and rollout.groups_at_sampler < MAX_GROUPS:
         return "Sampling is the bottleneck: raise rollout.max_groups if vLLM's batches are not full, or add GPUs to it."
     if learner > _NOTABLE:
         return "Sampling is the bottleneck: give vllm.replicas more GPUs, or lower rollout.max_tokens."
@@ -67,12 +65,14 @@ def advise(settings: dict[str, Any], learner: float, sampler: float, grading: fl
     return ""
 
 
-def _more_overlap(staleness: int, streaming: bool | None, partial: bool | None) -> str:
-    if not (staleness or streaming):
+def _more_overlap(rollout: RolloutConfig) -> str:
+    if not rollout.overlapping_setting:
         return (
             "rollout.streaming = true overlaps them with no stale sample, "
             f"and rollout.staleness = {_DEEP_STALENESS} overlaps them further."
         )
-    if staleness and partial is False:
+    if rollout.staleness and rollout.partial_rollouts is False:
         return "Each sync waits for the slowest response: set rollout.partial_rollouts = true."
-    return f"rollout.staleness = {max(_DEEP_STALENESS, staleness + 2)} would let the sampler work further ahead."
+    return (
+        f"rollout.staleness = {max(_DEEP_STALENESS, rollout.staleness + 2)} would let the sampler work further ahead."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from hintrl.records.bonus import Bonus
 from hintrl.records.problem import Problem
-from hintrl.runtime.concurrently import concurrently
+from hintrl_client.concurrently import concurrently
 
 
 async def bonus_values(bonuses: Sequence[Bonus], problem: Problem, texts: Sequence[str]) -> list[dict[str, float]]:

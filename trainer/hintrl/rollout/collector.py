@@ -14,8 +14,8 @@ from hintrl.rollout.advantages import is_informative, with_advantages
 from hintrl.rollout.guidance import Strategy, demonstrate, unguided
 from hintrl.rollout.memory import GuidanceMemory
 from hintrl.rollout.slot import Slot
-from hintrl.runtime.concurrently import concurrently
 from hintrl_client import HintrlError
+from hintrl_client.concurrently import concurrently
 
 log = logging.getLogger(__name__)
 

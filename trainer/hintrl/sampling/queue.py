@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
-from hintrl.config.settings import MAX_GROUPS, RolloutConfig
+from hintrl.config.settings import RolloutConfig
 from hintrl.runtime.timers import WaitTimer
 from hintrl_engine.sampler import Sample, Sampler, SampleRequest
 
@@ -20,8 +20,7 @@ from hintrl_engine.sampler import Sample, Sampler, SampleRequest
 class SamplerQueue:
     def __init__(self, sampler: Sampler, config: RolloutConfig) -> None:
         self.sampler, self._partial = sampler, config.is_partial
-        most_groups = config.max_groups or min(config.prompts, MAX_GROUPS)
-        self._limit = most_groups if self._partial else math.inf  # otherwise only one batch is sampled at a time
+        self._limit = config.groups_at_sampler if self._partial else math.inf  # otherwise one batch is the limit
         self.busy_time = WaitTimer()
         self._at_sampler = 0
         self._waiting: list[tuple[int, int, asyncio.Event]] = []

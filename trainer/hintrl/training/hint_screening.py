@@ -10,10 +10,10 @@ from hintrl.data.check import find_leaks
 from hintrl.data.leaks import graded_leaks
 from hintrl.records.problem import Problem
 from hintrl.runtime.background import BackgroundLoop
-from hintrl.runtime.concurrently import for_each_concurrently
 from hintrl.runtime.progress import Progress
 from hintrl.training.resuming import digest
 from hintrl_client import AsyncHintClient
+from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
 from hintrl_services.hints.earning import GRADER_FAILED
 

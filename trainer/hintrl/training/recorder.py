@@ -34,7 +34,7 @@ class Recorder:
     def begin(self, step: int) -> None:
         self.timer.restart()
         self.sampler_busy_time.take_seconds()
-        self.progress.begin(f"step {step}: sampling", len(self.data.order.batch(step)))
+        self.progress.begin(f"step {step}: sampling", self.data.order.batch_size(step))
 
     def record(self, step: int, groups: Sequence[Group], report: UpdateReport) -> None:
         metrics = self.timer.metrics() | step_metrics(groups, report) | self.weight_sync.take_metrics()

@@ -184,7 +184,7 @@ def _build_loop(
         config.rollout,
         data.order,
         RolloutScheduler(collector, data.order, sync, background, stop, progress, timer, generator.grading_time),
-        Streamer(builder, lambda step: len(data.order.batch(step)), workers, timer),
+        Streamer(builder, data.order.batch_size, workers, timer),
         Updater(builder, workers, recovery, progress, timer, spot_check=config.samples_remotely),
         sync,
         Recorder(config, audit, data, trackers, health, sync, recovery, progress, timer, queue.busy_time),

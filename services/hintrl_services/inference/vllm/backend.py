@@ -10,10 +10,10 @@ from typing import Literal
 from starlette.exceptions import HTTPException
 
 from hintrl_client import HintrlError, InputError
+from hintrl_client.concurrently import concurrently
 from hintrl_client.inference_wire import BROKEN_WEIGHTS
 from hintrl_engine.sampler import ONE_TOKEN_REQUEST, Sample, SampleRequest
 from hintrl_services.common.errors import ErrorWithCode, invalid
-from hintrl_services.common.tasks import gather_or_cancel
 from hintrl_services.inference.vllm.loader import WeightLoader
 from hintrl_services.inference.vllm.replica import COMPLETIONS, Replica, ReplicaDownError, ReplicaRefusedError
 from hintrl_services.inference.vllm.setup_checks import check_logprobs, check_tokenizer, check_weight_api
@@ -111,7 +111,7 @@ class VllmBackend:
             replica.in_flight += rows
             try:
                 await self._require_weights(replica)
-                parts = await gather_or_cancel(replica.sample(request, self._weights) for request in requests)
+                parts = await concurrently(replica.sample(request, self._weights) for request in requests)
                 return [sample for part in parts for sample in part]
             except (ReplicaDownError, ReplicaRefusedError) as error:
                 if isinstance(error, ReplicaRefusedError) and error.status == 400:
