@@ -3,10 +3,12 @@ import io
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from hintrl.audit.query import locate, query
+from hintrl.audit.schema import describe, describe_new_audit
 from hintrl.audit.writer import RunInfo, record_run
 from hintrl.cli.tables import print_rows
 from hintrl_client import InputError
@@ -92,3 +94,18 @@ def test_a_table_shows_markup_and_escape_codes_as_text(capsys):
 def test_no_rows_are_an_empty_array(capsys):
     print_rows(["a"], [], "json")
     assert json.loads(capsys.readouterr().out) == []
+
+
+def test_the_schema_gives_every_table_view_and_column_a_meaning(audit):
+    rows = json.loads(succeeded(hintrl("sql", "--schema", "--db", audit, "--format=json")).stdout)
+    assert [row for row in rows if not row["meaning"]] == []
+    listed = [(row["table"], row["column"]) for row in rows]
+    assert {("hint_outcomes", "rescues"), ("abandoned_rollouts", "resume"), ("runs", "")} <= {*listed}
+    assert sorted(listed) == sorted((row.table, row.column) for row in describe_new_audit())
+
+
+def test_the_schema_needs_no_database_and_knows_the_hint_store():
+    assert "the response's text" in succeeded(hintrl("sql", "--schema", "ROLLOUTS")).stdout
+    assert "There are runs, starts" in refusal(hintrl("sql", "--schema", "rollout"))
+    assert "give a QUERY and --db" in hintrl("sql", "SELECT 1").stderr
+    assert all(row.meaning for row in describe(locate(str(Path(__file__).parents[2] / "released/356b4ef/hints.db"))))
