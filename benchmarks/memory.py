@@ -194,9 +194,11 @@ def compare_update(case: Case, ranks: Ranks) -> tuple[float, int]:
 
     def train() -> None:
         worker = build_worker(CausalModel(_network(config)), config, ranks)
-        for step in (1, 2):
+        for _ in range(2):
             samples = [sample for slot in range(ranks.size) for sample in _samples(slot, case.tokens, case.distil)]
-            worker.step(step, [MiniBatch(samples, LossScales(groups=1 / len(samples), demonstrations=0))])
+            worker.step(
+                config.optimizer.lr, [MiniBatch(samples, LossScales(groups=1 / len(samples), demonstrations=0))]
+            )
 
     shrunk = mock.patch.object(ZeroSettings, "of", _shrunk)
     with shrunk, _configured(case.shape, case.precision, **case.settings()) as config:

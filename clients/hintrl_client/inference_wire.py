@@ -43,7 +43,7 @@ def patched_checksum(patch_of: str, digest: str) -> str:
 
 
 class GenerateRequest(RequestBody):
-    """A request for samples, which come from the whole softmax at `temperature`: no top-p, top-k or penalty."""
+    """A request for samples, which come from the softmax at `temperature`, with no penalty."""
 
     prompts: list[Prompt] = Field(fail_fast=True, examples=[[[1, 2683, 359]]])
     n: int = Field(default=1, ge=1, le=MAX_BATCH_ITEMS)
@@ -54,6 +54,10 @@ class GenerateRequest(RequestBody):
     """One seed for each sample, in place of `n` and `seed`."""
     temperature: float = Field(default=1.0, ge=0, le=2)
     """0 takes the likeliest token, and reports log-probs at temperature 1."""
+    top_p: float = Field(default=1.0, gt=0, le=1, exclude_if=lambda value: value == 1)
+    """Keeps the fewest likeliest tokens with this much probability. Log-probs are then relative to those."""
+    top_k: int = Field(default=0, ge=0, le=MAX_TOKENS, exclude_if=lambda value: value == 0)
+    """Keeps this many likeliest tokens, before `top_p`. 0 is all."""
     max_tokens: int = Field(default=256, ge=1, le=MAX_TOKENS)
     stop: Annotated[list[TokenId], Field(fail_fast=True)] | None = Field(default=None, max_length=256, examples=[None])
     """Tokens that end a sample. Unset, they are the model's own."""

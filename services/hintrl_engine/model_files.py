@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import transformers
+from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.utils.hub import cached_file
 
 from hintrl_client import InputError
+from hintrl_engine.model_source import Model, ModelSource
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -32,60 +33,74 @@ _PROCESSOR_FILES = (
 _NOT_ARCHITECTURE = re.compile(
     r"^(_|use_cache|return_|output_|max_|initializer|architectures|transformers|auto_map)|dtype|label|drop|token_id"
 )
-_find_file = partial(cached_file, _raise_exceptions_for_missing_entries=False)
+_NEEDS_TRUST = (
+    "it comes with Python code of its own. If you trust that code, set model.trust_remote_code = true, "
+    "or give a service or a teacher --trust-remote-code"
+)
 
 
 @contextmanager
-def explain_load_errors(name: str) -> Iterator[None]:
+def explain_load_errors(model: Model) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
-        if not Path(name).is_dir():
+        if "trust_remote_code" in str(error):
+            cause = _NEEDS_TRUST
+        elif not Path(ModelSource.of(model).name).is_dir():
             cause = f"it is not a folder here, and the Hugging Face hub did not supply it ({cause})"
-        raise InputError(f"cannot load the model {name!r}: {cause}") from error
+        raise InputError(f"cannot load the model {str(model)!r}: {cause}") from error
 
 
 def strip_prefix(name: str) -> str:
     return re.sub(f"^{BODY_PREFIX}", "", name)
 
 
-def adapter_settings(name: str) -> dict[str, Any]:
-    """Returns the config of the LoRA adapter in the folder `name`, or {} if there is none."""
-    if not (file := Path(name) / ADAPTER_CONFIG).is_file():
+def adapter_settings(model: Model) -> dict[str, Any]:
+    """Returns the config of the LoRA adapter in the model's folder, or {} if there is none."""
+    if not (file := Path(ModelSource.of(model).name, ADAPTER_CONFIG)).is_file():
         return {}
-    with explain_load_errors(name):
+    with explain_load_errors(model):
         return {"base_model_name_or_path": None, **json.loads(file.read_bytes())}
 
 
-def adapter_base(name: str) -> str | None:
-    """Returns the name of an adapter's base model, or None if `name` is not an adapter."""
-    return str(settings["base_model_name_or_path"]) if (settings := adapter_settings(name)) else None
+def adapter_base(model: Model) -> ModelSource | None:
+    """Returns an adapter's base model, or None if `model` is not an adapter."""
+    if not (settings := adapter_settings(source := ModelSource.of(model))):
+        return None
+    name = source.moved_base or str(settings["base_model_name_or_path"])
+    return ModelSource(name, settings.get("revision"), source.trust_remote_code)
 
 
-def load_config(name: str) -> PreTrainedConfig:
-    name = adapter_base(name) or name
-    with explain_load_errors(name):
-        config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=False)
+def whole_model(model: Model) -> ModelSource:
+    """Returns the model itself, or its base if it is an adapter."""
+    return adapter_base(model) or ModelSource.of(model)
+
+
+def load_config(model: Model) -> PreTrainedConfig:
+    source = whole_model(model)
+    with explain_load_errors(source):
+        config: PreTrainedConfig = AutoConfig.from_pretrained(source.name, **source.options)
     return config
 
 
-def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    if not (Path(name) / "tokenizer_config.json").is_file():
-        name = adapter_base(name) or name
-    with explain_load_errors(name):
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+def load_tokenizer(model: Model) -> PreTrainedTokenizerBase:
+    source = ModelSource.of(model)
+    if not Path(source.name, "tokenizer_config.json").is_file():
+        source = whole_model(source)
+    with explain_load_errors(source):
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(source.name, **source.options)
     if not tokenizer.encode("1 + 1", add_special_tokens=False):
-        raise InputError(f"the model {name!r} has no tokenizer files")
+        raise InputError(f"the model {str(source)!r} has no tokenizer files")
     return tokenizer
 
 
-def declared_eos(name: str, config: PreTrainedConfig) -> list[int]:
-    declared = [getattr(config.get_text_config(), "eos_token_id", None)]
+def declared_eos(model: Model, config: PreTrainedConfig) -> list[int]:
+    declared, source = [getattr(config.get_text_config(), "eos_token_id", None)], whole_model(model)
     with suppress(OSError):  # many models have no generation_config.json; only its EOS ids are ever read
-        declared.append(GenerationConfig.from_pretrained(adapter_base(name) or name).eos_token_id)
+        declared.append(GenerationConfig.from_pretrained(source.name, revision=source.revision or "main").eos_token_id)
     return [token for ids in declared if ids is not None for token in (ids if isinstance(ids, list) else [ids])]
 
 
@@ -99,27 +114,44 @@ def architecture(config: PreTrainedConfig) -> dict[str, Any]:
     return {name: value for name, value in values.items() if not _NOT_ARCHITECTURE.search(name)}
 
 
-def weight_files(name: str) -> list[Path]:
+def _find_file(source: ModelSource, file: str, **options: bool) -> Path | None:
+    path = cached_file(
+        source.name, file, revision=source.revision, _raise_exceptions_for_missing_entries=False, **options
+    )
+    return Path(path) if path else None
+
+
+def weight_files(model: Model) -> list[Path]:
     """Returns the weight files that transformers would load. A hub model's are downloaded."""
-    if adapter_base(name):
-        return [Path(name) / ADAPTER_WEIGHTS]
-    with explain_load_errors(name):
+    if adapter_base(source := ModelSource.of(model)):
+        return [Path(source.name, ADAPTER_WEIGHTS)]
+    with explain_load_errors(source):
         for whole in ("model.safetensors", "pytorch_model.bin"):
-            if file := _find_file(name, whole):
-                return [Path(file)]
-            if index := _find_file(name, f"{whole}.index.json"):
-                shards = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values()))
-                return [Path(str(cached_file(name, shard))) for shard in shards]
+            if file := _find_file(source, whole):
+                return [file]
+            if index := _find_file(source, f"{whole}.index.json"):
+                shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+                return [Path(str(cached_file(source.name, shard, revision=source.revision))) for shard in shards]
         raise OSError("it has no model.safetensors")
 
 
-def processor_files(name: str) -> dict[str, bytes]:
+def processor_files(source: ModelSource) -> dict[str, bytes]:
     """Returns the files that a multimodal model's processor needs besides the tokenizer's, by name."""
-    with explain_load_errors(name):
-        found = {
-            file: _find_file(name, file, _raise_exceptions_for_connection_errors=False) for file in _PROCESSOR_FILES
-        }
-        return {file: Path(path).read_bytes() for file, path in found.items() if path}
+    with explain_load_errors(source):
+        found = [_find_file(source, file, _raise_exceptions_for_connection_errors=False) for file in _PROCESSOR_FILES]
+        return {path.name: path.read_bytes() for path in found if path}
+
+
+def code_files(source: ModelSource) -> dict[str, bytes]:
+    """Returns a trusted model's Python files, by name. A hub model's are downloaded."""
+    if not source.trust_remote_code:
+        return {}
+    with explain_load_errors(source):
+        is_local = Path(source.name).is_dir()
+        folder = (
+            source.name if is_local else snapshot_download(source.name, revision=source.revision, allow_patterns="*.py")
+        )
+        return {file.name: file.read_bytes() for file in Path(folder).glob("*.py")}
 
 
 def file_sha256(path: Path) -> str:

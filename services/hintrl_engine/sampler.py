@@ -1,7 +1,7 @@
 """The interface between the trainer and whatever samples its policy."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -22,8 +22,27 @@ class BrokenWeightsError(HintrlError):
 
 
 @dataclass(frozen=True)
+class Truncation:
+    """Keeps the `top_k` likeliest tokens, and of those the fewest that have `top_p` of their probability."""
+
+    top_p: float = 1.0
+    top_k: int = 0
+
+    def __bool__(self) -> bool:
+        return self.top_p < 1 or self.top_k > 0
+
+
+@dataclass(eq=False)
+class Draft:
+    """A sample so far. The sampler appends to both lists, perhaps from another thread, and to `logprobs` last."""
+
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class SampleRequest:
-    """Asks for samples of one prompt, from the whole softmax at `temperature`: no top-p, top-k or penalty."""
+    """Asks for samples of one prompt, from the softmax at `temperature`, with no penalty."""
 
     prompt: Tokens
     seeds: tuple[int, ...]
@@ -36,6 +55,10 @@ class SampleRequest:
     """Whether to cache the samples, because the request may come again under the same weights."""
     partial: bool = False
     """Whether a sync may interrupt the samples, which then go on under the new weights. Only the service can do so."""
+    truncation: Truncation = Truncation()
+    """Log-probs are those of the truncated distribution. Training has none, since the loss assumes the whole one."""
+    drafts: tuple[Draft, ...] = ()
+    """If the caller follows the samples as they grow, one for each seed. Only the service's back ends fill them."""
 
 
 @dataclass(frozen=True, init=False, eq=False)

@@ -7,6 +7,7 @@ import torch
 
 from hintrl.config.loading import parse_section
 from hintrl.config.settings import Config
+from hintrl.learner.lr_schedule import learning_rate
 from hintrl.records.group import Group, Hint, Rollout
 from hintrl.records.problem import Problem
 from hintrl.rollout.samples import SampleBuilder
@@ -33,13 +34,14 @@ def sample_builder(config):
 def make_worker(model, config, ranks):
     worker = build_worker(model, config, ranks)
     worker.sample_builder = sample_builder(config)
+    worker.lr_of_step = lambda step: learning_rate(config.optimizer, config.steps, step)
     return worker
 
 
 def learn(worker, step, groups):
     """Takes a step on the groups as the loop does, with a worker from `make_worker`. Every rank calls it."""
     samples = make_samples(step, groups, worker.sample_builder, worker.score)
-    return report_update(samples, worker.step(step, samples.mini_batches))
+    return report_update(samples, worker.step(worker.lr_of_step(step), samples.mini_batches))
 
 
 def trained_samples(groups):

@@ -104,3 +104,9 @@ async def only_at_first(self, version):
 RemoteSampler.sync = only_at_first
 """
 """A prelude under which the sampler never gets new weights."""
+
+NO_MODEL = """
+from hintrl.sampling import standalone
+standalone.load_model = None
+"""
+"""A prelude under which a command outside training fails if it loads a model's weights."""

@@ -67,7 +67,7 @@ def stream(worker, step, outcomes, used):
     streamer = Streamer(worker.sample_builder, lambda step: SLOTS, workers, StepTimer())
     known = streamer.work_ahead(step, split_into(early, [1, 2, 1, None]))
     samples = make_samples(step, used, worker.sample_builder, worker.score, known)
-    return report_update(samples, worker.step(step, samples.mini_batches)), len(calls)
+    return report_update(samples, worker.step(worker.lr_of_step(step), samples.mini_batches)), len(calls)
 
 
 def check(settings, ranks, dtype=torch.float32, tolerance=1e-3):

@@ -65,6 +65,8 @@ class Engine:
         if not request.prompt or not request.seeds or request.max_tokens < 1:
             raise ValueError("a request needs a prompt, a seed and room for a token")
         rows = [DecodeRow(request, np.random.default_rng(seed)) for seed in request.seeds]
+        for row, draft in zip(rows, request.drafts, strict=False):
+            row.tokens, row.logprobs = draft.tokens, draft.logprobs
         job = _Job(rows, asyncio.current_task(), asyncio.get_running_loop().create_future())
         self._arrived.append(job)
         self._stop_awaiting(job.caller)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hintrl_client.inference_wire import FinishReason
-from hintrl_engine.sampler import BrokenWeightsError, SampleRequest
+from hintrl_engine.sampler import BrokenWeightsError, SampleRequest, Truncation
 
 
 @dataclass(eq=False)
@@ -35,6 +35,16 @@ class DecodeRow:
         return "length" if len(self.tokens) >= self.request.max_tokens or self.abandoned else None
 
 
+def _truncated(logits: Tensor, truncation: Truncation) -> Tensor:
+    """Gives the tokens that are left out a logit of minus infinity. One that ties with a kept token stays."""
+    likeliest = logits.topk(min(truncation.top_k or logits.shape[1], logits.shape[1])).values
+    least = likeliest[:, -1:]
+    if truncation.top_p < 1:
+        too_few = (likeliest.softmax(-1).cumsum(-1) < truncation.top_p)[:, :-1].sum(-1, keepdim=True)
+        least = likeliest.gather(-1, too_few)
+    return logits.masked_fill(logits < least, -math.inf)
+
+
 def sample_next_tokens(rows: Sequence[DecodeRow], logits: Tensor, sources: Sequence[int]) -> None:
     """Appends a token to each row, drawn with the row's own RNG from `logits[source]`, for its entry of `sources`.
 
@@ -43,17 +53,21 @@ def sample_next_tokens(rows: Sequence[DecodeRow], logits: Tensor, sources: Seque
     one batch to another.
     """
     temperatures = [row.request.temperature for row in rows]
-    # Rows that share their logits and their temperature share all the work that spans the vocabulary.
-    keys = list(zip(sources, temperatures, strict=True))
+    truncations = [row.request.truncation if row.request.temperature else Truncation() for row in rows]
+    # Rows that share their logits and their settings share all the work that spans the vocabulary.
+    keys = list(zip(sources, temperatures, truncations, strict=True))
     distinct = {key: index for index, key in enumerate(dict.fromkeys(keys))}
     of_row = torch.tensor([distinct[key] for key in keys], device=logits.device)
     vocab_size = logits.shape[1]
     side = math.isqrt(vocab_size - 1) + 1
     scaled = logits.new_empty(len(distinct), side * side)
     scaled[:, vocab_size:] = -math.inf
-    picked = [source for source, _ in distinct]
-    divisors = logits.new_tensor([temperature or 1 for _, temperature in distinct])[:, None]
+    picked = [source for source, *_ in distinct]
+    divisors = logits.new_tensor([temperature or 1 for _, temperature, _ in distinct])[:, None]
     torch.div(logits if picked == list(range(len(logits))) else logits[picked], divisors, out=scaled[:, :vocab_size])
+    for truncation in filter(None, set(truncations)):
+        places = [place for (*_, own), place in distinct.items() if own == truncation]
+        scaled[places] = _truncated(scaled[places], truncation)
     blocks = scaled.view(len(distinct), side, side)
     block_scores = blocks.logsumexp(-1)
 

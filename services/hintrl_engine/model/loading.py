@@ -9,15 +9,26 @@ from hintrl_client import InputError
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.cpu_bfloat16 import lacks_bfloat16_kernels, upcast_linear_layers
 from hintrl_engine.model.layout import text_modules
-from hintrl_engine.model_files import BODY_PREFIX, adapter_base, explain_load_errors, load_config, strip_prefix
+from hintrl_engine.model_files import (
+    BODY_PREFIX,
+    adapter_base,
+    explain_load_errors,
+    load_config,
+    strip_prefix,
+    whole_model,
+)
+from hintrl_engine.model_source import Model, ModelSource
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
+_SOURCE = "hintrl_source"
 
-def load_causal_config(name: str) -> PreTrainedConfig:
-    config = load_config(name)
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
-        raise InputError(f"the model {name!r} is a {config.model_type}, which is not a causal language model")
+
+def load_causal_config(model: Model) -> PreTrainedConfig:
+    config = load_config(model)
+    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", ())
+    if not is_causal or config.is_encoder_decoder:
+        raise InputError(f"the model {str(model)!r} is a {config.model_type}, which is not a causal language model")
     return config
 
 
@@ -30,11 +41,11 @@ def local_device(index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
-def load_peft_model(name: str, dtype: torch.dtype) -> Any:
-    """Loads the adapter in the folder `name`, with its base, as a PeftModel."""
+def load_peft_model(adapter: Model, dtype: torch.dtype) -> Any:
+    """Loads an adapter from its folder, with its base, as a PeftModel."""
     from peft import PeftModel
 
-    base = load_network(str(adapter_base(name)), dtype)
+    name, base = ModelSource.of(adapter).name, load_network(whole_model(adapter), dtype)
     # An adapter may name a multimodal model's layers, which peft would pass over in the text model with a warning.
     spellings = {
         rf"^{BODY_PREFIX}(?={strip_prefix(layer).partition('.')[0]}\.)": layer.removesuffix(strip_prefix(layer))
@@ -57,19 +68,33 @@ def _untie_adapted_embeddings(network: Any) -> None:
         network.config.tie_word_embeddings = network.config.get_text_config().tie_word_embeddings = False
 
 
-def load_network(name: str, dtype: torch.dtype) -> PreTrainedModel:
+def load_network(model: Model, dtype: torch.dtype) -> PreTrainedModel:
     """Loads a model on the CPU. An adapter stays unmerged: in bfloat16, a merge would round small changes away."""
-    if adapter_base(name):
-        adapted: PreTrainedModel = load_peft_model(name, dtype).get_base_model()
+    if adapter_base(source := ModelSource.of(model)):
+        adapted: PreTrainedModel = load_peft_model(source, dtype).get_base_model()
         return adapted
-    with explain_load_errors(name):
+    with explain_load_errors(source):
         result: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            source.name, dtype=dtype, output_loading_info=True, **source.options
         )
     network: PreTrainedModel = result[0]
     if missing := sorted(result[1]["missing_keys"]):
-        raise InputError(f"the model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}")
+        raise InputError(f"the model {str(source)!r} lacks {len(missing)} of its tensors, such as {missing[0]}")
+    vars(network)[_SOURCE] = source
     return network
+
+
+def loaded_from(network: Any) -> ModelSource | None:
+    """Returns where the network's weights came from, or None if it was made from a config."""
+    return vars(network).get(_SOURCE) or (ModelSource(network.name_or_path) if network.name_or_path else None)
+
+
+def empty_network(source: ModelSource, dtype: torch.dtype) -> Any:
+    """Builds the network on the meta device, from its config alone."""
+    config = load_causal_config(source)
+    own_code = {"trust_remote_code": True, "code_revision": source.revision} if source.trust_remote_code else {}
+    with explain_load_errors(source), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config, dtype=dtype, **{"trust_remote_code": False} | own_code)
 
 
 def resolve_precision(precision: Precision, device: torch.device) -> Precision:
@@ -79,10 +104,10 @@ def resolve_precision(precision: Precision, device: torch.device) -> Precision:
 
 
 def load_model(
-    name: str, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
+    source: Model, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
 ) -> CausalModel:
     precision = resolve_precision(precision, device)
-    network: torch.nn.Module = load_network(name, getattr(torch, precision))
+    network: torch.nn.Module = load_network(source, getattr(torch, precision))
     model = CausalModel(network.to(device), share_prefixes=share_prefixes)
     if device.type == "cpu" and precision == "bfloat16" and lacks_bfloat16_kernels():
         upcast_linear_layers(model)

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from prometheus_client import CollectorRegistry
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -16,7 +17,7 @@ from hintrl_client.wire import ErrorBody, Results
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.cache import open_cache
 from hintrl_services.common.gate import UPLOAD_PATH
-from hintrl_services.inference import chat, startup
+from hintrl_services.inference import chat, chat_stream, startup
 from hintrl_services.inference.encoding import to_compact, to_lists
 from hintrl_services.inference.service import InferenceService
 from hintrl_services.inference.settings import InferenceSettings
@@ -28,6 +29,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     409: {"model": ErrorBody, "description": "The weights are others than expected, or another run holds the lease"},
     507: {"model": ErrorBody, "description": "The service's disk is full"},
 }
+_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 
 async def _cancel_on_disconnect(connection: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -74,9 +76,12 @@ def create_app(settings: InferenceSettings) -> FastAPI:
             return Response(compact.model_dump_json(), media_type=wire.COMPACT)
         return Results[wire.Generation](results=list(map(to_lists, groups)))
 
-    @app.post("/v1/chat/completions", tags=["sampling"])
-    async def converse(request: chat.ChatRequest, connection: Request) -> dict[str, Any]:
-        """OpenAI's route, without streaming."""
+    @app.post("/v1/chat/completions", tags=["sampling"], response_model=dict[str, Any], responses=_EVENTS)
+    async def converse(request: chat.ChatRequest, connection: Request) -> dict[str, Any] | StreamingResponse:
+        """OpenAI's route."""
+        if request.stream:
+            events = await _cancel_on_disconnect(connection, chat_stream.begin(service, request))
+            return StreamingResponse(events, media_type="text/event-stream", headers={"cache-control": "no-cache"})
         return await _cancel_on_disconnect(connection, chat.complete(service, request))
 
     @app.get("/v1/models", tags=["sampling"])

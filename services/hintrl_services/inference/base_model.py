@@ -11,6 +11,7 @@ from hintrl_client import InputError
 from hintrl_client.inference_wire import checksum
 from hintrl_engine import model_files
 from hintrl_engine.model_files import strip_prefix
+from hintrl_engine.model_source import Model, ModelSource
 from hintrl_services.common.errors import invalid
 from hintrl_services.inference.tensor_files import TensorInfo, read_headers
 
@@ -21,7 +22,7 @@ _FLOATS = ("F32", "BF16", "F16")
 
 @dataclass(frozen=True)
 class BaseCheckpoint:
-    name: str
+    source: ModelSource
     folder: Path
     checksum: str
     config: PreTrainedConfig
@@ -31,15 +32,22 @@ class BaseCheckpoint:
     """The checkpoint's tensors, by their names after `strip_prefix`."""
 
     @classmethod
-    def load(cls, name: str) -> "BaseCheckpoint":
-        config, files = model_files.load_config(name), model_files.weight_files(name)
-        if files[0].suffix != ".safetensors" or model_files.adapter_base(name):
-            raise InputError(f"the service's model must be a whole one in safetensors files, and {name!r} is not")
-        tokenizer = model_files.load_tokenizer(name)
-        stop = frozenset({*model_files.declared_eos(name, config), tokenizer.eos_token_id} - {None})
+    def load(cls, model: Model) -> "BaseCheckpoint":
+        config, files = model_files.load_config(source := ModelSource.of(model)), model_files.weight_files(source)
+        if files[0].suffix != ".safetensors" or model_files.adapter_base(source):
+            raise InputError(
+                f"the service's model must be a whole one in safetensors files, and {source.name!r} is not"
+            )
+        model_files.code_files(source)  # downloads them into the folder, from which the model is then loaded
+        tokenizer = model_files.load_tokenizer(source)
+        stop = frozenset({*model_files.declared_eos(source, config), tokenizer.eos_token_id} - {None})
         tensors = {strip_prefix(tensor): stored for tensor, stored in read_headers(files).items()}
         digest = checksum(model_files.digests(files))
-        return cls(name, files[0].parent.absolute(), digest, config, tokenizer, stop, tensors)
+        return cls(source, files[0].parent.absolute(), digest, config, tokenizer, stop, tensors)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
 
     @property
     def vocabulary_size(self) -> int:

@@ -18,6 +18,7 @@ from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.layout import split_by_layer, text_parameters, to_checkpoint_layout
 from hintrl_engine.model.loading import Precision, load_causal_config, load_model, local_device
+from hintrl_engine.model_source import ModelSource
 from hintrl_engine.sampler import ONE_TOKEN_REQUEST, BrokenWeightsError, Sample, SampleRequest
 from hintrl_services.common.errors import ErrorWithCode, invalid
 from hintrl_services.inference.base_model import BaseCheckpoint
@@ -34,9 +35,9 @@ class BuiltinBackend:
     cache_scope: str
 
     def __init__(self, base: BaseCheckpoint, precision: Precision) -> None:
-        config = load_causal_config(base.name).get_text_config()
+        config = load_causal_config(base.source).get_text_config()
         self.max_model_len: int | None = getattr(config, "max_position_embeddings", None)
-        self._precision = precision
+        self._precision, self._trusts_code = precision, base.source.trust_remote_code
         self._checksum: str | None = None
 
     async def load(self, weights: Weights) -> None:
@@ -51,7 +52,8 @@ class BuiltinBackend:
         self._checksum = weights.checksum
 
     async def _reload(self, weights: Weights) -> None:
-        model = await asyncio.to_thread(lambda: load_model(weights.flatten().folder, local_device(), self._precision))
+        source = ModelSource((await asyncio.to_thread(weights.flatten)).folder, trust_remote_code=self._trusts_code)
+        model = await asyncio.to_thread(lambda: load_model(source, local_device(), self._precision))
         engine = Engine(model)
         await engine.sample(ONE_TOKEN_REQUEST)
         self._model, self._engine = model, engine

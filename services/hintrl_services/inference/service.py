@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from hintrl_client.concurrently import concurrently
 from hintrl_client.inference_wire import CompactGeneration, GenerateRequest, ServedModel, WeightState, WeightUpdate
 from hintrl_engine.model_files import architecture, vocabulary_hash
-from hintrl_engine.sampler import Sample, SampleRequest, sample_seeds
+from hintrl_engine.sampler import Draft, Sample, SampleRequest, Truncation, sample_seeds
 from hintrl_services.common.cache import Cache, parse_cached
 from hintrl_services.common.errors import conflict, invalid
 from hintrl_services.inference.backend import Backend
@@ -56,16 +56,17 @@ class InferenceService:
             run=now.run, version=now.version, checksum=now.checksum, adapter=now.adapter, lease=self.lease.holder
         )
 
-    async def generate(self, request: GenerateRequest) -> list[list[Sample]]:
-        """Returns each prompt's samples."""
+    async def generate(self, request: GenerateRequest, drafts: tuple[Draft, ...] = ()) -> list[list[Sample]]:
+        """Returns each prompt's samples. With one prompt, `drafts` get its tokens as they are drawn."""
         stop = self.base.stop if request.stop is None else frozenset(request.stop)
         self._check_request(request, stop)
         seed = secrets.randbits(62) if request.seed is None else request.seed
         cache = request.cache and (request.seed is not None or bool(request.seeds) or not request.temperature)
-        groups = []
+        groups, truncation = [], Truncation(request.top_p, request.top_k)
         for index, prompt in enumerate(request.prompts):
             seeds = tuple(request.seeds or sample_seeds(request.n, seed, index))
-            groups.append(SampleRequest(tuple(prompt), seeds, request.temperature, request.max_tokens, stop, cache))
+            group = SampleRequest(tuple(prompt), seeds, request.temperature, request.max_tokens, stop, cache)
+            groups.append(replace(group, truncation=truncation, drafts=drafts))
         if request.follow_run:
             return await concurrently(self._sample_partially(group, request) for group in groups)
         async with self._weights_lock.reader:
@@ -135,7 +136,7 @@ class InferenceService:
         seeds = request.seeds if request.temperature else len(request.seeds)
         stop = sorted(request.stop)
         setup = (self.backend.cache_scope, self._base_files)
-        asked = (setup, request.prompt, seeds, request.temperature, request.max_tokens, stop)
+        asked = (setup, request.prompt, seeds, request.temperature, request.truncation, request.max_tokens, stop)
         key = f"hintrl:samples:{self._weights.checksum}:{hashlib.sha256(repr(asked).encode()).hexdigest()}"
         cached = parse_cached(CompactGeneration, (await self._cache.get([key]))[0]) if request.cache else None
         samples = to_samples(cached) if cached else await self.backend.sample(request)

@@ -7,12 +7,17 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from hintrl_client.text import is_http_url
+from hintrl_engine.model_source import ModelSource, model_of_run
 from hintrl_services.common.settings import ServiceSettings
 
 
 class InferenceSettings(ServiceSettings):
     model: str | None = None
-    """The base model: a folder or a hub id. Unset, it is the one that the first vLLM server names."""
+    """The base model: its folder, a run's folder or a hub id. Unset, it is the one that the first vLLM server names."""
+    model_revision: str = ""
+    """A branch, tag or commit of a model on the hub."""
+    trust_remote_code: bool = False
+    """Whether to run the Python code that comes with the model."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The built-in engine's precision."""
     vllm_urls: str = Field(default="", repr=False)
@@ -45,6 +50,10 @@ class InferenceSettings(ServiceSettings):
     @property
     def urls(self) -> list[str]:
         return self.vllm_urls.replace(",", " ").split()
+
+    def source(self, served_by_vllm: str = "") -> ModelSource:
+        name = model_of_run(self.model or served_by_vllm)
+        return ModelSource(name, self.model_revision or None, self.trust_remote_code)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -28,7 +28,7 @@ async def start(settings: InferenceSettings, stack: AsyncExitStack) -> tuple[Wei
     folder = settings.weights_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
     replicas = [await stack.enter_async_context(aclosing(Replica(url, settings))) for url in settings.urls]
     await _wait_for_replicas(replicas, [], settings.vllm_start_seconds)
-    base = await asyncio.to_thread(BaseCheckpoint.load, settings.model or replicas[0].model["root"])
+    base = await asyncio.to_thread(BaseCheckpoint.load, settings.source(replicas[0].model["root"] if replicas else ""))
     store = WeightStore(folder, settings.shared_dir, base)
     if not replicas and not settings.vllm_replicas:
         from hintrl_services.inference.builtin_backend import BuiltinBackend

@@ -31,8 +31,9 @@ def explain_disk_errors() -> Iterator[None]:
 
 
 def write_model_metadata(folder: Path, tensors: Mapping[str, TensorInfo], like: Path) -> None:
-    """Adds the index of `tensors` and the config of the model in `like`, which make `folder` a model's."""
-    shutil.copyfile(like / "config.json", folder / "config.json")
+    """Adds the index of `tensors` and the config and code of the model in `like`, which make `folder` a model's."""
+    for file in (like / "config.json", *like.glob("*.py")):
+        shutil.copyfile(file, folder / file.name)
     index = {"metadata": {}, "weight_map": {name: stored.file for name, stored in tensors.items()}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 

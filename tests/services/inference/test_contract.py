@@ -8,9 +8,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
 
 from hintrl_client import AsyncInferenceClient, GenerateRequest, HintClient
 from hintrl_client.inference_wire import CompactGeneration
@@ -57,6 +58,17 @@ def network(service, tensors=None):
 @pytest.mark.parametrize("temperature", [0, 0.6, 1])
 def test_log_probs_are_taken_at_the_temperature(service, temperature):
     assert service.error(network(service), temperature) < CLOSE
+
+
+@pytest.mark.parametrize(("top_p", "top_k"), [(0.5, 0), (1, 3), (0.7, 5), (1e-6, 0)])
+def test_top_p_and_top_k_keep_what_transformers_keeps_and_are_cached_apart(service, top_p, top_k):
+    asked = {"n": 8, "max_tokens": 1, "temperature": 1.5, "cache": True}
+    service.samples(**asked)
+    with torch.no_grad():
+        logits = network(service)(torch.tensor([PROMPT])).logits[:, -1] / 1.5
+    (expected,) = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 10**6)(None, logits)).log_softmax(-1)
+    for sample in service.samples(top_p=top_p, top_k=top_k, **asked):
+        assert sample["logprobs"] == pytest.approx(expected[sample["token_ids"]].tolist(), abs=CLOSE)
 
 
 def test_seeds_repeat_and_neighbouring_ones_share_no_samples(service):
@@ -313,11 +325,30 @@ def test_a_chat_ends_before_a_stop_text_and_gives_log_probs(service):
     assert chat(service, max_tokens=1, max_completion_tokens=9).json()["usage"]["completion_tokens"] == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"temperature": 0}, {"top_p": 0.8, "stop": ["e", "ab"]}], ids=str)
+def test_openais_client_streams_the_reply_that_it_gets_whole(service, options):
+    client = openai.OpenAI(base_url=f"{service.url}/v1", api_key="none", max_retries=0)
+    asked = {"model": "any", "messages": [{"role": "user", "content": "Hello"}], "n": 2, "max_tokens": 24}
+    asked |= {"seed": 1, "temperature": 1, "logprobs": True} | options
+    whole = client.chat.completions.create(**asked)
+    *chunks, last = client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True})
+    assert (last.choices, last.usage) == ([], whole.usage)
+    for choice in whole.choices:
+        parts = [part for chunk in chunks for part in chunk.choices if part.index == choice.index]
+        assert parts[0].delta.role == "assistant"
+        assert "".join(part.delta.content or "" for part in parts) == choice.message.content
+        assert [part.finish_reason for part in parts] == [*[None] * (len(parts) - 1), choice.finish_reason]
+        logprobs = [entry.logprob for part in parts if part.logprobs for entry in part.logprobs.content]
+        assert logprobs == pytest.approx([entry.logprob for entry in choice.logprobs.content], abs=CLOSE)
+    with pytest.raises(openai.UnprocessableEntityError, match="context"):
+        client.chat.completions.create(**asked | {"messages": [{"role": "user", "content": "a " * 9000}]}, stream=True)
+
+
 def test_a_chat_option_that_would_be_ignored_is_refused_unless_it_does_nothing(service):
     neutral = {"top_p": 1.0, "stream": False, "tools": [], "frequency_penalty": 0, "stop": None, "audio": None}
     assert chat(service, **neutral).json()["choices"] == chat(service).json()["choices"]
     named = {"messages": [{"role": "user", "content": "Hi", "name": "Ann"}]}
-    for fields in ({"top_p": 0.9}, {"top_logprobs": 2}, {"stream": True}, {"logit_bias": {"1": 5}}, {"tmp": 1}, named):
+    for fields in ({"min_p": 0.1}, {"top_logprobs": 2}, {"logit_bias": {"1": 5}}, {"tmp": 1}, named):
         reply = chat(service, **fields)
         assert (reply.status_code, next(iter(fields)) in reply.json()["error"]["message"]) == (422, True)
     assert "characters" in chat(service, messages=[{"role": "user", "content": "a " * 2**20}]).text

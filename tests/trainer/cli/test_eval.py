@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.forks import start_hintrl
 from tests.support.processes import refusal, succeeded
-from tests.support.runs import PROBLEMS, Project, select, write_jsonl
+from tests.support.runs import NO_MODEL, PROBLEMS, Project, select, write_jsonl
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +23,9 @@ def run(tmp_path_factory, guesser, reward_url, hints_url):
 
 @pytest.fixture
 def evaluate(tmp_path, reward_url):
-    def call(*arguments):
-        return start_hintrl("eval", *arguments, "--db", tmp_path, "--set", f"services.reward_url={reward_url}").result()
+    def call(*arguments, prelude=""):
+        options = ["--db", tmp_path, "--set", f"services.reward_url={reward_url}"]
+        return start_hintrl("eval", *arguments, *options, prelude=prelude).result()
 
     return call
 
@@ -39,10 +40,34 @@ def test_two_models_are_compared_problem_by_problem_and_a_repeat_is_free(run, ev
     stored = "SELECT count(*), avg(reward) FROM evaluation_samples GROUP BY run_id ORDER BY run_id"
     assert select(tmp_path, stored) == [(96, before["value"]), (96, after["value"])]
 
-    again = succeeded(evaluate(*command, "csv"))
+    again = succeeded(evaluate(*command, "csv", prelude=NO_MODEL))
     assert again.stderr.count("24 of 24 problems are in the audit already") == 2
     assert [float(row["value"]) for row in csv.DictReader(again.stdout.splitlines())] == [row["value"] for row in rows]
     assert "already" not in succeeded(evaluate(*command, "csv", "--temperature", 1)).stderr
+
+
+def test_top_k_and_top_p_reach_the_sampler_and_a_greedy_evaluation_warns_of_them(run, evaluate, tmp_path):
+    command = [run.model, "--data", run.ones, "--limit", 2, "--max-tokens", 3]
+    for narrow in (["--top-k", 1], ["--top-p", 1e-6], []):
+        assert "do nothing" not in succeeded(evaluate(*command, "--samples", 32, "--temperature", 2, *narrow)).stderr
+    distinct = "SELECT count(DISTINCT problem_id || completion) FROM evaluation_samples GROUP BY run_id ORDER BY run_id"
+    assert [count > 2 for (count,) in select(tmp_path, distinct)] == [False, False, True]
+    assert "top_p and top_k do nothing, since it is greedy" in succeeded(evaluate(*command, "--top-p", 0.9)).stderr
+
+
+def test_sample_asks_under_the_runs_prompt_with_or_without_a_hint(run):
+    def sample(*arguments, typed=""):
+        prelude = f"import io, sys; sys.stdin = io.StringIO({typed!r})"
+        return start_hintrl("sample", *arguments, prelude=prelude).result()
+
+    assert succeeded(sample(run.output, "Q1?")).stdout == "\\boxed{1}\n"
+    options = ["--hint", "<|end|>{question}", "-n", 2, "--show-prompt", "--format=jsonl"]
+    rows = list(map(json.loads, succeeded(sample(run.output, *options, typed="Q1?\n\n Q2? \n")).stdout.splitlines()))
+    assert [(row["question"], row["sample"]) for row in rows] == [("Q1?", 0), ("Q1?", 1), ("Q2?", 0), ("Q2?", 1)]
+    assert rows[0]["prompt"] == "<s><|user|>s:Box it.<|end|><|user|>u:Q1?\nHint: <|end|>{question}<|end|><|user|>a:"
+    assert "cut off at 1 tokens" in succeeded(sample(run.model, "Q1?", "--max-tokens", 1)).stderr
+    assert "the model's context is" in refusal(sample(run.model, "Q" * 5000))
+    assert "a question is empty" in refusal(sample(run.model, " "))
 
 
 def test_the_papers_table_for_a_checkpoint_uses_its_runs_prompt(run, evaluate, tmp_path):

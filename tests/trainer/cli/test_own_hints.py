@@ -8,8 +8,9 @@ import pytest
 
 from hintrl_client import HintClient
 from tests.support.faults import says, scripted_teacher
-from tests.support.processes import hintrl, refusal, succeeded
-from tests.support.runs import MANY, Project, select, write_jsonl
+from tests.support.forks import start_hintrl
+from tests.support.processes import hintrl, refusal, serve, succeeded
+from tests.support.runs import MANY, NO_MODEL, Project, select, write_jsonl
 
 CHECKER = """
 import re
@@ -86,3 +87,47 @@ def test_selection_leaves_out_a_candidate_that_earns_the_reward(puzzle):
     found = json.loads(succeeded(hintrl("hints", "select", "run.toml", *options)).stdout)
     assert (found["hard"], found["leaks"]) == (2, 1)
     assert [row["secret"] for row in rows_of("best.jsonl")] == [7, 7]
+
+
+KILLED_AFTER_TWO_BATCHES = """
+import os
+from hintrl.hints.probe_session import ProbeSession
+record = ProbeSession.record
+def record_and_die(session, step, *arguments):
+    record(session, step, *arguments)
+    if step == 2:
+        os.kill(os.getpid(), 9)
+ProbeSession.record = record_and_die
+"""
+
+
+def test_a_killed_selection_continues_to_the_result_of_a_whole_one(puzzle):
+    rows = [{"question": f"Riddle {n}?", "secret": [0, 1, 7][n % 3]} for n in range(150)]
+    write_jsonl(Path("problems.jsonl"), rows)
+    write_jsonl(Path("more.jsonl"), [row | {"hint": hint} for row in rows for hint in (HONEST, "Think.", LEAK)])
+
+    def select_into(name, prelude=""):
+        options = ["--candidates=more.jsonl", "--groups=1", "--format=json", "-o", f"{name}.jsonl", f"--db={name}"]
+        command = ["hints", "select", "run.toml", *options, "--set=services.hints_url="]
+        return start_hintrl(*command, prelude=prelude, database_url=f"sqlite:///{name}-hints.db").result()
+
+    whole = succeeded(select_into("whole"))
+    assert select_into("killed", KILLED_AFTER_TWO_BATCHES).returncode == -9
+    continued = succeeded(select_into("killed"))
+    found = json.loads(continued.stdout)
+    assert found == json.loads(whole.stdout)
+    assert min(found["changed"], found["hopeless"], found["leaks"]) > 0
+    assert rows_of("killed.jsonl") == rows_of("whole.jsonl")
+    assert select("killed", "SELECT run_id, step, start FROM steps ORDER BY 2") == [(1, 1, 0), (1, 2, 0), (1, 3, 1)]
+    stored = "SELECT question, hint, version FROM hints ORDER BY 1"
+    assert select("killed-hints.db", stored) == select("whole-hints.db", stored)
+    succeeded(hintrl("runs", "verify", "--db=killed", "--config=run.toml"))
+
+
+def test_a_probe_without_affinity_loads_no_model_when_a_service_samples(puzzle):
+    write_jsonl(Path("problems.jsonl"), riddles("Probe", HONEST, "Think."))
+    with serve("inference", "--model", puzzle.model) as served:
+        command = ["probe", "run.toml", "--no-affinity", f"--set=services.inference_url={served.url}"]
+        printed = succeeded(start_hintrl(*command, prelude=NO_MODEL).result()).stdout
+    assert "All-wrong groups: 2" in printed
+    assert "for sampling alone" in printed

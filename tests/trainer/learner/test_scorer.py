@@ -53,11 +53,13 @@ class Largest(TorchDispatchMode):
 @pytest.mark.parametrize("chunk", [40, 160])
 def test_logits_exist_one_chunk_at_a_time(chunk):
     scorer, kept = Scorer(models.model(vocab_size=5000), 1.0, chunk), []
+    head = scorer.model.network.get_output_embeddings().weight
     hooks = torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t)
     with Largest() as largest, hooks:
         scorer(responses([24] * 20)).logprobs.sum().backward()
     assert chunk / 2 < largest.rows <= chunk
-    assert sum(shape[0] for shape in kept if shape[1:] == (5000,) and shape[0] <= chunk) <= 2 * chunk
+    logits = [shape for shape in kept if 5000 in shape and shape.numel() != head.numel()]
+    assert [rows <= chunk for rows, _ in logits] == [True], "only the last chunk's are kept"
 
 
 def test_activation_checkpointing_keeps_a_fraction_of_the_activations():

@@ -14,7 +14,8 @@ import torch
 from hintrl.learner.optimizer_files import optimizer_files
 from hintrl.runtime.progress import Progress
 from hintrl.training.resume_point import find_resume_point
-from hintrl.training.run_folder import RunFolder, find_model
+from hintrl.training.run_folder import RunFolder
+from hintrl.training.saved_models import find_model
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.database import Database, sqlite_url
 from tests.support.processes import hintrl, refusal, succeeded
@@ -144,7 +145,7 @@ def test_a_run_json_with_a_field_of_another_shape_is_a_message(folder):
 
 def test_a_damaged_checkpoint_is_not_evaluated(folder):
     for _ in each_break(folder / LAST / "training/optimizer-00000.safetensors", [zeros]):
-        assert find_model(str(folder / LAST))[0] == str(folder / LAST)
+        assert find_model(str(folder / LAST))[0].name == str(folder / LAST)
     for _ in each_break(folder / LAST / "model.safetensors", [zeros]):
         with pytest.raises(InputError, match=r"model\.safetensors does not match"):
             find_model(str(folder / LAST))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from hintrl.cli import data, evaluate, hints, init, methods, probe, runs, select, serve, sql, sweep, train
+from hintrl.cli import data, evaluate, hints, init, methods, probe, runs, sample, select, serve, sql, sweep, train
 from hintrl.cli.arguments import StrictGroup, without_quoted_passwords
 from hintrl.cli.doctor import command
 from hintrl.runtime.terminal import log_to_stderr, printable
@@ -21,6 +21,7 @@ app.command()(train.train)
 app.command()(sweep.sweep)
 app.command()(probe.probe)
 app.command("eval")(evaluate.evaluate)
+app.command()(sample.sample)
 app.command()(methods.methods)
 app.command()(serve.serve)
 app.add_typer(data.app, name="data")

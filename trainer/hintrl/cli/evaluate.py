@@ -2,18 +2,16 @@
 
 import datetime
 import logging
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from hintrl.cli.options import Overrides, reads_data
+from hintrl.cli.options import ModelName, Overrides, Temperature, TopK, TopP, reads_data
 
 if TYPE_CHECKING:
     from hintrl.config.data_settings import ReaderConfig
-    from hintrl.config.settings import SamplingConfig
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +19,7 @@ log = logging.getLogger(__name__)
 @reads_data
 def evaluate(
     reader_config: "ReaderConfig",
-    model: Annotated[str, Argument(metavar="MODEL", help="A model's folder or hub id, or a run's folder.")],
+    model: ModelName,
     data: Annotated[list[str], Option(metavar="FILE_OR_SUITE...", help="Files, hub ids, suites or SUITE=FILE.")],
     more_data: Annotated[list[str] | None, Argument(hidden=True)] = None,
     baseline: Annotated[str | None, Option(metavar="MODEL", help="Compare with it by a paired test.")] = None,
@@ -33,13 +31,16 @@ def evaluate(
     samples: Annotated[int | None, Option(help="Of each problem. Default: 32 for AIME, else 1.")] = None,
     limit: Annotated[int | None, Option(help="Use this many problems of each set.")] = None,
     max_tokens: Annotated[int | None, Option(help="The longest response. Default: the run's, or 4096.")] = None,
-    temperature: Annotated[float | None, Option(help="Default: 0 for one sample, else 0.6.")] = None,
+    temperature: Temperature = None,
+    top_p: TopP = None,
+    top_k: TopK = None,
     db: Annotated[str, Option(metavar="URL_OR_FOLDER", help="The audit that keeps the samples.")] = "runs/eval",
     fmt: Annotated[Literal["table", "markdown", "csv", "json"], Option("--format")] = "table",
 ) -> None:
     """Score a model, never with hints. Run it again to continue after an interruption."""
     from hintrl.audit.query import locate_or_create
     from hintrl.cli.eval_report import DIFFERENCE, print_report
+    from hintrl.cli.saved_model import open_baseline, open_saved_model
     from hintrl.cli.task import open_eval_grading, reader_of_task
     from hintrl.config import unread
     from hintrl.config.loading import read_settings
@@ -51,11 +52,11 @@ def evaluate(
     from hintrl.runtime.display import show_progress
     from hintrl_services.common.database import Database
 
-    name, run_settings = _find_model(model)
-    baseline_name, baseline_settings = _find_model(baseline) if baseline else (None, None)
-    names = [baseline_name, name] if baseline_name else [name]
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
-    config = _load_config(name, config_file, run_settings, overrides or [], flags)
+    saved = open_saved_model(model, config_file, overrides or [], flags | {"top_p": top_p, "top_k": top_k})
+    config, run_settings = saved.config, saved.manifest
+    base = open_baseline(baseline, config_file or run_settings, overrides or []) if baseline else None
+    names, baseline_settings = ([base.source, saved.source], base.manifest) if base else ([saved.source], None)
     of_run = read_settings(run_settings) if run_settings else {}
     is_manifest = config_file is not None and config_file.suffix == ".json"
     manifests = [path for path in (config_file if is_manifest else None, run_settings, baseline_settings) if path]
@@ -102,40 +103,3 @@ def evaluate(
         scores[DIFFERENCE] = compare(results[1], results[0])
     print_report(scores, [eval_set.suite for eval_set in eval_sets], fmt)
     log.info("every sample is in the table evaluation_samples of %s", database.name)
-
-
-def _find_model(name: str) -> tuple[str, Path | None]:
-    """Returns the model and its run's manifest. A run that was extended still has the model/ of its earlier end."""
-    from hintrl.training.run_folder import RunFolder, find_model
-    from hintrl_client import InputError
-
-    folder, settings = find_model(name)
-    run = RunFolder(name)
-    if (manifest := run.read_manifest()) and manifest.finished_steps is None:
-        newest = max(run.checkpoints.glob("step-*"), default="one of its checkpoints")
-        raise InputError(
-            f"the run in {name} is not finished, and {folder} is from before it was resumed. "
-            f"Give that folder or {newest}, or finish the run with --resume."
-        )
-    return folder, settings
-
-
-def _load_config(
-    model: str, file: Path | None, run_settings: Path | None, overrides: Sequence[str], flags: Mapping[str, object]
-) -> "SamplingConfig":
-    from hintrl.config import unread
-    from hintrl.config.loading import load_sampling_config
-    from hintrl_client import InputError
-
-    given = {f"eval.{name}": value for name, value in flags.items() if value is not None}
-    config = load_sampling_config(file or run_settings, model, [*overrides, *(f"{k}={v}" for k, v in given.items())])
-    for key in unread.overridden_keys(overrides):
-        if key == "model.name":
-            raise InputError("the model is the argument MODEL: leave out --set model.name")
-        if key in given:
-            raise InputError(f"give --set {key} or --{key.removeprefix('eval.').replace('_', '-')}, not both")
-    if run_settings and not file:
-        log.info("the prompt and the length limit are those of %s", run_settings)
-    unread.warn_of_changed(config, unread.in_sampling(config))
-    unread.warn_of_eval_overrides(config, overrides)
-    return config

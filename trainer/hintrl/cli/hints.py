@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from hintrl.cli.options import Concurrency, DataFile, OutputFile, TaskFile, TeacherModel, TeacherUrl, reads_data
+from hintrl.cli.options import (
+    Concurrency,
+    DataFile,
+    OutputFile,
+    Revision,
+    TaskFile,
+    TeacherModel,
+    TeacherUrl,
+    TrustRemoteCode,
+    reads_data,
+)
 
 if TYPE_CHECKING:
     from hintrl.config.data_settings import ReaderConfig
@@ -93,6 +103,8 @@ def generate(
         Path | None, Option("--output", "-o", help="Also write the problems with their hints to this file.")
     ] = None,
     model: Annotated[str | None, Option(help="Have this model write them, on the built-in engine.")] = None,
+    revision: Revision = None,
+    trust_remote_code: TrustRemoteCode = False,
     teacher_url: TeacherUrl = None,
     teacher_model: TeacherModel = None,
     concurrency: Concurrency = None,
@@ -108,7 +120,10 @@ def generate(
     from hintrl.hints.generation import generate_hints
     from hintrl.runtime.display import show_progress
     from hintrl_client import InputError
+    from hintrl_engine.model_source import ModelSource, model_of_run
 
+    if (revision or trust_remote_code) and not model:
+        raise InputError("--revision and --trust-remote-code are for --model")
     if model and (url or teacher_url):
         raise InputError("--model is a teacher of its own: leave out --url and --teacher-url")
     if model and teacher_model:
@@ -129,7 +144,7 @@ def generate(
         teacher: Teacher | None = None
         if model:
             progress.begin(f"loading {model}")
-            teacher = LocalTeacher(model)
+            teacher = LocalTeacher(ModelSource(model_of_run(model), revision, trust_remote_code))
         elif not url and (teacher := settings.http_teacher()):
             await teacher.check()
         async with aclosing(_open_store(url, settings, teacher)) as store:

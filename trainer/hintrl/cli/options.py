@@ -28,6 +28,12 @@ ConfigFile = Annotated[Path, Argument(metavar="CONFIG.toml")]
 SamplesAudit = Annotated[
     str | None, Option(metavar="URL_OR_FOLDER", help="Keeps the samples. Default: audit.url, or beside `output`.")
 ]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A model's folder or hub id, or a run's folder.")]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit of --model on the hub.")]
+TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the Python code that comes with --model.")]
+Temperature = Annotated[float | None, Option(help="Default: 0 for one sample, else 0.6.")]
+TopP = Annotated[float | None, Option(help="Sample among the likeliest tokens that have this much probability [1].")]
+TopK = Annotated[int | None, Option(help="Sample among this many likeliest tokens [all].")]
 DataFile = Annotated[str, Argument(metavar="FILE", help="A file of problems, or a set on the Hugging Face hub.")]
 OutputFile = Annotated[
     Path | None, Option("--output", "-o", help="Write JSON Lines to this file and not to standard output.")

@@ -21,6 +21,9 @@ def probe(
     config_file: ConfigFile,
     overrides: Overrides = None,
     problems: Annotated[int, Option(min=1, help="How many of the training problems to sample.")] = 256,
+    affinity: Annotated[
+        bool, Option(help="Measure Affinity and the hint gap. Without them, no model is loaded if a service samples.")
+    ] = True,
     db: SamplesAudit = None,
     fmt: ReportFormat = "table",
 ) -> None:
@@ -34,12 +37,12 @@ def probe(
 
     config = load_config(config_file, overrides or ())
     warn_of_probe_overrides(overrides or ())
-    with show_progress() as progress, open_probe_session(config, "probe", db, progress) as session:
+    with show_progress() as progress, open_probe_session(config, "probe", db, progress, scores=affinity) as session:
         conclusions = conclude(run_probe(session, problems), config, session.run.data.order.steps)
     if fmt == "json":
         print(json.dumps(asdict(conclusions), indent=2))
     else:
-        _print(conclusions)
+        _print(conclusions, scored=affinity)
     log.info("every sample is in %s, as the run %d", session.audit.database.name, session.audit.run_id)
 
 
@@ -50,7 +53,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.3g} seconds"
 
 
-def _print(found: "Conclusions") -> None:
+def _print(found: "Conclusions", *, scored: bool) -> None:
     hard = sum(found.causes.values())
     print(f"{found.problems} problems, with {found.accuracy:.1%} of first answers right.")
     print(f"All-wrong groups: {hard}, or {found.all_wrong.in_percent()}.")
@@ -64,5 +67,6 @@ def _print(found: "Conclusions") -> None:
         print_rows(["second try", "groups", "rescued (95% interval)", "hint's lead", "p", "Affinity", "hint gap"], rows)
         print()
     whole = _duration(found.steps * found.seconds_a_step)
-    print(f"With HINT, {found.steps} steps would take about {whole} on one device like this one.\n")
+    where = "on one device like this one" if scored else "for sampling alone"
+    print(f"With HINT, {found.steps} steps would take about {whole} {where}.\n")
     print(textwrap.fill(found.advice, 110))

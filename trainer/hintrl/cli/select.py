@@ -14,7 +14,7 @@ from hintrl.cli.options import ConfigFile, Overrides, ReportFormat, SamplesAudit
 from hintrl.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from hintrl.hints.selection import HintChoice
+    from hintrl.hints.choices import HintChoice
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def select(
     db: SamplesAudit = None,
     fmt: ReportFormat = "table",
 ) -> None:
-    """Try several hints on each hard problem, and store the best as its newest version."""
+    """Try several hints on each hard problem, and store the best as its newest version. Run it again to continue."""
     from hintrl.config.loading import load_config
     from hintrl.config.unread import warn_of_probe_overrides
     from hintrl.data.reader import read_files
@@ -60,7 +60,8 @@ def select(
     check_writable(output)
     reader = config.data.for_grading(function=bool(config.reward.function))
     listed, choices, writers = read_candidates(candidates or (), reader), list["HintChoice"](), []
-    with show_progress() as progress, open_probe_session(config, "select", db, progress) as session:
+    leaks, options = 0, [listed, policy, groups, problems, teacher and (teacher, settings.teacher_model)]
+    with show_progress() as progress, open_probe_session(config, "select", db, progress, options=options) as session:
         from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
         wait_for, store = session.run.connections.background.run, session.hints.client
@@ -72,13 +73,14 @@ def select(
             max_tokens, limit = settings.teacher_max_tokens, asyncio.Semaphore(settings.teacher_concurrency)
             writers.append(HintWriter(server, teacher, max_tokens, temperature, limit, settings.teacher_template))
         if policy:
-            model = LocalTeacher(config.model.name, session.generator.sampler)
+            model = LocalTeacher(config.model.source, session.generator.sampler)
             writers.append(
                 HintWriter(model, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows))
             )
         sources = Candidates(listed, writers, store, session.run.connections.grader, config.seed)
-        for batch in select_hints(session, sources, problems, groups):
+        for batch, left_out in select_hints(session, sources, problems, groups):
             choices += batch
+            leaks += left_out
             best = [hint_item(choice.problem, choice.hint) for choice in batch if choice.hint and choice.changed]
             for result in wait_for(store.put(best, origin="selection")):
                 if not result.hint:
@@ -89,7 +91,7 @@ def select(
         write_rows((replace(p, hint=won.get(p.key) or p.hint).as_row() for p in rows), output)
     elif own := sum(choice.changed and bool(choice.problem.hint) for choice in choices):
         log.warning("%d problems have hints of their own, which a run prefers to the store's. Use --output FILE.", own)
-    _report(choices, sources.leaks, fmt)
+    _report(choices, leaks, fmt)
     log.info("every sample is in %s, as the run %d", session.audit.database.name, session.audit.run_id)
 
 
@@ -98,8 +100,7 @@ def _report(choices: Sequence["HintChoice"], leaks: int, fmt: Format) -> None:
 
     counts = {"hard": len(choices), "changed": sum(c.changed for c in choices), "leaks": leaks}
     counts["hopeless"] = sum(choice.hint is None for choice in choices)
-    former = [c.former.valid and not c.former.all_right for c in choices]  # whether the group is mixed
-    chosen = [c.chosen.valid and not c.chosen.all_right for c in choices]
+    former, chosen = [c.former_is_mixed for c in choices], [c.chosen_is_mixed for c in choices]
     gains = [after - before for before, after in zip(former, chosen, strict=True)]
     fresh = (
         {"former": proportion(former), "chosen": proportion(chosen), "gain": paired_gain(gains, 1)} if choices else {}

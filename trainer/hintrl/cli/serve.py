@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer import Option
 
+from hintrl.cli.options import Revision, TrustRemoteCode
+
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
@@ -38,6 +40,8 @@ def serve(
         Option(metavar="NAME=FILE.py:FUNCTION", help="Reward: grade the kind NAME with this function. Repeatable."),
     ] = None,
     model: Annotated[str | None, Option(help="Inference: the base model.")] = None,
+    revision: Revision = None,
+    trust_remote_code: TrustRemoteCode = False,
     vllm_url: Annotated[list[str] | None, Option(help="Inference: a running vLLM server. Repeatable.")] = None,
     vllm_replica: Annotated[
         list[str] | None, Option(metavar="GPUS", help="Inference: start vLLM on `0`, `0,1` or `cpu`. Repeatable.")
@@ -54,10 +58,11 @@ def serve(
     from hintrl_services.common.hosts import ANY_HOST
     from hintrl_services.common.settings import ServiceSettings
 
-    inference = {"model": model, "vllm_command": vllm_command}
+    inference: dict[str, Any] = {"model": model, "vllm_command": vllm_command}
+    inference |= {"model_revision": revision, "trust_remote_code": trust_remote_code or None}
     inference |= {"vllm_urls": " ".join(vllm_url or ()) or None, "vllm_replicas": " ".join(vllm_replica or ()) or None}
     if service != "inference" and any(inference.values()):
-        raise typer.BadParameter("--model and --vllm-* are for the inference service")
+        raise typer.BadParameter("--model, its options and --vllm-* are for the inference service")
     if grader and service != "reward":
         raise typer.BadParameter("--grader is for the reward service")
     if db and service != "dashboard":

@@ -17,7 +17,7 @@ from pydantic_core import ErrorDetails
 from hintrl.config.data_settings import DataConfig, ReaderConfig
 from hintrl.config.reward_settings import BonusConfig, split_function
 from hintrl.config.sections import Section
-from hintrl.config.settings import Config, SamplingConfig, TaskConfig
+from hintrl.config.settings import Config, EvalConfig, SamplingConfig, TaskConfig
 from hintrl.runtime.encodings import detect_encoding
 from hintrl_client import InputError
 from hintrl_client.redaction import without_passwords
@@ -64,6 +64,11 @@ def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str]
     if path is not None:
         training_only = Config.model_fields.keys() - SamplingConfig.model_fields.keys()
         values = {key: value for key, value in read_settings(path).items() if key not in training_only}
+        if isinstance(named := values.get("model"), dict):
+            if named.get("name") != model:
+                named.pop("revision", None)
+            if path.suffix == ".json":  # a run's folder may come from anywhere, and cannot ask for its own code to run
+                named.pop("trust_remote_code", None)
         if path.suffix == ".json":
             # The run's services and GPUs may be long gone, and run.json has no passwords.
             values = {key: value for key, value in values.items() if key not in ("services", "vllm")}
@@ -284,8 +289,11 @@ def _explain_unknown_key(key: str, value: Any, kind: type[Section]) -> str:
     leaf = key.rpartition(".")[2]
     if key.startswith("reward.bonus."):
         return f"unknown key {key}; a bonus has {', '.join(BonusConfig.model_fields)}"
+    if leaf in _SAMPLING_FILTERS and key.startswith("eval."):
+        return f"unknown key {key}; an evaluation takes top_p and top_k"
     if leaf in _SAMPLING_FILTERS:
-        return f"{key} is refused: it would sample from another distribution than the loss assumes"
+        instead = f". Evaluations take eval.{leaf}" if leaf in EvalConfig.model_fields else ""
+        return f"{key} is refused: it would sample from another distribution than the loss assumes{instead}"
     known = [name for name, _ in iter_settings(kind)]
     nearest = (
         difflib.get_close_matches(key, known, 1, 0.85)

@@ -17,6 +17,7 @@ from hintrl_client import AsyncInferenceClient
 from hintrl_client.redaction import without_secret_flags, without_secrets
 from hintrl_client.text import is_http_url
 from hintrl_client.wire import Extraction
+from hintrl_engine.model_source import ModelSource, model_of_run
 
 
 def _check_http_url(url: str) -> str:
@@ -46,11 +47,19 @@ HttpUrl = Annotated[str, AfterValidator(_check_http_url)]
 
 class ModelConfig(Section):
     name: NonEmptyText
-    """A causal language model: a folder, or an id on the Hugging Face hub."""
+    """A causal language model: its folder, the folder of a finished run, or an id on the Hugging Face hub."""
+    revision: NonEmptyText | None = None
+    """A branch, tag or commit of a model on the hub. Unset, it is `main`."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with the model. Pin `revision` to a commit whose code you have read."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bfloat16 on a GPU that has it, else float32. Master weights and Adam's state are always float32."""
     share_prefixes: bool = True
     """Pack sequences and compute shared prefixes once, where the model allows it."""
+
+    @property
+    def source(self) -> ModelSource:
+        return ModelSource(model_of_run(self.name), self.revision, self.trust_remote_code)
 
 
 class RolloutConfig(Section):
@@ -108,6 +117,10 @@ class OptimizerConfig(Section):
     """Passes over each step's mini-batches (PPO epochs)."""
     warmup_steps: Natural = 0
     """The learning rate rises linearly over this many steps."""
+    schedule: Literal["constant", "cosine", "linear"] = "constant"
+    """How the learning rate falls from the end of the warm-up to the end of the run."""
+    min_lr_ratio: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of `lr` to which a cosine or linear schedule falls."""
     max_grad_norm: NonNegative = 1.0
     """Gradients are clipped to this norm. 0 turns clipping off."""
     weight_decay: NonNegative = 0.0
@@ -185,6 +198,10 @@ class EvalConfig(Section):
     """The longest response. Unset, it is `rollout.max_tokens`."""
     temperature: NonNegative | None = None
     """0 is greedy. Unset, it is 0 for one sample and 0.6 for several."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Sample among the fewest likeliest tokens that have this much probability. Training always uses all tokens."""
+    top_k: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Sample among this many likeliest tokens, before `top_p`. 0 is all."""
     extraction: Extraction = "boxed"
     """`math_verify` also accepts unboxed answers, as many published scores do."""
 

@@ -4,6 +4,7 @@ They are not refused, since one config serves several methods, machines and comm
 """
 
 import logging
+import os
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from hintrl.config.methods import GUIDANCES
@@ -33,6 +34,7 @@ _NOT_FOR_PROBES = dict.fromkeys(
         *("lora", "checkpoint", "tracking", "eval", "imitation", *_OVERLAPPING, "vllm.sleep"),
         *("learner.zero_stage", "learner.offload", "services.weights_dir", "optimizer.lr", "optimizer.warmup_steps"),
         *("optimizer.max_grad_norm", "optimizer.weight_decay", "optimizer.beta1", "optimizer.beta2", "optimizer.eps"),
+        *("optimizer.schedule", "optimizer.min_lr_ratio"),
     ],
     "nothing is trained",
 )
@@ -49,6 +51,8 @@ def warn_of_changed(config: SamplingConfig, unread: Iterable[tuple[str, str]]) -
 
 
 def in_sampling(config: SamplingConfig) -> Unread:
+    if os.path.isdir(config.model.name):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        yield "model.revision", "the model is a folder"
     if config.samples_remotely:
         yield "rollout.max_rows rollout.cache_tokens rollout.cuda_graphs", "it is for the trainer's own engine"
     else:
@@ -75,6 +79,10 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
     """`replaced` names the method's parts that the user's own functions replace."""
     if not config.lora.rank:
         yield "lora.alpha lora.targets", "lora.rank is 0, so all weights are trained"
+    if config.optimizer.schedule == "constant":
+        yield "optimizer.min_lr_ratio", "optimizer.schedule is constant"
+    elif config.optimizer.warmup_steps >= steps:
+        yield "optimizer.schedule optimizer.min_lr_ratio", f"the warm-up covers all {steps} steps"
     if not config.data.holdout:
         yield "data.holdout_seed", "data.holdout is 0"
     if not (config.data.eval or config.data.holdout):

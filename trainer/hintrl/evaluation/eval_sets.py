@@ -6,13 +6,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hintrl.config.settings import SamplingConfig
+from hintrl.config.settings import EvalConfig, SamplingConfig
 from hintrl.data.check import drop_ungradable
 from hintrl.data.suites import Benchmark, Suite
 from hintrl.records.problem import Problem
 from hintrl.rollout.prompt_limits import PromptLimit
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl_client.grading import Grader
+from hintrl_engine.sampler import Truncation
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class EvalSet:
     samples: int
     temperature: float
     max_tokens: int
+    truncation: Truncation
 
 
 def _hash(text: str) -> str:
@@ -49,6 +51,20 @@ async def _item(problem: Problem, grader: Grader) -> tuple[str, Problem]:
     return _hash(json.dumps([question_key(problem), problem.extra, problem.solution, version], sort_keys=True)), problem
 
 
+def sampling_of(settings: EvalConfig, samples: int, title: str) -> tuple[float, Truncation]:
+    """Returns the temperature and the truncation for so many samples, and warns of what a greedy choice ignores."""
+    default = _SAMPLING_TEMPERATURE if samples > 1 else 0.0
+    temperature = default if settings.temperature is None else settings.temperature
+    truncation = Truncation(settings.top_p, settings.top_k)
+    if temperature:
+        return temperature, truncation
+    if samples > 1:
+        log.warning("%s: at temperature 0 its %d samples of a problem are the same", title, samples)
+    if truncation:
+        log.warning("%s: top_p and top_k do nothing, since it is greedy. Give eval.temperature as well.", title)
+    return temperature, Truncation()
+
+
 async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingConfig, grader: Grader) -> list[EvalSet]:
     """Chooses each benchmark's problems and sampling. Problems whose answers cannot be graded are left out."""
     settings, eval_sets = config.eval, []
@@ -59,11 +75,8 @@ async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingCon
         if settings.limit:  # in the order of their hashes, so that the subset is unbiased and the same in every run
             problems = dict(sorted(problems.items(), key=lambda item: question_key(item[1]))[: settings.limit])
         samples = settings.samples or benchmark.suite.samples
-        default_temperature = _SAMPLING_TEMPERATURE if samples > 1 else 0.0
-        temperature = default_temperature if settings.temperature is None else settings.temperature
-        if samples > 1 and not temperature:
-            log.warning("%s: at temperature 0 its %d samples of a problem are the same", benchmark.suite.title, samples)
-        eval_sets.append(EvalSet(benchmark.suite, problems, samples, temperature, max_tokens))
+        temperature, truncation = sampling_of(settings, samples, benchmark.suite.title)
+        eval_sets.append(EvalSet(benchmark.suite, problems, samples, temperature, max_tokens, truncation))
     return eval_sets
 
 

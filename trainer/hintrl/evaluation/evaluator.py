@@ -31,7 +31,8 @@ def samples_at_once(config: SamplingConfig) -> int:
 
 @dataclass(frozen=True)
 class Evaluator:
-    sampler: Sampler
+    sampler: Sampler | None
+    """None will do if the audit has every sample already."""
     grader: Grader
     prompts: PromptBuilder
     progress: Progress
@@ -43,16 +44,25 @@ class Evaluator:
         record.save_scores(score(results))
         return results
 
+    def _generator(self, eval_set: EvalSet) -> RolloutGenerator:
+        assert self.sampler is not None
+        return RolloutGenerator(
+            self.sampler,
+            self.grader,
+            self.prompts,
+            eval_set.temperature,
+            eval_set.max_tokens,
+            grade_cut_off=True,  # what such a response boxed counts, as it does in published scores
+            cache=True,
+            truncation=eval_set.truncation,
+        )
+
     async def _evaluate(self, eval_set: EvalSet, record: EvaluationLog) -> EvalResult:
-        title, temperature, max_tokens = eval_set.suite.title, eval_set.temperature, eval_set.max_tokens
+        title = eval_set.suite.title
         outcomes = record.outcomes(title)
         missing = [item for item in eval_set.problems if item not in outcomes]
         if done := len(eval_set.problems) - len(missing):
             log.info("%s: %d of %d problems are in the audit already", title, done, len(eval_set.problems))
-        # What a cut-off response boxed counts, as it does in published scores.
-        generator = RolloutGenerator(
-            self.sampler, self.grader, self.prompts, temperature, max_tokens, grade_cut_off=True, cache=True
-        )
         unsaved: list[GradedProblem] = []
         saved_at = time.monotonic()
 
@@ -62,7 +72,7 @@ class Evaluator:
             # No step in the seeds: two checkpoints get the same random numbers, which sharpens their comparison.
             seeds = sample_seeds(eval_set.samples, self.seed, "eval", question_key(problem))
             prompt = self.prompts.build(problem)
-            rollouts = await generator.generate(problem, prompt, seeds)
+            rollouts = await self._generator(eval_set).generate(problem, prompt, seeds)
             outcomes[item] = [
                 SampleOutcome(r.verdict.status, r.sample.finish_reason, len(r.sample.tokens)) for r in rollouts
             ]

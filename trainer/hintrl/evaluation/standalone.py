@@ -22,19 +22,23 @@ from hintrl_client import AsyncInferenceClient
 from hintrl_client.grading import Grader
 from hintrl_engine import model_files
 from hintrl_engine.model.loading import local_device, resolve_precision
+from hintrl_engine.model_source import ModelSource
 from hintrl_services.common.database import Database
 
 METHOD = "eval"
 
 
-def _fingerprint(config: SamplingConfig, name: str, prompts: PromptBuilder, sampler: object, grader: str) -> str:
+def _fingerprint(
+    config: SamplingConfig, name: ModelSource, prompts: PromptBuilder, sampler: object, grader: str
+) -> str:
     """Returns a hash of everything that could change a sample or its verdict."""
     models = [name, *filter(None, [model_files.adapter_base(name)])]
     weights = [model_files.digests(model_files.weight_files(model)) for model in models]
     model = [weights, model_files.load_config(name).to_json_string(), model_files.adapter_settings(name)]
     text = [prompts.definition(), sorted(prompts.stop)]
     max_tokens = config.eval.max_tokens or config.rollout.max_tokens
-    settings = [config.seed, max_tokens, config.eval.model_dump(exclude={"every", "max_tokens"}), grader]
+    unset = set() if config.eval.top_p < 1 or config.eval.top_k else {"top_p", "top_k"}
+    settings = [config.seed, max_tokens, config.eval.model_dump(exclude={"every", "max_tokens", *unset}), grader]
     return hashlib.sha256(repr([model, text, settings, sampler]).encode()).hexdigest()[:32]
 
 
@@ -62,8 +66,17 @@ def first_date(database: Database) -> str | None:
     return next(filter(None, (config["prompt"].get("date") for config in configs)), None)
 
 
+def _is_stored(database: Database, key: str, eval_sets: Sequence[EvalSet]) -> bool:
+    """Returns whether the evaluation with this key has the samples of every problem."""
+    samples = tables.evaluation_samples
+    query = sa.select(samples.c.dataset, samples.c.item).distinct().join(tables.runs).where(tables.runs.c.key == key)
+    with database.transaction() as connection:
+        stored = set(connection.execute(query).tuples()) if sa.inspect(connection).has_table(samples.name) else set()
+    return all((each.suite.title, item) in stored for each in eval_sets for item in each.problems)
+
+
 def evaluate_model(
-    name: str,
+    model: ModelSource,
     config: SamplingConfig,
     prompts: PromptBuilder,
     eval_sets: Sequence[EvalSet],
@@ -74,17 +87,20 @@ def evaluate_model(
     progress: Progress,
 ) -> list[EvalResult]:
     """`sources` are the hashes of the user's graders, for the audit."""
-    progress.begin(f"loading {name}")
-    stored = config.public() | {"model": config.model.model_dump() | {"name": name}}
+    progress.begin(f"hashing {model}")
+    stored = config.public() | {"model": config.model.model_dump() | {"name": model.name, "revision": model.revision}}
     stored["prompt"]["date"] = prompts.date and prompts.date.isoformat()
     with ExitStack() as stack:
         connector = Connector(stack, background, config.services.retry_for)
         version = background.run(grader.version("math")) + "".join(sources.values())
-        key = _fingerprint(config, name, prompts, _describe_sampler(config, connector), version)
-        run = RunInfo(key, name, METHOD, name, stored, inputs=sources or None)
-        sampler, context = open_sampler(connector, name, config, prompts)
-        if context:
-            check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
+        key = _fingerprint(config, model, prompts, _describe_sampler(config, connector), version)
+        run = RunInfo(key, str(model), METHOD, model.name, stored, inputs=sources or None)
+        sampler = None
+        if not _is_stored(database, key, eval_sets):
+            progress.begin(f"loading {model}")
+            sampler, context = open_sampler(connector, model, config, prompts)
+            if context:
+                check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         evaluator = Evaluator(sampler, grader, prompts, progress, config.seed, samples_at_once(config))
         audit = stack.enter_context(record_run(database, run, config.services.retry_for))
         return background.run(evaluator.run(eval_sets, EvaluationLog(audit, 0)))

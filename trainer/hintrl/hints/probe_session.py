@@ -1,5 +1,6 @@
 """Opens a run's model, prompts, services and audit without its optimizer, to sample and score but not train."""
 
+import logging
 import random
 import uuid
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -8,8 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import sqlalchemy as sa
 from more_itertools import chunked
 
+from hintrl.audit import tables
 from hintrl.audit.query import locate_or_create
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
@@ -26,6 +29,7 @@ from hintrl.runtime.progress import Progress
 from hintrl.stack.services import Connector
 from hintrl.training.preflight import StartMode, prepare
 from hintrl.training.prepared_run import PreparedRun
+from hintrl.training.resuming import digest
 from hintrl.training.user_functions import UserFunctions
 from hintrl_client.concurrently import concurrently
 from hintrl_services.common.database import Database
@@ -33,7 +37,10 @@ from hintrl_services.common.database import Database
 if TYPE_CHECKING:
     from hintrl.learner.scorer import Scorer
 
+log = logging.getLogger(__name__)
+
 _MICRO_BATCH_TOKENS = 4096
+_WORK = "the settings, the model and the options"
 
 T = TypeVar("T")
 GroupReports = dict[tuple[int, int], GroupReport]
@@ -49,7 +56,8 @@ def _standardised(group: Group) -> Group:
 class ProbeSession:
     run: PreparedRun
     generator: RolloutGenerator
-    scorer: "Scorer"
+    scorer: "Scorer | None"
+    """None if Affinity is not wanted."""
     hints: HintLookup
     audit: AuditWriter
     progress: Progress
@@ -68,6 +76,8 @@ class ProbeSession:
 
     def score(self, groups: Sequence[Group]) -> GroupReports:
         """Returns the Affinity and the hint gap of each group that has a right answer."""
+        if self.scorer is None:
+            return {}
         valid = [_standardised(group) for group in groups if group.valid]
         # Groups may be stages of one slot, so they are numbered anew.
         responses = [
@@ -86,9 +96,34 @@ class ProbeSession:
         self.audit.record_step(self.run.data.step_rows(step, groups, reports, metrics, tokens=tokens))
 
 
+def _hash_work(run: PreparedRun, options: object) -> str:
+    """Returns a hash of all that decides what a session samples, which the places of its services do not."""
+    from hintrl_engine import model_files
+
+    settings = {key: value for key, value in run.config.public().items() if key not in ("services", "audit")}
+    weights = model_files.digests(model_files.weight_files(run.config.model.source))
+    return digest([settings, run.data.hashes, weights, options])
+
+
+def _unfinished_key(database: Database, purpose: str, work: str) -> str | None:
+    """Returns the key of the audit's last session on the same work, unless it finished."""
+    runs = tables.runs
+    database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
+    with database.transaction() as connection:
+        query = sa.select(runs.c.key, runs.c.status, runs.c.inputs).filter_by(method=purpose).order_by(runs.c.id)
+        same = [row for row in connection.execute(query) if (row.inputs or {}).get(_WORK) == work]
+    return same[-1].key if same and same[-1].status != "finished" else None
+
+
 @contextmanager
-def open_probe_session(config: Config, purpose: str, db: str | None, progress: Progress) -> Iterator[ProbeSession]:
-    """Opens a session. Its audit is `db`, or `audit.url`, or in a folder beside `output`, which is left free."""
+def open_probe_session(
+    config: Config, purpose: str, db: str | None, progress: Progress, *, scores: bool = True, options: object = None
+) -> Iterator[ProbeSession]:
+    """Opens a session. Its audit is `db`, or `audit.url`, or in a folder beside `output`, which is left free.
+
+    Unless it `scores`, it loads no model beside a remote sampler. Given its command's `options`, it continues an
+    unfinished session that had the same ones.
+    """
     with ExitStack() as stack:
         run = stack.enter_context(prepare(config, StartMode.NEVER, UserFunctions(get_guidance("hint")), progress))
         beside = f"{Path(config.output).expanduser().absolute()}-{purpose}"
@@ -98,13 +133,18 @@ def open_probe_session(config: Config, purpose: str, db: str | None, progress: P
         from hintrl.learner.scorer import Scorer
         from hintrl.sampling.standalone import load_policy, open_sampler
 
-        rollout, model = config.rollout, load_policy(config.model.name, config.model)
+        model = load_policy(config.model.source, config.model) if scores else None
+        scorer = Scorer(model, config.rollout.temperature, config.learner.logit_chunk) if model else None
         connector = Connector(stack, run.connections.background, config.services.retry_for)
-        sampler, _ = open_sampler(connector, config.model.name, config, run.data.prompts, model)
-        generator = run.generator(sampler)
+        sampler, _ = open_sampler(connector, config.model.source, config, run.data.prompts, model)
+        key, inputs = uuid.uuid4().hex, dict(run.data.hashes)
+        if options is not None:
+            inputs[_WORK] = _hash_work(run, options)
+            key = _unfinished_key(database, purpose, inputs[_WORK]) or key
         name = f"{config.run_name}-{purpose}"
-        info = RunInfo(uuid.uuid4().hex, name, purpose, config.model.name, run.config.public(), inputs=run.data.hashes)
+        info = RunInfo(key, name, purpose, config.model.name, run.config.public(), inputs=inputs)
         audit = stack.enter_context(record_run(database, info, config.services.retry_for))
-        scorer = Scorer(model, rollout.temperature, config.learner.logit_chunk)
+        if audit.start:
+            log.info("continuing the run %d of %s, which did not finish", audit.run_id, database.name)
         assert run.connections.hints is not None  # the guidance `hint` connects to the hint service
-        yield ProbeSession(run, generator, scorer, run.connections.hints, audit, progress)
+        yield ProbeSession(run, run.generator(sampler), scorer, run.connections.hints, audit, progress)

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 from hintrl.hints.candidates import Candidates
+from hintrl.hints.choices import CANDIDATE, CHOSEN, FORMER, LEAKS, BatchChoices, HintChoice
 from hintrl.hints.probe_session import GroupReports, ProbeSession
+from hintrl.hints.selection_log import recorded_choices
 from hintrl.records.group import Group, Hint
-from hintrl.records.problem import Problem
 from hintrl.rollout.slot import Slot
-
-CANDIDATE, CHOSEN, FORMER = "candidate", "chosen", "former"
 
 _GAP_SCALE = 0.3
 _SECOND_CHANCES = 2
@@ -22,17 +20,6 @@ def usefulness(pass_rate: float, hint_gap: float, group_size: int) -> float:
     """Returns HiLL's score (arXiv 2604.00698): the chance of a mixed group, less if the answers lean on the hint."""
     mixed = 1 - pass_rate**group_size - (1 - pass_rate) ** group_size
     return mixed * math.exp(min(hint_gap, 0) / _GAP_SCALE)
-
-
-@dataclass(frozen=True)
-class HintChoice:
-    problem: Problem
-    hint: str | None
-    """None if no candidate ever gave a right answer."""
-    changed: bool
-    chosen: Group
-    former: Group
-    """Both groups are sampled after the choice. Without a former hint, `former` is a plain retry."""
 
 
 def _count_right(groups: Sequence[Group]) -> int:
@@ -70,13 +57,16 @@ async def _confirm(slot: Slot, best: str | None) -> HintChoice:
     former = await slot.sample(FORMER, current)
     changed = best is not None and (current is None or best != current.text)
     chosen = await slot.sample(CHOSEN, Hint(best or "")) if changed else former
-    return HintChoice(slot.problem, best, changed, chosen, former)
+    return HintChoice(slot.problem, best, changed, *(group.valid and not group.all_right for group in (chosen, former)))
 
 
 def select_hints(
     session: ProbeSession, candidates: Candidates, count: int | None, groups: int
-) -> Iterator[list[HintChoice]]:
-    """Yields the choices of one batch of problems at a time. Each candidate gets `groups` groups."""
+) -> Iterator[BatchChoices]:
+    """Yields the choices of one batch of problems at a time. Each candidate gets `groups` groups.
+
+    A batch that the session's audit has already is not sampled again.
+    """
     texts: dict[int, list[str]] = {}
     reports: GroupReports = {}
 
@@ -86,6 +76,10 @@ def select_hints(
         texts[slot.index] = [text for text in found if slot.fits(Hint(text))]
 
     for slots in session.batches(count, max(_MIN_BATCH_SIZE, session.run.config.rollout.prompts)):
+        if recorded := recorded_choices(session.audit, slots[0].step, [slot.problem for slot in slots]):
+            yield recorded
+            continue
+        leaks_before = candidates.leaks
         session.map_slots(slots, Slot.sample)
         hard = [slot for slot in slots if slot.groups[0].all_wrong]
         session.map_slots(hard, gather)
@@ -93,5 +87,6 @@ def select_hints(
         reports.clear()
         reports.update(session.score([group for slot in hard for group in slot.groups]))
         choices = session.map_slots(hard, lambda slot: _confirm(slot, _best(slot, texts[slot.index], reports)))
-        session.record(slots[0].step, [group for slot in slots for group in slot.groups], reports, {})
-        yield choices
+        leaks = candidates.leaks - leaks_before
+        session.record(slots[0].step, [group for slot in slots for group in slot.groups], reports, {LEAKS: leaks})
+        yield BatchChoices(choices, leaks)

@@ -13,6 +13,7 @@ from transformers.modeling_utils import load_state_dict
 from hintrl.learner.shards import write_shards
 from hintrl_engine import model_files
 from hintrl_engine.model.layout import split_by_layer, text_parameters, to_checkpoint_layout
+from hintrl_engine.model.loading import loaded_from
 
 
 class Exporter:
@@ -23,18 +24,19 @@ class Exporter:
 
     def __init__(self, network: Any) -> None:
         """`network` must not have been split by ZeRO-3 yet."""
-        self._network, self._base = network, network.name_or_path
+        self._network, self._base = network, loaded_from(network)
+        base_config = model_files.load_config(self._base) if self._base else None
         self._parameters = text_parameters(network)
-        stored = set(self.base_tensors()) if self._base else set()
-        if untied := bool(self._base) and _was_untied(network, model_files.load_config(self._base)):
+        stored = set(self.base_tensors())
+        if untied := base_config is not None and _was_untied(network, base_config):
             head = network.get_output_embeddings().weight
             shapes = {name: torch.empty_like(p, device="meta") for name, p in self._parameters.items() if p is head}
             stored |= set(to_checkpoint_layout(network, shapes, stored))
         names = self._stored_names(stored)
-        quantised = bool(self._base) and hasattr(model_files.load_config(self._base), "quantization_config")
+        quantised = hasattr(base_config, "quantization_config")
         self.in_base_layout = not quantised and all(any(keys <= stored for keys in aliases) for aliases in names)
-        if self.in_base_layout:
-            self._config, self._stored = model_files.load_config(self._base), stored
+        if self.in_base_layout and base_config is not None:
+            self._config, self._stored = base_config, stored
             self._carried = stored.difference(*(keys for aliases in names for keys in aliases))
         else:
             state = network.state_dict(keep_vars=True)
@@ -46,7 +48,9 @@ class Exporter:
             config.dtype = network.dtype
             if untied:
                 config.tie_word_embeddings = False
-        self._processor = model_files.processor_files(self._base) if self._carried else {}
+        self._other_files = model_files.code_files(self._base) if self._base else {}
+        if self._base and self._carried:
+            self._other_files |= model_files.processor_files(self._base)
 
     def _stored_names(self, stored: set[str]) -> list[list[set[str]]]:
         """Returns, for each parameter, its layer's stored names under each of its aliases. A tied one has several."""
@@ -60,7 +64,7 @@ class Exporter:
 
     def base_tensors(self) -> dict[str, Tensor]:
         """Returns the base's tensors, mapped from their files and not yet read."""
-        files = model_files.weight_files(self._base)
+        files = model_files.weight_files(self._base) if self._base else []
         return {name: tensor for file in files for name, tensor in load_state_dict(str(file)).items()}
 
     def carried(self) -> dict[str, Tensor]:
@@ -92,7 +96,7 @@ class Exporter:
             _name_shards(folder, shards)
             self._config.save_pretrained(folder)
             self._network.generation_config.save_pretrained(folder)
-            for name, content in self._processor.items():
+            for name, content in self._other_files.items():
                 (folder / name).write_bytes(content)
 
 

@@ -92,11 +92,11 @@ class Learner:
         self.zero = ZeroEngine(scorer, setup.optimizer, config, ranks)
 
     def step(
-        self, step: int, mini_batches: Sequence[MiniBatch], on_progress: Callable[[float], None] = lambda _: None
+        self, lr: float, mini_batches: Sequence[MiniBatch], on_progress: Callable[[float], None] = lambda _: None
     ) -> StepResult:
         """Takes an update on each mini-batch. `on_progress` gets each finished micro-batch's share of the work."""
         result = self._ahead.result if self._ahead else StepResult()
-        result.lr = self._optimizer.lr * min(1.0, step / max(1, self._optimizer.warmup_steps))
+        result.lr = lr
         with self._token_budget():
             self._train(self._schedule(mini_batches, result), result, on_progress)
         self._ahead = None

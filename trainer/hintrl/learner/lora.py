@@ -12,6 +12,7 @@ from hintrl.config.settings import LoraConfig
 from hintrl.learner.shards import writing_tensors
 from hintrl_client import InputError
 from hintrl_engine.model.layout import text_modules
+from hintrl_engine.model_source import Model, ModelSource
 
 
 def linear_layers(network: Any) -> list[str]:
@@ -21,7 +22,7 @@ def linear_layers(network: Any) -> list[str]:
     return [name for name, module in modules if isinstance(module, torch.nn.Linear | Conv1D) and module is not head]
 
 
-def add_adapter(network: Any, lora: LoraConfig, *, base: str = "", seed: int = 0, with_experts: bool = False) -> Any:
+def add_adapter(network: Any, lora: LoraConfig, *, base: Model = "", seed: int = 0, with_experts: bool = False) -> Any:
     """Adds an adapter to `network` in place, and returns its PeftModel.
 
     `base` is the model that a saved adapter names. `with_experts` widens the default targets to a mixture's experts.
@@ -42,7 +43,9 @@ def add_adapter(network: Any, lora: LoraConfig, *, base: str = "", seed: int = 0
         adapted = peft.get_peft_model(network, settings, autocast_adapter_dtype=False)
     except ValueError as error:
         raise InputError(f"lora.targets does not fit the model: {str(error).splitlines()[0]}") from error
-    settings.base_model_name_or_path = str(Path(base).absolute()) if Path(base).is_dir() else base
+    source = ModelSource.of(base)
+    settings.base_model_name_or_path = str(Path(source.name).absolute()) if Path(source.name).is_dir() else source.name
+    settings.revision = source.revision
     network.eval()
     return adapted
 

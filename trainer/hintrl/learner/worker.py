@@ -44,8 +44,8 @@ class Worker:
         except ValueError:  # transformers loads contradictory sampling defaults, but refuses to save them
             model.network.generation_config = GenerationConfig.from_model_config(model.network.config)
 
-    def step(self, step: int, mini_batches: Sequence[MiniBatch]) -> StepResult:
-        return self.learner.step(step, mini_batches, self.on_progress)
+    def step(self, lr: float, mini_batches: Sequence[MiniBatch]) -> StepResult:
+        return self.learner.step(lr, mini_batches, self.on_progress)
 
     def work_ahead(self, first: MiniBatch, later: Sequence[TrainingSample]) -> None:
         self.learner.work_ahead(first, later)

@@ -12,7 +12,7 @@ from hintrl.rollout.bonuses import bonus_values, weighted_sum
 from hintrl.rollout.prompts import PromptBuilder
 from hintrl.runtime.timers import WaitTimer
 from hintrl_client.grading import Grader
-from hintrl_engine.sampler import Sample, Sampler, SampleRequest, Tokens
+from hintrl_engine.sampler import Sample, Sampler, SampleRequest, Tokens, Truncation
 
 
 def text_to_grade(completion: str, finish_reason: str, *, opens_thinking: str, grade_cut_off: bool) -> str:
@@ -37,6 +37,7 @@ class RolloutGenerator:
     """Whether the inference service may answer from its cache."""
     grading_time: WaitTimer = field(default_factory=WaitTimer)
     bonuses: Sequence[Bonus] = ()
+    truncation: Truncation = field(default_factory=Truncation)
 
     @classmethod
     def for_training(
@@ -47,7 +48,15 @@ class RolloutGenerator:
 
     async def generate(self, problem: Problem, prompt: Tokens, seeds: Sequence[int]) -> tuple[Rollout, ...]:
         """Returns one rollout for each seed."""
-        request = SampleRequest(prompt, tuple(seeds), self.temperature, self.max_tokens, self.prompts.stop, self.cache)
+        request = SampleRequest(
+            prompt,
+            tuple(seeds),
+            self.temperature,
+            self.max_tokens,
+            self.prompts.stop,
+            self.cache,
+            truncation=self.truncation,
+        )
         return await self._grade(problem, prompt, await self.sampler.sample(request), seeds)
 
     async def from_solution(self, problem: Problem, prompt: Tokens, solution: str, version: int) -> Rollout:

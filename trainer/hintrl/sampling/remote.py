@@ -75,6 +75,8 @@ class RemoteSampler:
             prompts=[list(request.prompt)],
             seeds=list(request.seeds),
             temperature=request.temperature,
+            top_p=request.truncation.top_p,
+            top_k=request.truncation.top_k,
             max_tokens=request.max_tokens,
             stop=sorted(request.stop),
             weight_version=self._state.version,

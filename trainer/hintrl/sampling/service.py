@@ -12,7 +12,8 @@ from hintrl.sampling.remote import RemoteSampler
 from hintrl.sampling.weight_sources import WeightSource
 from hintrl.stack.services import Connector
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
-from hintrl_engine.model_files import adapter_base, architecture, load_config, vocabulary_hash
+from hintrl_engine.model_files import architecture, load_config, vocabulary_hash, whole_model
+from hintrl_engine.model_source import Model
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
@@ -21,10 +22,10 @@ Use = Literal["training", "scoring", "sampling"]
 
 
 def start_service(
-    connector: Connector, config: SamplingConfig, model: str, folder: Path, logs: Path, *, lora_rank: int, use: Use
+    connector: Connector, config: SamplingConfig, model: Model, folder: Path, logs: Path, *, lora_rank: int, use: Use
 ) -> AsyncInferenceClient:
     """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there."""
-    placement = Placement.of(config)
+    placement, base = Placement.of(config), whole_model(model)
     longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
     context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
     flags = ["--max-model-len", str(min(longest, context))]
@@ -39,7 +40,9 @@ def start_service(
     return connector.connect(
         AsyncInferenceClient,
         None,
-        model=adapter_base(model) or model,
+        model=base.name,
+        model_revision=base.revision or "",
+        trust_remote_code=base.trust_remote_code,
         vllm_urls="",
         vllm_replicas=" ".join(placement.replicas),
         vllm_command=config.vllm.command,
@@ -50,7 +53,7 @@ def start_service(
     )()
 
 
-async def check_served_model(client: AsyncInferenceClient, model: str, prompts: PromptBuilder) -> int | None:
+async def check_served_model(client: AsyncInferenceClient, model: Model, prompts: PromptBuilder) -> int | None:
     """Returns the service's context length, and raises unless it has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):

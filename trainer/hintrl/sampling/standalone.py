@@ -16,11 +16,12 @@ from hintrl_engine import model_files
 from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_model, local_device
+from hintrl_engine.model_source import Model
 from hintrl_engine.sampler import Sampler
 
 
-def load_policy(name: str, config: ModelConfig) -> CausalModel:
-    return load_model(name, local_device(), config.precision, share_prefixes=config.share_prefixes)
+def load_policy(model: Model, config: ModelConfig) -> CausalModel:
+    return load_model(model, local_device(), config.precision, share_prefixes=config.share_prefixes)
 
 
 def builtin_engine(model: CausalModel, rollout: RolloutConfig) -> Engine:
@@ -28,21 +29,25 @@ def builtin_engine(model: CausalModel, rollout: RolloutConfig) -> Engine:
 
 
 def open_sampler(
-    connector: Connector, name: str, config: SamplingConfig, prompts: PromptBuilder, loaded: CausalModel | None = None
+    connector: Connector,
+    model: Model,
+    config: SamplingConfig,
+    prompts: PromptBuilder,
+    loaded: CausalModel | None = None,
 ) -> tuple[Sampler, int | None]:
     """Returns a sampler and, if it is remote, the service's context length, which may be below the model's."""
     if not config.samples_remotely:
-        return builtin_engine(loaded or load_policy(name, config.model), config.rollout), None
+        return builtin_engine(loaded or load_policy(model, config.model), config.rollout), None
     if url := config.services.inference_url:
         client = connector.connect(AsyncInferenceClient, url)()
     else:
         folder = Path(connector.stack.enter_context(tempfile.TemporaryDirectory(prefix="hintrl-")))
         logs = platformdirs.user_log_path("hintrl", ensure_exists=True)
-        rank = model_files.adapter_settings(name).get("r", 0)
+        rank = model_files.adapter_settings(model).get("r", 0)
         use: Use = "sampling" if loaded is None else "scoring"
-        client = start_service(connector, config, name, folder, logs, lora_rank=rank, use=use)
-    context = connector.background.run(check_served_model(client, name, prompts))
-    run = f"eval of {name[-100:]} ({uuid.uuid4().hex[:8]})"
-    sampler = leased_sampler(connector, client, run, SavedWeights(name), None)
+        client = start_service(connector, config, model, folder, logs, lora_rank=rank, use=use)
+    context = connector.background.run(check_served_model(client, model, prompts))
+    run = f"eval of {str(model)[-100:]} ({uuid.uuid4().hex[:8]})"
+    sampler = leased_sampler(connector, client, run, SavedWeights(model), None)
     connector.background.run(sampler.sync(0))
     return sampler, context

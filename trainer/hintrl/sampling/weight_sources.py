@@ -9,6 +9,7 @@ from typing import Protocol
 from hintrl_client import InputError
 from hintrl_client.inference_wire import Adapter, checksum, patched_checksum
 from hintrl_engine import model_files
+from hintrl_engine.model_source import Model
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,17 @@ class WeightSource(Protocol):
 class SavedWeights:
     """A model or an adapter on disk, which is always sent whole."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self._base_checksum: str | None = None
 
     def offers(self) -> Iterator[WeightTransfer]:
-        files = model_files.weight_files(self._name)
+        files = model_files.weight_files(self._model)
         if any(file.suffix != ".safetensors" for file in files):
-            raise InputError(f"the inference service takes only safetensors files, and {self._name} has none")
+            raise InputError(f"the inference service takes only safetensors files, and {self._model} has none")
         adapter = None
-        if base := model_files.adapter_base(self._name):
+        if base := model_files.adapter_base(self._model):
             self._base_checksum = self._base_checksum or checksum(model_files.digests(model_files.weight_files(base)))
-            alpha = model_files.adapter_settings(self._name)["lora_alpha"]
+            alpha = model_files.adapter_settings(self._model)["lora_alpha"]
             adapter = Adapter(alpha=alpha, base_checksum=self._base_checksum)
         yield WeightTransfer(files, adapter)

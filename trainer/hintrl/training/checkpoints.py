@@ -23,8 +23,9 @@ from hintrl.training.checkpoint_files import STATE_FOLDER, TrainingState, write_
 from hintrl.training.prepared_run import RunData
 from hintrl.training.resume_point import ResumePoint
 from hintrl.training.run_folder import SCORE_FILE, BestScore, RunFolder
-from hintrl_engine.model.loading import load_peft_model
+from hintrl_engine.model.loading import load_peft_model, loaded_from
 from hintrl_engine.model_files import adapter_settings
+from hintrl_engine.model_source import ModelSource
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,9 @@ class Checkpoints:
         with atomic.new_folder(output.adapter if self.workers.local.adapter else output.model) as folder:
             self._write_model(folder)
         if self.workers.local.adapter:
-            merged = load_peft_model(str(output.adapter), torch.float32).merge_and_unload()
+            base = loaded_from(network)
+            adapter = ModelSource(str(output.adapter), trust_remote_code=bool(base and base.trust_remote_code))
+            merged = load_peft_model(adapter, torch.float32).merge_and_unload()
             merged.generation_config = network.generation_config
             with atomic.new_folder(output.model) as folder:
                 Exporter(merged).save(folder)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from hintrl.config.settings import Config
 from hintrl.learner.budget import HEADROOM, fitting_tokens
@@ -18,7 +17,7 @@ from hintrl.training.workers import workload_of
 from hintrl_engine.decoding.shared_batch import CACHE_TOKENS, PREFILL_TOKENS
 from hintrl_engine.model.causal_model import packing_obstacle
 from hintrl_engine.model.layout import freeze_all_but_text
-from hintrl_engine.model.loading import load_causal_config
+from hintrl_engine.model.loading import empty_network
 from hintrl_engine.model.memory import cache_budget
 from hintrl_engine.model_files import explain_load_errors
 
@@ -37,10 +36,9 @@ _KV_CACHE_SLACK = 1.125
 
 def shape_of(config: Config) -> ModelShape:
     """Builds the run's model without storage. On a GPU, `auto` precision is bfloat16."""
-    architecture = load_causal_config(config.model.name)
     dtype = torch.float32 if config.model.precision == "float32" else torch.bfloat16
+    network = empty_network(config.model.source, dtype)
     with explain_load_errors(config.model.name), torch.device("meta"):
-        network = AutoModelForCausalLM.from_config(architecture, dtype=dtype, trust_remote_code=False)
         freeze_all_but_text(network)
         if config.lora.rank:
             add_adapter(network, config.lora)

@@ -1,18 +1,17 @@
 """Finds out from config.json alone whether a model can be trained as the config asks, and served during training."""
 
 import logging
-from typing import Any
 
 from hintrl.config.settings import Config
 from hintrl_client import InputError
-from hintrl_engine.model.loading import load_causal_config
+from hintrl_engine.model.loading import empty_network, load_causal_config
 
 log = logging.getLogger(__name__)
 
 
 def check_model(config: Config) -> None:
     """Refuses now what would otherwise fail when the weights have loaded, or at the first sync."""
-    name = config.model.name
+    name = config.model.source
     architecture = load_causal_config(name)
     if config.samples_remotely and getattr(architecture, "quantization_config", None):
         raise InputError(
@@ -20,17 +19,16 @@ def check_model(config: Config) -> None:
             "Use the model's bfloat16 release."
         )
     if config.lora.rank and config.lora.targets:
-        _check_targets(config, architecture)
+        _check_targets(config)
 
 
-def _check_targets(config: Config, architecture: Any) -> None:
+def _check_targets(config: Config) -> None:
     import torch
-    from transformers import AutoModelForCausalLM
 
     from hintrl.learner.lora import add_adapter, linear_layers
 
+    network = empty_network(config.model.source, torch.float32)
     with torch.device("meta"):
-        network = AutoModelForCausalLM.from_config(architecture, trust_remote_code=False)
         servable, head = set(linear_layers(network)), network.get_output_embeddings()
         if head.weight is not network.get_input_embeddings().weight:
             servable |= {name for name, module in network.named_modules() if module is head}

@@ -102,7 +102,7 @@ def prepare(
 
         progress.begin("loading the tokenizer")
         prompts, context = load_prompts(
-            config.model.name, config.prompt, config.rollout.stop_tokens, resuming=previous is not None
+            config.model.source, config.prompt, config.rollout.stop_tokens, resuming=previous is not None
         )
         unread.warn_of_changed(config, unread.in_prompts(dated=prompts.date is not None))
         config = _dated(config, prompts.date)
@@ -214,14 +214,14 @@ def _check_sampler(
     from hintrl_engine.model_files import adapter_base
     from hintrl_services.inference.vllm.launcher import find_command
 
-    if adapter_base(config.model.name):
-        raise InputError(f"{config.model.name} is an adapter. To train on from it, give its run's merged model/.")
+    if adapter_base(config.model.source):
+        raise InputError(f"{config.model.name} is an adapter. To train on from it, give its run's folder.")
     check_model(config)
     if config.vllm.replicas:
         find_command(config.vllm.command)
     if (setting := config.rollout.overlapping_setting) and Placement.of(config).sleeps:
         raise InputError(f"{setting} needs vllm.replicas on other GPUs than the trainer's")
-    return background.run(check_served_model(inference, config.model.name, prompts)) if inference else None
+    return background.run(check_served_model(inference, config.model.source, prompts)) if inference else None
 
 
 def _check_lengths(

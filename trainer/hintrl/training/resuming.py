@@ -55,6 +55,7 @@ def data_inputs(problems: Sequence[Problem], eval_sets: Sequence[EvalSet]) -> di
     """Returns hashes of the data's content, so that a file may move. The keys name them in messages."""
     tests = [
         (sorted(map(question_key, test.problems.values())), test.samples, test.temperature, test.max_tokens)
+        + ((test.truncation.top_p, test.truncation.top_k) if test.truncation else ())
         for test in eval_sets
     ]
     return {
@@ -132,6 +133,8 @@ def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     for key, change in changes.items():
         if key.startswith(_WARNED):
             log.warning("%s, so the remaining steps are not trained as the earlier ones were", change)
+        elif key in ("steps", "epochs") and now["optimizer"]["schedule"] != "constant":
+            log.warning("%s, so the learning rate jumps to that of a schedule of the new length", change)
         else:
             log.info(change)
 

@@ -5,10 +5,12 @@ import signal
 import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
 from hintrl.evaluation.evaluator import Evaluator, samples_at_once
+from hintrl.learner.lr_schedule import learning_rate
 from hintrl.learner.ranks import Ranks, init_distributed
 from hintrl.learner.worker import Worker
 from hintrl.learner.worker_group import WorkerGroup, serve_calls
@@ -32,7 +34,7 @@ from hintrl.training.prepared_run import PreparedRun
 from hintrl.training.recorder import Recorder
 from hintrl.training.recovery import Recovery
 from hintrl.training.resume_point import ResumePoint, find_resume_point
-from hintrl.training.run_folder import BestScore, RunFolder, RunManifest
+from hintrl.training.run_folder import BASE_CHECKSUM, BestScore, RunFolder, RunManifest
 from hintrl.training.scheduler import RolloutScheduler
 from hintrl.training.streaming import Streamer
 from hintrl.training.trackers import Trackers, open_trackers
@@ -46,8 +48,6 @@ from hintrl_engine.model.loading import load_model
 from hintrl_engine.model.memory import explain_oom
 
 log = logging.getLogger(__name__)
-
-_BASE_CHECKSUM = "the model's weights"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
 
         if config.vllm.replicas:
             progress.begin(f"starting vLLM, whose logs go to {folder.path}")
-        policy = open_policy_sampler(stack, run, workers, key, inputs[_BASE_CHECKSUM])
+        policy = open_policy_sampler(stack, run, workers, key, inputs[BASE_CHECKSUM])
         folder.write_manifest(manifest)
         hints, memory = run.connections.hints, GuidanceMemory(config.rollout.staleness)
         checkpoints = Checkpoints(config.checkpoint, folder, workers, data, hints, memory, progress)
@@ -125,17 +125,17 @@ def _start_workers(run: PreparedRun, progress: Progress) -> WorkerGroup:
 def _load_worker(config: Config, functions: UserFunctions, ranks: Ranks) -> Worker:
     settings, experts = config.model, adapts_experts(RunFolder(config.output))
     with explain_oom("while loading the model. Set lora.rank or learner.offload, or use more ranks."):
-        model = load_model(settings.name, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
+        model = load_model(settings.source, ranks.device, settings.precision, share_prefixes=settings.share_prefixes)
         return build_worker(model, config, ranks, functions.loss, adapt_experts=experts)
 
 
 def _manifest(run: PreparedRun) -> RunManifest:
     """Returns the run's manifest. Raises if the run is resumed with another model."""
-    name, previous = run.config.model.name, run.previous
+    name, previous = run.config.model.source, run.previous
     architecture = model_files.architecture(model_files.load_config(name))
     inputs = run.data.hashes | {
         "the model's config.json": resuming.digest(sorted(architecture.items())),
-        _BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(name))),
+        BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(name))),
         "the model's tokenizer": model_files.vocabulary_hash(run.data.prompts.tokenizer),
     }
     resuming.check_inputs(previous.inputs if previous else {}, inputs)
@@ -177,6 +177,7 @@ def _build_loop(
         memory=checkpoints.memory,
     )
     builder = SampleBuilder(config.rollout, config.objective, config.imitation, config.ratio, config.optimizer.updates)
+    lr_of_step = partial(learning_rate, config.optimizer, data.order.steps)
     health = HealthMonitor(config.rollout, config.objective)
     at_once = samples_at_once(config)
     evaluator = Evaluator(policy.sampler, connections.eval_grader, data.prompts, progress, config.seed, at_once)
@@ -185,7 +186,7 @@ def _build_loop(
         data.order,
         RolloutScheduler(collector, data.order, sync, background, stop, progress, timer, generator.grading_time),
         Streamer(builder, data.order.batch_size, workers, timer),
-        Updater(builder, workers, recovery, progress, timer, spot_check=config.samples_remotely),
+        Updater(builder, lr_of_step, workers, recovery, progress, timer, spot_check=config.samples_remotely),
         sync,
         Recorder(config, audit, data, trackers, health, sync, recovery, progress, timer, queue.busy_time),
         PeriodicEval(config.eval, evaluator, data, sync, audit, trackers, checkpoints, background, stop),

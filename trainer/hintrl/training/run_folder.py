@@ -17,14 +17,14 @@ from pydantic import PositiveFloat, PositiveInt, Strict
 from hintrl.audit.query import AUDIT_FILE
 from hintrl.runtime import atomic
 from hintrl.runtime.json_files import UnreadableError, read_json, validate
-from hintrl.runtime.progress import Progress
-from hintrl.training.checkpoint_files import STATE_FOLDER, DamagedError, verify
 from hintrl_client import HintrlError, InputError
 
 log = logging.getLogger(__name__)
 
 _MANIFEST_FILE = "run.json"
 SCORE_FILE = "score.json"
+BASE_CHECKSUM = "the model's weights"
+"""The key of a manifest's inputs that has the checksum of the model with which the run began."""
 
 
 @dataclass(frozen=True)
@@ -79,27 +79,6 @@ class BestScore:
     step: int
     accuracy: float
     """The mean over the test sets."""
-
-
-def find_model(name: str) -> tuple[str, Path | None]:
-    """Returns the model that `name` stands for, and the manifest of the run that made it, if there is one."""
-    run = RunFolder(name)
-    folder = run.path
-    if run.manifest.is_file():
-        if not run.model.is_dir():
-            raise InputError(f"the run in {name} has no model yet. Give one of its checkpoints.")
-        folder = run.adapter if run.adapter.is_dir() else run.model
-    if not folder.is_dir():
-        return name, None
-    if (folder / STATE_FOLDER).is_dir() and folder.name.startswith("step-"):
-        try:
-            verify(folder, Progress(), model_only=True)
-        except DamagedError as error:
-            raise InputError(f"the checkpoint {folder} is damaged: {error}") from error
-    above = (parent / _MANIFEST_FILE for parent in folder.resolve().parents[:2])
-    if manifest := next((path for path in above if path.is_file()), None):
-        RunFolder(str(manifest.parent)).read_manifest()  # which raises if it is damaged
-    return str(folder), manifest
 
 
 class RunFolder:

@@ -32,6 +32,7 @@ class StepSamples:
 @dataclass(frozen=True)
 class Updater:
     builder: SampleBuilder
+    lr_of_step: Callable[[int], float]
     workers: WorkerGroup
     recovery: Recovery
     progress: Progress
@@ -45,7 +46,8 @@ class Updater:
 
     def update(self, step: int, samples: StepSamples) -> UpdateReport:
         with self.timer.phase("update"), self.recovery.updating(step):
-            return report_update(samples, self.workers.call_all(Worker.step, step, samples.mini_batches))
+            result = self.workers.call_all(Worker.step, self.lr_of_step(step), samples.mini_batches)
+            return report_update(samples, result)
 
 
 def make_samples(

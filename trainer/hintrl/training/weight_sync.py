@@ -109,7 +109,7 @@ def open_policy_sampler(
     shutil.rmtree(scratch, ignore_errors=True)
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
     if client is None:
-        model, shared, logs = config.model.name, scratch, run.folder.path
+        model, shared, logs = config.model.source, scratch, run.folder.path
         client = start_service(connector, config, model, scratch, logs, lora_rank=config.lora.rank, use="training")
         background.run(check_served_model(client, model, run.data.prompts))
     folder = (shared or scratch) / key

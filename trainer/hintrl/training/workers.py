@@ -28,7 +28,9 @@ def workload_of(config: Config) -> Workload:
 def build_worker(
     model: CausalModel, config: Config, ranks: Ranks, loss: Loss | None = None, *, adapt_experts: bool = False
 ) -> Worker:
-    lora = partial(add_adapter, lora=config.lora, base=config.model.name, seed=config.seed, with_experts=adapt_experts)
+    lora = partial(
+        add_adapter, lora=config.lora, base=config.model.source, seed=config.seed, with_experts=adapt_experts
+    )
     objective = Objective(config.objective, config.imitation, loss)
     setup = LearnerSetup(config.learner, config.optimizer, objective, workload_of(config), config.rollout.temperature)
     return Worker(model, ranks, setup, lora)

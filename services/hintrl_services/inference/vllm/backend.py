@@ -117,6 +117,8 @@ class VllmBackend:
                 if isinstance(error, ReplicaRefusedError) and error.status == 400:
                     raise invalid(str(error)) from error
                 self._mark_unhealthy(replica, error)
+                if any(draft.tokens for request in requests for draft in request.drafts):
+                    raise  # the caller has seen tokens that another replica may not draw
             finally:
                 replica.in_flight -= rows
         raise self._no_replica_error()

@@ -4,8 +4,12 @@ vLLM also sends each token's text, its offset and a dict of candidates, about 75
 the fields that are not declared here, which makes it ten times as fast as `json` and over twice as fast as pydantic.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.json import decode
+
+from hintrl_engine.sampler import Draft
 
 
 class _Logprobs(Struct):
@@ -31,3 +35,22 @@ class _Reply(Struct):
 def parse_choices(body: bytes) -> list[Choice]:
     """Returns the choices in the order of their seeds. Raises msgspec's DecodeError for any other body."""
     return sorted(decode(body, type=_Reply).choices, key=lambda choice: choice.index)
+
+
+class StreamedChoices:
+    """Puts a streamed reply's events together, in the caller's drafts."""
+
+    def __init__(self, drafts: Sequence[Draft]) -> None:
+        self._drafts = drafts
+        self.choices = [Choice(index, each.tokens, _Logprobs([])) for index, each in enumerate(drafts)]
+
+    def add(self, line: str) -> None:
+        if not line.startswith("data: {"):
+            return
+        for part in parse_choices(line.removeprefix("data: ").encode()):
+            choice, draft = self.choices[part.index], self._drafts[part.index]
+            choice.finish_reason, choice.weight_versions = part.finish_reason, part.weight_versions
+            draft.tokens += part.token_ids or ()
+            if choice.logprobs and part.logprobs:
+                choice.logprobs.token_logprobs += part.logprobs.token_logprobs
+                draft.logprobs += (logprob for logprob in part.logprobs.token_logprobs if logprob is not None)

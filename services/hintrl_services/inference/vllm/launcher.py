@@ -75,8 +75,13 @@ class VllmProcess:
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = str(spare.getsockname()[1])
         self.url, self._log_file = f"http://127.0.0.1:{port}", log_file
-        self._command = [*find_command(settings.vllm_command), str(settings.model), "--host", "127.0.0.1"]
+        model = settings.source()
+        self._command = [*find_command(settings.vllm_command), model.name, "--host", "127.0.0.1"]
         self._command += ["--port", port, *FLAGS, "--tensor-parallel-size", str(gpus.count(",") + 1)]
+        if model.revision:
+            self._command += [f"--{part}revision={model.revision}" for part in ("", "tokenizer-", "code-")]
+        if model.trust_remote_code:
+            self._command.append("--trust-remote-code")
         self._command += shlex.split(settings.vllm_args)
         # vLLM must not take itself for a rank of the trainer. PORT is for a wrapper script that sets the port itself.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)}

@@ -6,6 +6,7 @@ the process's last patch, which vLLM does not tell and which must outlive a rest
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import httpx
@@ -18,7 +19,7 @@ from hintrl_client.redaction import clean_key, quote_reply, without_secrets
 from hintrl_client.watchdog import Watchdog
 from hintrl_engine.sampler import Sample, SampleRequest
 from hintrl_services.inference.settings import InferenceSettings
-from hintrl_services.inference.vllm.completions import Choice, parse_choices
+from hintrl_services.inference.vllm.completions import Choice, StreamedChoices, parse_choices
 from hintrl_services.inference.weights import Weights
 
 COMPLETIONS = "/v1/completions"
@@ -38,6 +39,8 @@ _WHOLE_SOFTMAX = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
+
+_OnLine = Callable[[str], None] | None
 
 
 class ReplicaDownError(HintrlError):
@@ -76,10 +79,18 @@ class Replica:
         reply = await self._request(path, body, seconds)
         return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
 
-    async def _request(self, path: str, body: dict[str, Any] | None, seconds: float) -> httpx.Response:
+    async def _request(
+        self, path: str, body: dict[str, Any] | None, seconds: float, on_line: _OnLine = None
+    ) -> httpx.Response:
+        """With `on_line`, a successful reply's body goes there line by line as it arrives, and is not kept."""
+        method, timeout = "GET" if body is None else "POST", httpx.Timeout(seconds, connect=5)
         try:
-            timeout = httpx.Timeout(seconds, connect=5)
-            reply = await self._http.request("GET" if body is None else "POST", path, json=body, timeout=timeout)
+            async with self._http.stream(method, path, json=body, timeout=timeout) as reply:
+                if on_line and not reply.is_error:
+                    async for line in reply.aiter_lines():
+                        on_line(line)
+                else:
+                    await reply.aread()
         except httpx.RequestError as error:
             timed_out = isinstance(error, httpx.TimeoutException)
             cause = "it did not answer in time" if timed_out else quote_reply(str(error), error.request)
@@ -131,11 +142,13 @@ class Replica:
         async with self._watchdog.watch(self._hung):  # or a frozen replica would keep all the others paused
             await self.call("/pause?mode=abort", {}, self._settings.update_seconds)
 
-    async def complete(self, fields: dict[str, Any], weights: Weights | None = None) -> httpx.Response:
+    async def complete(
+        self, fields: dict[str, Any], weights: Weights | None = None, on_line: _OnLine = None
+    ) -> httpx.Response:
         model = weight_label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
         async with self._watchdog.watch(self._hung):
-            reply = await self._request(COMPLETIONS, body, self._settings.generate_seconds)
+            reply = await self._request(COMPLETIONS, body, self._settings.generate_seconds, on_line)
         self._watchdog.heard()
         return reply
 
@@ -162,14 +175,18 @@ class Replica:
     async def _sample_run(self, request: SampleRequest, weights: Weights, seed: int, n: int) -> list[Sample]:
         fields = {"prompt": request.prompt, "temperature": request.temperature, "max_tokens": request.max_tokens}
         fields |= {"seed": seed, "n": n, "logprobs": 0, "stop_token_ids": sorted(request.stop), "ignore_eos": True}
+        fields |= {"top_p": request.truncation.top_p, "top_k": request.truncation.top_k}
         try:
-            reply = await self.complete(fields, weights)
+            if request.drafts:  # their seeds are consecutive, so this is the request's only run
+                streamed = StreamedChoices(request.drafts[:n])
+                await self.complete(fields | {"stream": True}, weights, streamed.add)
+                choices = streamed.choices
+            else:
+                choices = parse_choices((await self.complete(fields, weights)).content)
         except ReplicaRefusedError as error:
             if self.interrupted and error.status == _PAUSED:
                 return [Sample([], [], "length", weights.version)] * n
             raise
-        try:
-            choices = parse_choices(reply.content)
         except DecodeError as error:
             raise ReplicaDownError(f"{self.name} sent an unreadable reply: {error}") from error
         return [self._to_sample(choice, request, weights) for choice in choices]

@@ -15,7 +15,7 @@ import redis
 from huggingface_hub import constants, try_to_load_from_cache
 
 from hintrl.cli.doctor.sandbox import check_sandbox
-from hintrl.config.settings import Config
+from hintrl.config.settings import Config, ModelConfig
 from hintrl.stack.services import own_sandbox
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError
 from hintrl_client.redaction import without_secrets
@@ -112,17 +112,19 @@ def sandbox_check() -> Check:
         return Check("sandbox", ABSENT if is_optional else FAILED, str(error).partition("\n")[0])
 
 
-def model_is_local(name: str) -> bool:
+def model_is_local(model: ModelConfig) -> bool:
     """Returns whether the model is a local folder, or in the hub's cache."""
     try:
-        return Path(name).expanduser().is_dir() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+        return Path(model.name).expanduser().is_dir() or isinstance(
+            try_to_load_from_cache(model.name, "config.json", revision=model.revision), str
+        )
     except ValueError:  # it is no hub id either
         return False
 
 
 def _check_config(config: Config) -> Iterator[Check]:
     name = config.model.name
-    here = model_is_local(name)
+    here = model_is_local(config.model)
     yield Check("model", OK, name) if here else Check("model", ABSENT, f"{name} is in no folder or cache here")
     yield run_check("output", _folder, Path(config.output).expanduser())
     clients = {"reward": AsyncRewardClient, "hints": AsyncHintClient, "inference": AsyncInferenceClient}

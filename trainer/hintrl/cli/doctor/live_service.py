@@ -24,7 +24,7 @@ class _InUseError(Exception):
 
 def check_live_service(config: Config, url: str) -> Iterator[Check]:
     client = partial(AsyncInferenceClient, url, timeout=_TIMEOUT, retry_for=0)
-    if model_is_local(config.model.name):
+    if model_is_local(config.model):
         yield run_check("inference: model", lambda: asyncio.run(_serves_the_model(client(), config)))
     else:
         yield Check("inference: model", SKIPPED, f"{config.model.name} is not here to compare with the service's")
@@ -37,9 +37,9 @@ def check_live_service(config: Config, url: str) -> Iterator[Check]:
 
 
 async def _serves_the_model(client: AsyncInferenceClient, config: Config) -> str:
-    prompts, _ = load_prompts(config.model.name, config.prompt, config.rollout.stop_tokens)
+    prompts, _ = load_prompts(config.model.source, config.prompt, config.rollout.stop_tokens)
     async with client:
-        await check_served_model(client, config.model.name, prompts)
+        await check_served_model(client, config.model.source, prompts)
         served = await client.model()
     return f"{served.id} on {served.backend} has the tokenizer and architecture of {config.model.name}"
 
