@@ -98,7 +98,7 @@ def test_the_commands_that_read_a_run_work(tmp_path, monkeypatch):
         history.write(f"sqlite:///{tmp_path}/runs/{name}/audit.db")
     monkeypatch.chdir(tmp_path)
     readers = [words[1:] for words in COMMANDS if words[:2] in (["hintrl", "sql"], ["hintrl", "runs"])]
-    readers = [words for words in readers if not {"--config", "--by"} & {*words}]  # which have tests of their own
+    readers = [words for words in readers if not {"--config", "--by", "runs/tutorial/sweep"} & {*words}]  # tested apart
     assert len(readers) >= 3
     assert all(succeeded(processes.hintrl(*words)).stdout for words in readers)
 

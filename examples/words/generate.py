@@ -1,8 +1,10 @@
 """Writes train.jsonl and test.jsonl beside this file. The word pairs are model-written, and their choice is seeded.
 
-A question shows two pairs of one rule and a new word. The hint names the rule.
+A question shows two pairs of one rule and a new word. The hint names the rule. The tutorial gets the same problems as
+spreadsheets, in which every 25th lacks its hint.
 """
 
+import csv
 import json
 import random
 from pathlib import Path
@@ -79,6 +81,13 @@ def splits() -> dict[str, list[dict[str, str]]]:
     return rows
 
 
+def spreadsheet(rows: list[dict[str, str]]) -> list[list[str]]:
+    cells = [[row["question"], row["answer"], row["hint"] if number % 25 else ""] for number, row in enumerate(rows, 1)]
+    return [["Question", "Answer", "Hint"], *cells]
+
+
 if __name__ == "__main__":
     for name, rows in splits().items():
         Path(__file__).with_name(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        with (Path(__file__).parents[1] / "tutorial" / f"{name}.csv").open("w") as file:
+            csv.writer(file, lineterminator="\n").writerows(spreadsheet(rows))

@@ -7,7 +7,8 @@ from tests.support import history
 from tests.support.history import LEARNT, WRONG_GOLD
 from tests.support.runs import select
 
-PAGE = (Path(__file__).parents[3] / "docs" / "cookbook.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "cookbook.md").read_text()
 RECIPES = dict(re.findall(r"(?s)## ([^\n]*).*?```sql\n(.*?)```", PAGE))
 
 BOXED, CUT, UNBOXED = 15, 6, len(history.MARKUP) + 10
@@ -48,3 +49,11 @@ def test_every_recipe_gives_the_known_answer(database_url):
         assert rows == [
             pytest.approx(tuple(v + 0 if isinstance(v, bool) else v for v in row)) for row in expected[title]
         ], title
+
+
+def test_every_query_for_a_symptom_finds_its_rows(database_url):
+    names = ("all_right_rate", "grad_norm", "logprob_gap", "time_step")
+    history.write(database_url, metrics=lambda step: dict.fromkeys(("reward", *names), 1.0))
+    queries = re.findall(r"(?s)```sql\n(.*?)```", (DOCS / "troubleshooting.md").read_text())
+    assert len(queries) > 5
+    assert [query for query in queries if not select(database_url, query)] == []
