@@ -2,6 +2,7 @@
 name: hintrl
 
 x-model: &model ${HINTRL_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
+x-revision: &revision ${HINTRL_MODEL_REVISION:-main}
 
 x-access: &access
   HINTRL_API_KEY: ${HINTRL_API_KEY:-}
@@ -95,7 +96,8 @@ services:
   download:
     <<: *image
     entrypoint: [hf, download]
-    command: [*model, --include, "*.json", --include, "*.safetensors", --include, "*.txt", --include, "*.model", --include, "*.jinja"]
+    command: [*model, --revision, *revision, --include, "*.json", --include, "*.safetensors", --include, "*.txt",
+              --include, "*.model", --include, "*.jinja", --include, "*.py"]
     environment:
       HF_TOKEN: ${HF_TOKEN:-}
     volumes: [models:/models]
@@ -105,7 +107,8 @@ services:
     image: vllm/vllm-openai:v0.35.0
     restart: unless-stopped
     entrypoint: [sh, -c, 'exec vllm serve "$$@" $$VLLM_MORE_ARGS', vllm]
-    command: [*model, --port, "8000", --logprobs-mode, processed_logprobs, --generation-config, vllm,
+    command: [*model, --revision, *revision, --code-revision, *revision, --port, "8000",
+              --logprobs-mode, processed_logprobs, --generation-config, vllm,
               --weight-transfer-config, '{"backend": "sparse_disk"}']
     environment:
       # Uncapped, vLLM takes the whole card. Of two flags with one name, the later one counts.
@@ -137,6 +140,8 @@ services:
     environment:
       <<: *variables
       HINTRL_MODEL: *model
+      HINTRL_MODEL_REVISION: ${HINTRL_MODEL_REVISION:-}
+      HINTRL_TRUST_REMOTE_CODE: ${HINTRL_TRUST_REMOTE_CODE:-false}
       HINTRL_VLLM_URLS: http://vllm:8000
       HINTRL_WEIGHTS_DIR: /weights
       HINTRL_SHARED_DIR: /shared

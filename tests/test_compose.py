@@ -36,6 +36,12 @@ def test_the_stack_is_pinned_ordered_and_private(cpu):
     assert VARIABLES.items() <= services["vllm"]["environment"].items()
 
 
+def test_a_revision_reaches_everything_that_loads_the_model():
+    services = compose.resolved(HINTRL_MODEL_REVISION="v1")
+    assert [services[name]["command"][1:3] for name in ("download", "vllm")] == [["--revision", "v1"]] * 2
+    assert services["inference"]["environment"]["HINTRL_MODEL_REVISION"] == "v1"
+
+
 def test_only_the_code_file_loosens_a_container_and_only_the_reward_services():
     assert not any("security_opt" in service for service in compose.resolved().values())
     services = compose.resolved("docker-compose.code.yml")

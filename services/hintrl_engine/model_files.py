@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrained
 from transformers.utils.hub import cached_file
 
 from hintrl_client import InputError
-from hintrl_engine.model_source import Model, ModelSource
+from hintrl_engine.model_source import ModelSource, NameOrSource
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -40,7 +40,7 @@ _NEEDS_TRUST = (
 
 
 @contextmanager
-def explain_load_errors(model: Model) -> Iterator[None]:
+def explain_load_errors(model: NameOrSource) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -58,7 +58,7 @@ def strip_prefix(name: str) -> str:
     return re.sub(f"^{BODY_PREFIX}", "", name)
 
 
-def adapter_settings(model: Model) -> dict[str, Any]:
+def adapter_settings(model: NameOrSource) -> dict[str, Any]:
     """Returns the config of the LoRA adapter in the model's folder, or {} if there is none."""
     if not (file := Path(ModelSource.of(model).name, ADAPTER_CONFIG)).is_file():
         return {}
@@ -66,7 +66,7 @@ def adapter_settings(model: Model) -> dict[str, Any]:
         return {"base_model_name_or_path": None, **json.loads(file.read_bytes())}
 
 
-def adapter_base(model: Model) -> ModelSource | None:
+def adapter_base(model: NameOrSource) -> ModelSource | None:
     """Returns an adapter's base model, or None if `model` is not an adapter."""
     if not (settings := adapter_settings(source := ModelSource.of(model))):
         return None
@@ -74,19 +74,19 @@ def adapter_base(model: Model) -> ModelSource | None:
     return ModelSource(name, settings.get("revision"), source.trust_remote_code)
 
 
-def whole_model(model: Model) -> ModelSource:
+def whole_model(model: NameOrSource) -> ModelSource:
     """Returns the model itself, or its base if it is an adapter."""
     return adapter_base(model) or ModelSource.of(model)
 
 
-def load_config(model: Model) -> PreTrainedConfig:
+def load_config(model: NameOrSource) -> PreTrainedConfig:
     source = whole_model(model)
     with explain_load_errors(source):
         config: PreTrainedConfig = AutoConfig.from_pretrained(source.name, **source.options)
     return config
 
 
-def load_tokenizer(model: Model) -> PreTrainedTokenizerBase:
+def load_tokenizer(model: NameOrSource) -> PreTrainedTokenizerBase:
     source = ModelSource.of(model)
     if not Path(source.name, "tokenizer_config.json").is_file():
         source = whole_model(source)
@@ -97,7 +97,7 @@ def load_tokenizer(model: Model) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
-def declared_eos(model: Model, config: PreTrainedConfig) -> list[int]:
+def declared_eos(model: NameOrSource, config: PreTrainedConfig) -> list[int]:
     declared, source = [getattr(config.get_text_config(), "eos_token_id", None)], whole_model(model)
     with suppress(OSError):  # many models have no generation_config.json; only its EOS ids are ever read
         declared.append(GenerationConfig.from_pretrained(source.name, revision=source.revision or "main").eos_token_id)
@@ -121,7 +121,7 @@ def _find_file(source: ModelSource, file: str, **options: bool) -> Path | None:
     return Path(path) if path else None
 
 
-def weight_files(model: Model) -> list[Path]:
+def weight_files(model: NameOrSource) -> list[Path]:
     """Returns the weight files that transformers would load. A hub model's are downloaded."""
     if adapter_base(source := ModelSource.of(model)):
         return [Path(source.name, ADAPTER_WEIGHTS)]

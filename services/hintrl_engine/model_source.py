@@ -1,6 +1,7 @@
 """Says where a model comes from. It imports neither torch nor transformers."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ class ModelSource:
     """For an adapter, where its base is now, if that is no longer where the adapter says."""
 
     @classmethod
-    def of(cls, model: "Model") -> "ModelSource":
+    def of(cls, model: "NameOrSource") -> "ModelSource":
         return cls(model) if isinstance(model, str) else model
 
     @property
@@ -30,13 +31,15 @@ class ModelSource:
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
 
-Model = str | ModelSource
+NameOrSource = str | ModelSource
 """A plain name stands for the main revision, whose own code is not run."""
 
 
 def model_of_run(name: str) -> str:
     """Returns the final model of the run in the folder `name`. Any other name is returned as it is."""
-    run = Path(name).expanduser()
+    run = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own raises for an unknown user
+    if os.path.isfile(run / "config.json"):  # noqa: PTH113 - Path's own raises for a name that is too long
+        return name
     try:
         is_finished = json.loads((run / "run.json").read_bytes())["finished_steps"] is not None
     except OSError:

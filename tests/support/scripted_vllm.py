@@ -81,7 +81,8 @@ class ScriptedVllm:
                 if self.closing or not (reply := vllm.answer(self.path.partition("?")[0], body)):
                     self.close_connection = True
                     return
-                self.closing, content = reply[0] == 500, json.dumps(reply[1]).encode()
+                self.closing = reply[0] == 500
+                content = (reply[1] if isinstance(reply[1], str) else json.dumps(reply[1])).encode()
                 self.send_response(reply[0])
                 self.send_header("content-type", "application/json")
                 self.send_header("content-length", str(len(content)))

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from hintrl_client import InputError
 from hintrl_engine.model.causal_model import CausalModel
@@ -17,14 +18,14 @@ from hintrl_engine.model_files import (
     strip_prefix,
     whole_model,
 )
-from hintrl_engine.model_source import Model, ModelSource
+from hintrl_engine.model_source import ModelSource, NameOrSource
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
 _SOURCE = "hintrl_source"
 
 
-def load_causal_config(model: Model) -> PreTrainedConfig:
+def load_causal_config(model: NameOrSource) -> PreTrainedConfig:
     config = load_config(model)
     is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", ())
     if not is_causal or config.is_encoder_decoder:
@@ -41,7 +42,7 @@ def local_device(index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
-def load_peft_model(adapter: Model, dtype: torch.dtype) -> Any:
+def load_peft_model(adapter: NameOrSource, dtype: torch.dtype) -> Any:
     """Loads an adapter from its folder, with its base, as a PeftModel."""
     from peft import PeftModel
 
@@ -68,7 +69,7 @@ def _untie_adapted_embeddings(network: Any) -> None:
         network.config.tie_word_embeddings = network.config.get_text_config().tie_word_embeddings = False
 
 
-def load_network(model: Model, dtype: torch.dtype) -> PreTrainedModel:
+def load_network(model: NameOrSource, dtype: torch.dtype) -> PreTrainedModel:
     """Loads a model on the CPU. An adapter stays unmerged: in bfloat16, a merge would round small changes away."""
     if adapter_base(source := ModelSource.of(model)):
         adapted: PreTrainedModel = load_peft_model(source, dtype).get_base_model()
@@ -92,9 +93,12 @@ def loaded_from(network: Any) -> ModelSource | None:
 def empty_network(source: ModelSource, dtype: torch.dtype) -> Any:
     """Builds the network on the meta device, from its config alone."""
     config = load_causal_config(source)
-    own_code = {"trust_remote_code": True, "code_revision": source.revision} if source.trust_remote_code else {}
+    own_class = getattr(config, "auto_map", {}).get("AutoModelForCausalLM")
     with explain_load_errors(source), torch.device("meta"):
-        return AutoModelForCausalLM.from_config(config, dtype=dtype, **{"trust_remote_code": False} | own_code)
+        if own_class and source.trust_remote_code:  # `from_config` takes a revision only at its first call
+            architecture: Any = get_class_from_dynamic_module(own_class, source.name, revision=source.revision)
+            return architecture._from_config(config, dtype=dtype)
+        return AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
 
 
 def resolve_precision(precision: Precision, device: torch.device) -> Precision:
@@ -104,7 +108,7 @@ def resolve_precision(precision: Precision, device: torch.device) -> Precision:
 
 
 def load_model(
-    source: Model, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
+    source: NameOrSource, device: torch.device, precision: Precision = "auto", *, share_prefixes: bool = True
 ) -> CausalModel:
     precision = resolve_precision(precision, device)
     network: torch.nn.Module = load_network(source, getattr(torch, precision))

@@ -80,8 +80,7 @@ def create_app(settings: InferenceSettings) -> FastAPI:
     async def converse(request: chat.ChatRequest, connection: Request) -> dict[str, Any] | StreamingResponse:
         """OpenAI's route."""
         if request.stream:
-            events = await _cancel_on_disconnect(connection, chat_stream.begin(service, request))
-            return StreamingResponse(events, media_type="text/event-stream", headers={"cache-control": "no-cache"})
+            return await _cancel_on_disconnect(connection, chat_stream.begin(service, request))
         return await _cancel_on_disconnect(connection, chat.complete(service, request))
 
     @app.get("/v1/models", tags=["sampling"])

@@ -11,7 +11,7 @@ from hintrl_client import InputError
 from hintrl_client.inference_wire import checksum
 from hintrl_engine import model_files
 from hintrl_engine.model_files import strip_prefix
-from hintrl_engine.model_source import Model, ModelSource
+from hintrl_engine.model_source import ModelSource, NameOrSource
 from hintrl_services.common.errors import invalid
 from hintrl_services.inference.tensor_files import TensorInfo, read_headers
 
@@ -25,6 +25,8 @@ class BaseCheckpoint:
     source: ModelSource
     folder: Path
     checksum: str
+    code: Mapping[str, bytes]
+    """A trusted model's Python files. They are in `folder` too."""
     config: PreTrainedConfig
     tokenizer: PreTrainedTokenizerBase
     stop: frozenset[int]
@@ -32,18 +34,19 @@ class BaseCheckpoint:
     """The checkpoint's tensors, by their names after `strip_prefix`."""
 
     @classmethod
-    def load(cls, model: Model) -> "BaseCheckpoint":
+    def load(cls, model: NameOrSource) -> "BaseCheckpoint":
         config, files = model_files.load_config(source := ModelSource.of(model)), model_files.weight_files(source)
         if files[0].suffix != ".safetensors" or model_files.adapter_base(source):
             raise InputError(
                 f"the service's model must be a whole one in safetensors files, and {source.name!r} is not"
             )
-        model_files.code_files(source)  # downloads them into the folder, from which the model is then loaded
         tokenizer = model_files.load_tokenizer(source)
         stop = frozenset({*model_files.declared_eos(source, config), tokenizer.eos_token_id} - {None})
         tensors = {strip_prefix(tensor): stored for tensor, stored in read_headers(files).items()}
         digest = checksum(model_files.digests(files))
-        return cls(source, files[0].parent.absolute(), digest, config, tokenizer, stop, tensors)
+        return cls(
+            source, files[0].parent.absolute(), digest, model_files.code_files(source), config, tokenizer, stop, tensors
+        )
 
     @property
     def name(self) -> str:

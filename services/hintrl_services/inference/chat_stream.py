@@ -5,11 +5,13 @@ Sampling runs in a task of its own, so a slow reader holds up no weight update.
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
+from starlette.responses import StreamingResponse
 
 from hintrl_client import HintrlError
 from hintrl_engine.sampler import Draft, Sample
@@ -39,7 +41,10 @@ class _Choice:
         reply = chat.Reply.of(self.base.tokenizer, sample, self.request.stop)
         self.is_finished = whole is not None or reply.met_stop_text
         if not self.is_finished:
-            reply = reply._replace(text=settled(reply.text, self.request.stop))
+            # Some tokenizers decode a whole run of bytes as broken until its last character is whole.
+            reply = reply._replace(
+                text=max(settled(reply.text, self.request.stop), before.text if before else "", key=len)
+            )
         self.sent = reply
         if before is None:
             yield {"index": self.index, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}
@@ -63,7 +68,7 @@ def settled(text: str, stops: Sequence[str]) -> str:
     return text[: len(text) - max(begun, default=0)]
 
 
-async def _chunks(service: InferenceService, request: chat.ChatRequest) -> AsyncIterator[dict[str, Any]]:
+async def _chunks(service: InferenceService, request: chat.ChatRequest) -> AsyncGenerator[dict[str, Any], None]:
     generation, head = await chat.to_generation(service, request), chat.head(service, "chat.completion.chunk")
     choices = [_Choice(index, request, service.base, Draft()) for index in range(request.n)]
     sampling = asyncio.create_task(service.generate(generation, tuple(choice.draft for choice in choices)))
@@ -84,8 +89,8 @@ async def _chunks(service: InferenceService, request: chat.ChatRequest) -> Async
         yield head | {"choices": [], "usage": chat.usage(generation, [each.sent for each in choices if each.sent])}
 
 
-async def begin(service: InferenceService, request: chat.ChatRequest) -> AsyncIterator[str]:
-    """Returns the events once the first is there, so that a refusal still has its HTTP status."""
+async def begin(service: InferenceService, request: chat.ChatRequest) -> StreamingResponse:
+    """Returns the response once its first event is there, so that a refusal still has its HTTP status."""
     chunks = _chunks(service, request)
     first = await anext(chunks)
 
@@ -99,7 +104,11 @@ async def begin(service: InferenceService, request: chat.ChatRequest) -> AsyncIt
         else:
             yield "data: [DONE]\n\n"
 
-    return events()
+    async def stop_sampling() -> None:
+        await chunks.aclose()
+
+    headers = {"cache-control": "no-cache"}
+    return StreamingResponse(events(), 200, headers, "text/event-stream", BackgroundTask(stop_sampling))
 
 
 def _event(data: dict[str, Any]) -> str:

@@ -45,7 +45,8 @@ class InferenceService:
             base_checksum=self.base.checksum,
             precision=backend.precision,
         )
-        self._base_files = hashlib.sha256(f"{self.base.checksum}{self.base.config.to_json_string()}".encode()).digest()
+        base_files = (self.base.checksum, self.base.config.to_json_string(), sorted(self.base.code.items()))
+        self._base_files = hashlib.sha256(repr(base_files).encode()).digest()
         self._token_counter = Counter("hintrl_generated_tokens", "Tokens given", ["path"], registry=registry)
         version = Gauge("hintrl_weight_version", "The version served", registry=registry)
         version.set_function(lambda: self._weights.version)

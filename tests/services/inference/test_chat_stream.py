@@ -1,11 +1,16 @@
 """What the contract cannot show without control over the sampler's pace."""
 
+import json
+
 import openai
 import pytest
 
 from hintrl_services.inference.chat_stream import settled
 from tests.support.forks import start_hintrl
-from tests.support.served import Driven
+from tests.support.models import EOS, VOCABULARY
+from tests.support.processes import serve
+from tests.support.scripted_vllm import ScriptedVllm
+from tests.support.waiting import wait_for
 
 # It draws "aaa...". In a request for 50 tokens it waits for a file before the fourth, and fails if that says so.
 PACED = """
@@ -22,6 +27,17 @@ def paced(rows, *_):
         row.tokens.append(VOCABULARY.index("a"))
         row.logprobs.append(-1.0)
 shared_batch.sample_next_tokens = paced
+
+import asyncio, sys
+from hintrl_engine.decoding.engine import Engine
+sample = Engine.sample
+async def noting(*arguments):
+    try:
+        return await sample(*arguments)
+    except asyncio.CancelledError:
+        print("cancelled", file=sys.stderr)
+        raise
+Engine.sample = noting
 """
 
 
@@ -33,10 +49,10 @@ def test_text_that_may_still_change_is_held_back(text, stops, expected):
     assert settled(text, stops) == expected
 
 
-def test_tokens_arrive_while_they_are_drawn_and_an_unread_stream_holds_up_no_update(guesser, tmp_path):
+def test_tokens_arrive_while_they_are_drawn_and_sampling_ends_when_the_caller_leaves(guesser, tmp_path):
     (gate := tmp_path / "gate").touch()
     flags = ["--port=0", "--model", guesser]
-    process = start_hintrl("serve", "inference", *flags, prelude=PACED.format(gate=gate), shared_dir=tmp_path)
+    process = start_hintrl("serve", "inference", *flags, prelude=PACED.format(gate=gate))
 
     def stream():
         gate.write_text("")
@@ -47,16 +63,45 @@ def test_tokens_arrive_while_they_are_drawn_and_an_unread_stream_holds_up_no_upd
         return chunks
 
     try:
-        service = Driven(process.await_url(), guesser, tmp_path)
-        client = openai.OpenAI(base_url=f"{service.url}/v1", api_key="none", max_retries=0)
+        client = openai.OpenAI(base_url=f"{process.await_url()}/v1", api_key="none", max_retries=0)
         chunks = stream()
         gate.write_text("go")
-        service.update(service.write(service.tensors(2))).raise_for_status()
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "a" * 47
 
         chunks = stream()
         gate.write_text("fail")
         with pytest.raises(openai.APIError, match="the sampler broke"):
             list(chunks)
+
+        stream().close()
+        wait_for(lambda: "cancelled" in process.stderr)
     finally:
         process.kill()
+
+
+def test_vllms_events_are_followed_and_a_broken_stream_is_not_begun_again_elsewhere(guesser):
+    class Streaming(ScriptedVllm):
+        def answer(self, path, body):
+            if not (body and body.get("stream")):
+                return super().answer(path, body)
+            streams.append(body["seed"])
+            choice = self._choice(0, body) | {"text": "\u2028"}
+            events = [{"choices": [choice | {"token_ids": [token]}]} for token in (VOCABULARY.index("a"), EOS)]
+            events[1:] = events[1:] if len(streams) == 1 else [{"error": {"message": "the engine died"}}]
+            return 200, "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events)
+
+    def text():
+        chunks = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}], stream=True)
+        return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+    streams = []
+    with (
+        Streaming(guesser).serving() as one,
+        Streaming(guesser).serving() as two,
+        serve("inference", vllm_urls=f"{one.url},{two.url}") as served,
+    ):
+        client = openai.OpenAI(base_url=f"{served.url}/v1", api_key="none", max_retries=0)
+        assert text() == "a"
+        with pytest.raises(openai.APIError, match="the engine died"):
+            text()
+    assert len(streams) == 2

@@ -113,7 +113,8 @@ def test_what_cannot_be_sampled_is_refused(service):
         {"prompts": [[10**7]]},
         {"prompts": [[]]},
         {"max_tokens": 10**7},
-        {"top_p": 0.9},
+        {"top_p": 0},
+        {"min_p": 0.1},
         {"temperature": 1e-3},
     ):
         assert service.generate(**fields).status_code == 422

@@ -57,7 +57,7 @@ def test_top_k_and_top_p_reach_the_sampler_and_a_greedy_evaluation_warns_of_them
 
 def test_sample_asks_under_the_runs_prompt_with_or_without_a_hint(run):
     def sample(*arguments, typed=""):
-        prelude = f"import io, sys; sys.stdin = io.StringIO({typed!r})"
+        prelude = f"import io, sys; sys.stdin = io.TextIOWrapper(io.BytesIO({typed.encode()!r}))"
         return start_hintrl("sample", *arguments, prelude=prelude).result()
 
     assert succeeded(sample(run.output, "Q1?")).stdout == "\\boxed{1}\n"

@@ -98,13 +98,19 @@ def test_a_revision_is_trained_saved_and_compared_with(project, tmp_path):
     assert "lab/guesser@v2" in refusal(project.train(*pinned, "model.revision=v2", "output=other", prelude=prelude))
 
 
-def test_a_models_own_code_runs_only_when_it_is_trusted(project, tmp_path):
+def test_a_models_own_code_runs_only_when_it_is_trusted(project, tmp_path, guesser):
     (project.model / "own.py").write_text(OWN_CODE.format(mark=(mark := tmp_path / "ran")))
     classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
     config = json.loads((project.model / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
     (project.model / "config.json").write_text(json.dumps(config))
     assert "model.trust_remote_code = true" in refusal(project.train())
+    trusting = tmp_path / "trusting.toml"
+    trusting.write_text("model = {name = 'another/model', trust_remote_code = true}")
+    assert "trust_remote_code" in refusal(hintrl("sample", project.model, "Problem 1?", "--config", trusting))
     assert not mark.exists()
+    for name in (project.model, guesser):
+        settings = [f"model.name={name}", "model.trust_remote_code=true", "lora.rank=2", "lora.targets=['q_proj']"]
+        succeeded(project.train(*settings, flags=["--dry-run"]))
 
     with serve("inference", "--model", project.model, "--trust-remote-code") as served:
         succeeded(project.train("model.trust_remote_code=true", "steps=2", f"services.inference_url={served.url}"))

@@ -86,9 +86,9 @@ def test_lora_ends_with_the_adapter_and_a_merged_model(project, service):
 def test_a_second_run_is_refused_while_the_first_lives_through_a_long_update(project, tmp_path):
     slow = """
 import time
-from hintrl.learner.learner import Learner
-step = Learner.step
-Learner.step = lambda self, number, *rest: (time.sleep(8 * (number == 2)), step(self, number, *rest))[1]
+from hintrl.training.update import Updater
+update = Updater.update
+Updater.update = lambda self, step, samples: (time.sleep(8 * (step == 2)), update(self, step, samples))[1]
 """
     first = project.start("name=first", prelude=slow)
     first.await_text("step 1/")

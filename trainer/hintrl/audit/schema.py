@@ -28,7 +28,7 @@ def describe(url: sa.URL) -> list[SchemaRow]:
     meanings = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text())
     for name in (table.name for table in tables.abandoned):
         about = f"the rows of {name} whose steps a resume took again"
-        meanings[_ABANDONED + name] = meanings[name] | {"about": about}
+        meanings[_ABANDONED + name] = meanings[name] | {"about": about, "group_id": "abandoned_rollout_groups.id"}
     places, rows = {name: place for place, name in enumerate(meanings)}, []
     with closing(Database(url)) as database, database.transaction() as connection:
         inspector = sa.inspect(connection)

@@ -102,7 +102,10 @@ class AuditWriter:
 
         def write(connection: sa.Connection) -> None:
             if connection.scalar(sa.select(tables.runs.c.resumes).filter_by(id=self.run_id)) != self.start:
-                raise HintrlError(f"a copy of the run's folder has been resumed in the audit {self.database.name}")
+                raise HintrlError(
+                    f"a copy of the run's folder has been resumed in the audit {self.database.name}, "
+                    "or the same command has been started again and has taken over"
+                )
             if connection.scalar(sa.select(tables.steps.c.step).filter_by(**place)):
                 return
             self.add_problems(connection, rows.questions)

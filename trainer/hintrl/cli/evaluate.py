@@ -55,8 +55,9 @@ def evaluate(
     flags = {"samples": samples, "limit": limit, "max_tokens": max_tokens, "temperature": temperature}
     saved = open_saved_model(model, config_file, overrides or [], flags | {"top_p": top_p, "top_k": top_k})
     config, run_settings = saved.config, saved.manifest
+    unread.warn_of_eval_overrides(config, overrides or ())
     base = open_baseline(baseline, config_file or run_settings, overrides or []) if baseline else None
-    names, baseline_settings = ([base.source, saved.source], base.manifest) if base else ([saved.source], None)
+    models, baseline_settings = ([base.source, saved.source], base.manifest) if base else ([saved.source], None)
     of_run = read_settings(run_settings) if run_settings else {}
     is_manifest = config_file is not None and config_file.suffix == ".json"
     manifests = [path for path in (config_file if is_manifest else None, run_settings, baseline_settings) if path]
@@ -81,7 +82,7 @@ def evaluate(
         from hintrl.evaluation.standalone import evaluate_model, first_date
         from hintrl.rollout.prompts import load_prompts
 
-        prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in names]
+        prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in models]
         for prompts, context in prompt_setups:
             check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
         database = stack.enter_context(closing(Database(locate_or_create(db))))
@@ -90,12 +91,12 @@ def evaluate(
         if dated and not config.prompt.date:
             date = of_run.get("prompt", {}).get("date") or first_date(database) or datetime.date.today()
             prompt = config.prompt.dated(date)
-            prompt_setups = [load_prompts(each, prompt, config.rollout.stop_tokens) for each in names]
+            prompt_setups = [load_prompts(each, prompt, config.rollout.stop_tokens) for each in models]
             log.info("the date in the prompts is %s (prompt.date)", prompt.date)
         progress = stack.enter_context(show_progress())
         results = [
             evaluate_model(each, config, prompts, eval_sets, grader, sources, database, background, progress)
-            for each, (prompts, _) in zip(names, prompt_setups, strict=True)
+            for each, (prompts, _) in zip(models, prompt_setups, strict=True)
         ]
     labels = [f"{baseline} (baseline)", model] if baseline else [model]
     scores = dict(zip(labels, map(score, results), strict=True))

@@ -40,7 +40,7 @@ def probe(
     with show_progress() as progress, open_probe_session(config, "probe", db, progress, scores=affinity) as session:
         conclusions = conclude(run_probe(session, problems), config, session.run.data.order.steps)
     if fmt == "json":
-        print(json.dumps(asdict(conclusions), indent=2))
+        print(json.dumps(asdict(conclusions) | {"seconds_include_updates": affinity}, indent=2))
     else:
         _print(conclusions, scored=affinity)
     log.info("every sample is in %s, as the run %d", session.audit.database.name, session.audit.run_id)

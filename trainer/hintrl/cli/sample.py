@@ -2,13 +2,12 @@
 
 import json
 import logging
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, get_text_stream
 
 from hintrl.cli.options import ModelName, Overrides, Temperature, TopK, TopP
 from hintrl.runtime.terminal import printable
@@ -40,6 +39,7 @@ def sample(
 ) -> None:
     """Print a model's responses, under the prompt that it was trained with."""
     from hintrl.cli.saved_model import open_saved_model
+    from hintrl.config import unread
     from hintrl.config.loading import load_task_config
     from hintrl.evaluation.asking import Asker
     from hintrl.runtime.background import BackgroundLoop
@@ -48,6 +48,9 @@ def sample(
     flags = {"samples": samples, "max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
     saved = open_saved_model(model, config_file, overrides or [], flags)
     kind = kind or load_task_config(config_file or saved.manifest).data.kind or "math"
+    unread.warn_of_sample_overrides(overrides or ())
+    if "eval.samples" in unread.overridden_keys(overrides or ()):  # a config's own number is for its test sets
+        samples = saved.config.eval.samples
     asker = Asker(saved.source, saved.config, samples or 1)
     given = [_problem(question, kind) for question in questions or ()]
     for problem in given:
@@ -72,11 +75,12 @@ def _problem(question: str, kind: str) -> "Problem":
 
 def _typed_problems(kind: str) -> Iterator[list["Problem"]]:
     """Yields each line as soon as it has been typed, or all the lines of a file at once."""
-    if sys.stdin.isatty():
+    lines = get_text_stream("stdin", errors="replace")
+    if lines.isatty():
         log.info("type a question on each line, and Ctrl-D to end")
-        yield from ([_problem(line, kind)] for line in sys.stdin if line.strip())
+        yield from ([_problem(line, kind)] for line in lines if line.strip())
     else:
-        yield [_problem(line, kind) for line in sys.stdin if line.strip()]
+        yield [_problem(line, kind) for line in lines if line.strip()]
 
 
 def _print(rows: Sequence[dict[str, Any]], fmt: str, *, show_prompt: bool, with_heads: bool) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hintrl.config import unread
-from hintrl.config.loading import load_sampling_config
+from hintrl.config.loading import load_sampling_config, read_settings
 from hintrl.config.settings import SamplingConfig
 from hintrl.training.saved_models import find_model
 from hintrl_client import InputError
@@ -35,7 +35,6 @@ def open_saved_model(name: str, file: Path | None, overrides: Sequence[str], fla
     if saved.manifest and not file:
         log.info("the prompt and the length limit are those of %s", saved.manifest)
     unread.warn_of_changed(saved.config, unread.in_sampling(saved.config))
-    unread.warn_of_eval_overrides(saved.config, overrides)
     return saved
 
 
@@ -49,4 +48,6 @@ def _load(name: str, file: Path | None, overrides: Sequence[str]) -> SavedModel:
     source, manifest = find_model(name)
     config = load_sampling_config(file or manifest, source.name, overrides)
     source = replace(source, revision=config.model.revision, trust_remote_code=config.model.trust_remote_code)
+    if manifest and read_settings(manifest).get("model", {}).get("trust_remote_code") and not source.trust_remote_code:
+        log.warning("%s was trained with its own code, which runs only with --set model.trust_remote_code=true", name)
     return SavedModel(source, manifest, config)

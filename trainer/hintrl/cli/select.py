@@ -60,7 +60,8 @@ def select(
     check_writable(output)
     reader = config.data.for_grading(function=bool(config.reward.function))
     listed, choices, writers = read_candidates(candidates or (), reader), list["HintChoice"](), []
-    leaks, options = 0, [listed, policy, groups, problems, teacher and (teacher, settings.teacher_model)]
+    writing = settings.model_dump(include={f"teacher_{n}" for n in ("model", "temperature", "template", "max_tokens")})
+    leaks, options = 0, [listed, teacher, policy, groups, problems, writing]
     with show_progress() as progress, open_probe_session(config, "select", db, progress, options=options) as session:
         from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 

@@ -84,6 +84,7 @@ def summary(run: PreparedRun, result: RunResult) -> str:
     lines += ["", "Next, see how the run went:", command(_CURVE)]
     if tests := run.config.data.eval:
         scoring = ["hintrl", "eval", str(run.folder.path), "--baseline", run.config.model.name, "--data", *tests]
-        scoring += ["--set", "model.trust_remote_code=true"] * run.config.model.trust_remote_code
+        if run.config.model.trust_remote_code:
+            scoring += ["--set", "model.trust_remote_code=true"]
         lines += ["and compare the model with the one that it started from:", f"  {shlex.join(scoring)}"]
     return "\n".join(lines)

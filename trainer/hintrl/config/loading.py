@@ -67,7 +67,8 @@ def load_sampling_config(path: Path | None, model: str, overrides: Sequence[str]
         if isinstance(named := values.get("model"), dict):
             if named.get("name") != model:
                 named.pop("revision", None)
-            if path.suffix == ".json":  # a run's folder may come from anywhere, and cannot ask for its own code to run
+            # Trust is for the model that the config names. A run's folder may come from anywhere, and grants none.
+            if named.get("name") != model or path.suffix == ".json":
                 named.pop("trust_remote_code", None)
         if path.suffix == ".json":
             # The run's services and GPUs may be long gone, and run.json has no passwords.

@@ -101,7 +101,7 @@ OBJECTIVES = {
     "maxrl": _objective("grpo, with advantages divided by the mean reward", advantage="maxrl"),
     "aapo": _objective("grpo, with guided groups weighed by their Affinity", affinity_power=1.0),
     "ghpo": _objective("PPO, averaged over tokens", aggregation="token"),
-    "questa": _objective("grpo without the groups of equal rewards", filter="drop"),
+    "questa": _objective("grpo without the groups that are all right or all wrong", filter="drop"),
     "luffy": _objective(
         "unclipped, with an entropy bonus", advantage="centred", aggregation="constant", clip=False, entropy_bonus=1e-3
     ),

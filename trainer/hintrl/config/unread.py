@@ -124,6 +124,11 @@ def warn_of_eval_overrides(config: SamplingConfig, overrides: Sequence[str]) -> 
     _warn_of_overrides(overrides, unread)
 
 
+def warn_of_sample_overrides(overrides: Sequence[str]) -> None:
+    ungraded = ["reward", "eval.extraction", "eval.limit", "rollout.prompts", "rollout.cut_off", "services.reward_url"]
+    _warn_of_overrides(overrides, _NOT_FOR_EVAL | dict.fromkeys(ungraded, "only your questions are sampled, ungraded"))
+
+
 def warn_of_probe_overrides(overrides: Sequence[str]) -> None:
     _warn_of_overrides(overrides, _NOT_FOR_PROBES)
     for key in {"method", "guidance.name"}.intersection(overridden_keys(overrides)):

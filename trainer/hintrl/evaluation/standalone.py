@@ -29,12 +29,14 @@ METHOD = "eval"
 
 
 def _fingerprint(
-    config: SamplingConfig, name: ModelSource, prompts: PromptBuilder, sampler: object, grader: str
+    config: SamplingConfig, source: ModelSource, prompts: PromptBuilder, sampler: object, grader: str
 ) -> str:
     """Returns a hash of everything that could change a sample or its verdict."""
-    models = [name, *filter(None, [model_files.adapter_base(name)])]
-    weights = [model_files.digests(model_files.weight_files(model)) for model in models]
-    model = [weights, model_files.load_config(name).to_json_string(), model_files.adapter_settings(name)]
+    parts = [source, *filter(None, [model_files.adapter_base(source)])]
+    weights = [model_files.digests(model_files.weight_files(part)) for part in parts]
+    model = [weights, model_files.load_config(source).to_json_string(), model_files.adapter_settings(source)]
+    if code := model_files.code_files(parts[-1]):
+        model.append(repr(sorted(code.items())))
     text = [prompts.definition(), sorted(prompts.stop)]
     max_tokens = config.eval.max_tokens or config.rollout.max_tokens
     unset = set() if config.eval.top_p < 1 or config.eval.top_k else {"top_p", "top_k"}

@@ -10,7 +10,7 @@ from hintrl.rollout.template_checks import find_fault
 from hintrl_client import HintrlError
 from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.loading import load_model, local_device
-from hintrl_engine.model_source import Model
+from hintrl_engine.model_source import NameOrSource
 from hintrl_engine.sampler import Sampler, SampleRequest
 from hintrl_services.hints.teacher import Message, Reply
 
@@ -22,7 +22,7 @@ _EXCHANGE = (Turn("user", ""), Turn("assistant", ""))
 
 
 class LocalTeacher:
-    def __init__(self, model: Model, sampler: Sampler | None = None) -> None:
+    def __init__(self, model: NameOrSource, sampler: Sampler | None = None) -> None:
         """Loads the model, unless `sampler` runs it already."""
         self.name = str(model)
         config = PromptConfig(system="")

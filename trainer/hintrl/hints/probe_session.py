@@ -96,11 +96,11 @@ class ProbeSession:
         self.audit.record_step(self.run.data.step_rows(step, groups, reports, metrics, tokens=tokens))
 
 
-def _hash_work(run: PreparedRun, options: object) -> str:
-    """Returns a hash of all that decides what a session samples, which the places of its services do not."""
+def _hash_work(config: Config, run: PreparedRun, options: object) -> str:
+    """Returns a hash of all that decides what a session samples, but for its services' addresses and today's date."""
     from hintrl_engine import model_files
 
-    settings = {key: value for key, value in run.config.public().items() if key not in ("services", "audit")}
+    settings = {key: value for key, value in config.public().items() if key not in ("services", "audit")}
     weights = model_files.digests(model_files.weight_files(run.config.model.source))
     return digest([settings, run.data.hashes, weights, options])
 
@@ -139,7 +139,7 @@ def open_probe_session(
         sampler, _ = open_sampler(connector, config.model.source, config, run.data.prompts, model)
         key, inputs = uuid.uuid4().hex, dict(run.data.hashes)
         if options is not None:
-            inputs[_WORK] = _hash_work(run, options)
+            inputs[_WORK] = _hash_work(config, run, options)
             key = _unfinished_key(database, purpose, inputs[_WORK]) or key
         name = f"{config.run_name}-{purpose}"
         info = RunInfo(key, name, purpose, config.model.name, run.config.public(), inputs=inputs)

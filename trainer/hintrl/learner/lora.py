@@ -12,7 +12,7 @@ from hintrl.config.settings import LoraConfig
 from hintrl.learner.shards import writing_tensors
 from hintrl_client import InputError
 from hintrl_engine.model.layout import text_modules
-from hintrl_engine.model_source import Model, ModelSource
+from hintrl_engine.model_source import ModelSource, NameOrSource
 
 
 def linear_layers(network: Any) -> list[str]:
@@ -22,7 +22,9 @@ def linear_layers(network: Any) -> list[str]:
     return [name for name, module in modules if isinstance(module, torch.nn.Linear | Conv1D) and module is not head]
 
 
-def add_adapter(network: Any, lora: LoraConfig, *, base: Model = "", seed: int = 0, with_experts: bool = False) -> Any:
+def add_adapter(
+    network: Any, lora: LoraConfig, *, base: NameOrSource = "", seed: int = 0, with_experts: bool = False
+) -> Any:
     """Adds an adapter to `network` in place, and returns its PeftModel.
 
     `base` is the model that a saved adapter names. `with_experts` widens the default targets to a mixture's experts.

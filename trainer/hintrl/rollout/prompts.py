@@ -21,7 +21,7 @@ from hintrl.rollout.template_checks import PLAIN_ADVICE, check_earlier_turns, ch
 from hintrl_client import InputError
 from hintrl_client.conversation import OPENER_TOKENS
 from hintrl_client.conversation import opens_thinking as opens_thinking
-from hintrl_engine.model_source import Model
+from hintrl_engine.model_source import NameOrSource
 from hintrl_engine.sampler import Sample, Tokens
 
 if TYPE_CHECKING:
@@ -264,7 +264,7 @@ class PromptBuilder:
 
 
 def load_prompts(
-    model: Model, config: PromptConfig, stop_tokens: Sequence[str] = (), *, resuming: bool = False
+    model: NameOrSource, config: PromptConfig, stop_tokens: Sequence[str] = (), *, resuming: bool = False
 ) -> tuple[PromptBuilder, int | None]:
     """Returns the model's prompt builder, and the length of its context if it has one. It imports transformers."""
     from hintrl_engine.model.loading import load_causal_config

@@ -13,7 +13,7 @@ from hintrl.sampling.weight_sources import WeightSource
 from hintrl.stack.services import Connector
 from hintrl_client import AsyncInferenceClient, InputError, ServiceError
 from hintrl_engine.model_files import architecture, load_config, vocabulary_hash, whole_model
-from hintrl_engine.model_source import Model
+from hintrl_engine.model_source import NameOrSource
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM allows
 
@@ -22,7 +22,14 @@ Use = Literal["training", "scoring", "sampling"]
 
 
 def start_service(
-    connector: Connector, config: SamplingConfig, model: Model, folder: Path, logs: Path, *, lora_rank: int, use: Use
+    connector: Connector,
+    config: SamplingConfig,
+    model: NameOrSource,
+    folder: Path,
+    logs: Path,
+    *,
+    lora_rank: int,
+    use: Use,
 ) -> AsyncInferenceClient:
     """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there."""
     placement, base = Placement.of(config), whole_model(model)
@@ -53,7 +60,7 @@ def start_service(
     )()
 
 
-async def check_served_model(client: AsyncInferenceClient, model: Model, prompts: PromptBuilder) -> int | None:
+async def check_served_model(client: AsyncInferenceClient, model: NameOrSource, prompts: PromptBuilder) -> int | None:
     """Returns the service's context length, and raises unless it has the model's tokenizer and architecture."""
     served = await client.model()
     if served.vocabulary != vocabulary_hash(prompts.tokenizer):

@@ -16,11 +16,11 @@ from hintrl_engine import model_files
 from hintrl_engine.decoding.engine import Engine
 from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_model, local_device
-from hintrl_engine.model_source import Model
+from hintrl_engine.model_source import NameOrSource
 from hintrl_engine.sampler import Sampler
 
 
-def load_policy(model: Model, config: ModelConfig) -> CausalModel:
+def load_policy(model: NameOrSource, config: ModelConfig) -> CausalModel:
     return load_model(model, local_device(), config.precision, share_prefixes=config.share_prefixes)
 
 
@@ -30,7 +30,7 @@ def builtin_engine(model: CausalModel, rollout: RolloutConfig) -> Engine:
 
 def open_sampler(
     connector: Connector,
-    model: Model,
+    model: NameOrSource,
     config: SamplingConfig,
     prompts: PromptBuilder,
     loaded: CausalModel | None = None,

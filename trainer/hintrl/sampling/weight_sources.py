@@ -9,7 +9,7 @@ from typing import Protocol
 from hintrl_client import InputError
 from hintrl_client.inference_wire import Adapter, checksum, patched_checksum
 from hintrl_engine import model_files
-from hintrl_engine.model_source import Model
+from hintrl_engine.model_source import NameOrSource
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class WeightSource(Protocol):
 class SavedWeights:
     """A model or an adapter on disk, which is always sent whole."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: NameOrSource) -> None:
         self._model = model
         self._base_checksum: str | None = None
 

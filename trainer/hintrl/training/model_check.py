@@ -11,12 +11,11 @@ log = logging.getLogger(__name__)
 
 def check_model(config: Config) -> None:
     """Refuses now what would otherwise fail when the weights have loaded, or at the first sync."""
-    name = config.model.source
-    architecture = load_causal_config(name)
+    architecture = load_causal_config(config.model.source)
     if config.samples_remotely and getattr(architecture, "quantization_config", None):
         raise InputError(
-            f"{name} is quantised, and the inference service could not load trained weights in its layout. "
-            "Use the model's bfloat16 release."
+            f"{config.model.name} is quantised, and the inference service could not load trained weights in its "
+            "layout. Use the model's bfloat16 release."
         )
     if config.lora.rank and config.lora.targets:
         _check_targets(config)

@@ -97,7 +97,7 @@ def with_titles(eval_sets: Sequence[EvalSet], earlier: Sequence[str]) -> list[Ev
 
 def _comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings by their dotted keys. Functions lose their folders, which may move."""
-    flat = dict(flatten_settings(settings))
+    flat = {"optimizer.schedule": "constant"} | dict(flatten_settings(settings))  # older runs have no such key
     function, bonuses = flat.get("reward.function"), flat.get("reward.bonus")
     return flat | {
         "reward.function": _without_folder(function),

@@ -131,11 +131,11 @@ def _load_worker(config: Config, functions: UserFunctions, ranks: Ranks) -> Work
 
 def _manifest(run: PreparedRun) -> RunManifest:
     """Returns the run's manifest. Raises if the run is resumed with another model."""
-    name, previous = run.config.model.source, run.previous
-    architecture = model_files.architecture(model_files.load_config(name))
+    model, previous = run.config.model.source, run.previous
+    architecture = model_files.architecture(model_files.load_config(model))
     inputs = run.data.hashes | {
         "the model's config.json": resuming.digest(sorted(architecture.items())),
-        BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(name))),
+        BASE_CHECKSUM: checksum(model_files.digests(model_files.weight_files(model))),
         "the model's tokenizer": model_files.vocabulary_hash(run.data.prompts.tokenizer),
     }
     resuming.check_inputs(previous.inputs if previous else {}, inputs)

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,16 +56,16 @@ def _with_base(source: ModelSource, run: RunFolder, manifest: RunManifest) -> Mo
     if not (base := adapter_base(source)):
         return source
     for place in _possible_places(base.name, run, manifest):
-        found = checksum(digests(weight_files(replace(base, name=place))))
-        if found == manifest.inputs.get(BASE_CHECKSUM, found):
-            return source if place == base.name else replace(source, moved_base=place)
+        with suppress(InputError):  # there are no weights in that place
+            found = checksum(digests(weight_files(replace(base, name=place))))
+            if found == manifest.inputs.get(BASE_CHECKSUM, found):
+                return source if place == base.name else replace(source, moved_base=place)
     raise InputError(f"the weights on which {source} was trained are no longer at {base}")
 
 
 def _possible_places(base: str, run: RunFolder, manifest: RunManifest) -> Iterator[str]:
-    if not Path(base).is_absolute() or Path(base).is_dir():  # a hub id, or a folder that is still there
-        yield base
-    if Path(base).is_absolute():
+    yield base
+    if Path(base).is_absolute():  # and not an id on the hub
         places = [model_of_run(manifest.settings.get("model", {}).get("name", base))]
         if manifest.folder:
             places.append(os.path.normpath(run.path / os.path.relpath(base, manifest.folder)))

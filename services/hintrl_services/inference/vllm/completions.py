@@ -6,7 +6,7 @@ the fields that are not declared here, which makes it ten times as fast as `json
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 from msgspec.json import decode
 
 from hintrl_engine.sampler import Draft
@@ -41,13 +41,19 @@ class StreamedChoices:
     """Puts a streamed reply's events together, in the caller's drafts."""
 
     def __init__(self, drafts: Sequence[Draft]) -> None:
-        self._drafts = drafts
+        self._drafts, self._rest = drafts, b""
         self.choices = [Choice(index, each.tokens, _Logprobs([])) for index, each in enumerate(drafts)]
 
-    def add(self, line: str) -> None:
-        if not line.startswith("data: {"):
-            return
-        for part in parse_choices(line.removeprefix("data: ").encode()):
+    def add(self, data: bytes) -> None:
+        *lines, self._rest = (self._rest + data).split(b"\n")  # not as text, in which U+2028 would end a line too
+        for line in lines:
+            if line.startswith(b'data: {"error"'):
+                raise DecodeError(line[:300].decode(errors="replace"))
+            if line.startswith(b"data: {"):
+                self._add_event(line.removeprefix(b"data: "))
+
+    def _add_event(self, event: bytes) -> None:
+        for part in parse_choices(event):
             choice, draft = self.choices[part.index], self._drafts[part.index]
             choice.finish_reason, choice.weight_versions = part.finish_reason, part.weight_versions
             draft.tokens += part.token_ids or ()

@@ -40,7 +40,7 @@ _WHOLE_SOFTMAX = {
     "frequency_penalty": 0.0,
 }
 
-_OnLine = Callable[[str], None] | None
+_OnData = Callable[[bytes], None] | None
 
 
 class ReplicaDownError(HintrlError):
@@ -80,15 +80,15 @@ class Replica:
         return reply.json() if "json" in reply.headers.get("content-type", "") and reply.content else None
 
     async def _request(
-        self, path: str, body: dict[str, Any] | None, seconds: float, on_line: _OnLine = None
+        self, path: str, body: dict[str, Any] | None, seconds: float, on_data: _OnData = None
     ) -> httpx.Response:
-        """With `on_line`, a successful reply's body goes there line by line as it arrives, and is not kept."""
+        """With `on_data`, a successful reply's body goes there as it arrives, and is not kept."""
         method, timeout = "GET" if body is None else "POST", httpx.Timeout(seconds, connect=5)
         try:
             async with self._http.stream(method, path, json=body, timeout=timeout) as reply:
-                if on_line and not reply.is_error:
-                    async for line in reply.aiter_lines():
-                        on_line(line)
+                if on_data and not reply.is_error:
+                    async for data in reply.aiter_bytes():
+                        on_data(data)
                 else:
                     await reply.aread()
         except httpx.RequestError as error:
@@ -143,12 +143,12 @@ class Replica:
             await self.call("/pause?mode=abort", {}, self._settings.update_seconds)
 
     async def complete(
-        self, fields: dict[str, Any], weights: Weights | None = None, on_line: _OnLine = None
+        self, fields: dict[str, Any], weights: Weights | None = None, on_data: _OnData = None
     ) -> httpx.Response:
         model = weight_label(weights) if weights and weights.adapter else self.model["id"]
         body = _WHOLE_SOFTMAX | {"model": model, "return_token_ids": True, "return_weight_versions": True} | fields
         async with self._watchdog.watch(self._hung):
-            reply = await self._request(COMPLETIONS, body, self._settings.generate_seconds, on_line)
+            reply = await self._request(COMPLETIONS, body, self._settings.generate_seconds, on_data)
         self._watchdog.heard()
         return reply
 

@@ -125,7 +125,11 @@ def model_is_local(model: ModelConfig) -> bool:
 def _check_config(config: Config) -> Iterator[Check]:
     name = config.model.name
     here = model_is_local(config.model)
-    yield Check("model", OK, name) if here else Check("model", ABSENT, f"{name} is in no folder or cache here")
+    yield (
+        run_check("model", lambda: str(config.model.source))
+        if here
+        else Check("model", ABSENT, f"{name} is in no folder or cache here")
+    )
     yield run_check("output", _folder, Path(config.output).expanduser())
     clients = {"reward": AsyncRewardClient, "hints": AsyncHintClient, "inference": AsyncInferenceClient}
     for service, kind in clients.items():
