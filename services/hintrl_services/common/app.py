@@ -5,10 +5,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Response
+from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, MAX_BODY_BYTES, ErrorBody
+from hintrl_services.common.api_page import api_page
 from hintrl_services.common.errors import install_error_handlers
 from hintrl_services.common.fast_json import FastJsonRoute
 from hintrl_services.common.gate import AdmissionControl
@@ -46,6 +48,8 @@ def create_base_app(
         title=f"hintrl {name} service",
         version=version("hintrl"),
         lifespan=lifespan,
+        docs_url=None,  # FastAPI's own pages load their scripts from the internet
+        redoc_url=None,
         responses={status: {"model": ErrorBody, "description": text} for status, text in _ERROR_RESPONSES.items()},
         # This only declares the key in the OpenAPI document. AdmissionControl enforces it.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.api_key else [],
@@ -55,6 +59,11 @@ def create_base_app(
     app.add_middleware(AdmissionControl, settings=settings, basic_auth=basic_auth)
     app.add_middleware(RequestMetrics, registry=registry)
     ProcessCollector(registry=registry)
+
+    @app.get("/docs", include_in_schema=False)
+    @app.get("/redoc", include_in_schema=False)
+    def docs() -> HTMLResponse:
+        return HTMLResponse(api_page(app.openapi()))
 
     @app.get("/healthz", tags=["operations"])
     async def alive() -> dict[str, str]:
