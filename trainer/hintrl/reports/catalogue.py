@@ -33,6 +33,7 @@ class StoredRun:
     model: str
     status: str
     started_at: datetime
+    ended_at: datetime | None
     config: dict[str, Any]
     inputs: dict[str, str] | None
     steps: int | None
@@ -57,13 +58,36 @@ def _runs_of(database: Database) -> list[StoredRun]:
     done = sa.select(sa.func.coalesce(sa.func.max(steps.c.step), 0)).where(steps.c.run_id == runs.c.id)
     columns = [runs.c[field.name] for field in fields(StoredRun) if field.name in runs.c]
     with database.transaction() as connection:
-        if not sa.inspect(connection).has_table(steps.name):  # a new run is just creating the file
-            return []
+        if not sa.inspect(connection).has_table(steps.name):  # the file was emptied, or a new run is just creating it
+            raise InputError(f"the database {database.name} holds no audit")
         rows = list(map(dict, connection.execute(sa.select(*columns, done.scalar_subquery().label("done"))).mappings()))
     for row in rows:
         began = row["started_at"]
         row["started_at"] = began.astimezone(UTC) if began.tzinfo else began.replace(tzinfo=UTC)
     return [StoredRun(database, **row) for row in rows]
+
+
+@dataclass(frozen=True)
+class Survey:
+    runs: list[StoredRun]
+    """The newest first."""
+    left_out: list[str]
+    """Why each audit that could not be read was skipped."""
+
+
+def find_run(runs: Sequence[StoredRun], wanted: str) -> StoredRun:
+    """Finds a run by its name, id or key's start."""
+    matches = (
+        [run for run in runs if run.name == wanted]
+        or [run for run in runs if str(run.id) == wanted]
+        or [run for run in runs if len(wanted) >= _SHORT_KEY and run.key.startswith(wanted)]
+    )
+    if len(matches) > 1:
+        keys = ", ".join(run.short_key for run in matches[:10])
+        raise InputError(f"{len(matches)} runs are called {wanted!r}. Give one's key: {keys}")
+    if not matches:
+        raise InputError(f"there is no run {wanted[:100]!r}. `hintrl runs list` shows their names, ids and keys.")
+    return matches[0]
 
 
 class Catalogue:
@@ -89,18 +113,31 @@ class Catalogue:
                 database.migrate(tables.MIGRATIONS, tables.VERSION_TABLE)
                 self._databases = self._databases | {url: database}
 
-    def runs(self) -> list[StoredRun]:
-        """Returns the runs, the newest first. Folders are searched anew each time."""
+    def survey(self) -> Survey:
+        """Reads the runs, and searches the folders anew. An audit that cannot be read hides none of its neighbours."""
+        left_out = []
         for file in [file for folder in self._folders for file in sorted(folder.glob(f"*/{AUDIT_FILE}"))]:
             try:
                 self._open(sqlite_url(file))
-            except HintrlError as error:  # one bad file must not hide its neighbours
-                if str(error) not in self._unreadable:
-                    self._unreadable.add(str(error))
-                    log.warning("left out: %s", error)
+            except HintrlError as error:
+                left_out.append(str(error))
         present = [d for url, d in self._databases.items() if url.drivername != "sqlite" or Path(d.name).exists()]
-        found = {run.key: run for database in reversed(present) for run in _runs_of(database)}
-        return sorted(found.values(), key=lambda run: (run.started_at, run.id), reverse=True)
+        found: dict[str, StoredRun] = {}
+        for database in reversed(present):
+            try:
+                found |= {run.key: run for run in _runs_of(database)}
+            except HintrlError as error:
+                if not self._folders and len(present) == 1:
+                    raise
+                left_out.append(str(error))
+        for note in [note for note in left_out if note not in self._unreadable]:
+            self._unreadable.add(note)
+            log.warning("left out: %s", note)
+        return Survey(sorted(found.values(), key=lambda run: (run.started_at, run.id), reverse=True), left_out)
+
+    def runs(self) -> list[StoredRun]:
+        """Returns the runs, the newest first."""
+        return self.survey().runs
 
     def find(self, wanted: str | None) -> StoredRun:
         """Finds a run by its name, id or key's start. None finds the newest that trained, or else the newest."""
@@ -108,17 +145,7 @@ class Catalogue:
             raise InputError("there is no run here. Give --db a run's folder, a folder of runs, or a run's audit.url.")
         if wanted is None:
             return next((run for run in runs if run.done and run.method in METHODS), runs[0])
-        matches = (
-            [run for run in runs if run.name == wanted]
-            or [run for run in runs if str(run.id) == wanted]
-            or [run for run in runs if len(wanted) >= _SHORT_KEY and run.key.startswith(wanted)]
-        )
-        if len(matches) > 1:
-            keys = ", ".join(run.short_key for run in matches[:10])
-            raise InputError(f"{len(matches)} runs are called {wanted!r}. Give one's key: {keys}")
-        if not matches:
-            raise InputError(f"there is no run {wanted!r}. `hintrl runs list` shows their names, ids and keys.")
-        return matches[0]
+        return find_run(runs, wanted)
 
     def close(self) -> None:
         for database in self._databases.values():
