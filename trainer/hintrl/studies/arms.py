@@ -3,7 +3,7 @@
 import difflib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 Arm = dict[int, list[StoredRun]]
 """The runs with one value of the setting, by seed. A seed has several if another setting varies too."""
+Warn = Callable[[str], None]
 
 _OF_ONE_RUN = ("seed", "name", "output", "arm", "prompt.date", "services.", "audit.", "checkpoint.", "tracking.")
 _INPUT = "the hash of "
@@ -54,7 +55,17 @@ def _check_key(key: str, settings: Sequence[dict[str, Any]]) -> None:
         )
 
 
-def group_runs(runs: Sequence[StoredRun], by: str, where: Sequence[str] = ()) -> dict[str, Arm]:
+def varied_keys(runs: Sequence[StoredRun]) -> list[str]:
+    """Returns the settings that the runs could be grouped by, with `arm` and `method` first."""
+    settings = list(map(_settings, runs))
+    known = dict.fromkeys(["arm", "method", *(key for each in settings for key in each)])
+    varied = [key for key in known if len({_text(each.get(key)) for each in settings}) > 1]
+    return [key for key in varied if key == "arm" or not key.startswith(_OF_ONE_RUN)]
+
+
+def group_runs(
+    runs: Sequence[StoredRun], by: str, where: Sequence[str] = (), warn: Warn = log.warning
+) -> dict[str, Arm]:
     """Returns the arms in the order in which they began. `by` has one key, or several with commas."""
     trained = sorted((run for run in runs if run.method in METHODS), key=lambda run: (run.started_at, run.id))
     if not trained:
@@ -65,34 +76,29 @@ def group_runs(runs: Sequence[StoredRun], by: str, where: Sequence[str] = ()) ->
         _check_key(key, list(settings.values()))
     chosen = [run for run in trained if all(is_value(v, _text(settings[run.key].get(k))) for k, v in conditions)]
     if unfinished := [run.name for run in chosen if run.status != "finished"]:
-        log.warning("%d runs are left out, as they have not finished: %s", len(unfinished), ", ".join(unfinished[:10]))
+        warn(f"{len(unfinished)} runs are left out, as they have not finished: {', '.join(unfinished[:10])}")
     if not (finished := [run for run in chosen if run.status == "finished"]):
         raise InputError(f"no run {'with ' + ' and '.join(where) + ' ' if where else ''}has finished")
     by_value = map_reduce(finished, lambda run: ", ".join(_text(settings[run.key].get(key)) for key in keys))
-    arms = {value: _by_seed(value, own) for value, own in by_value.items()}
+    arms = {value: _by_seed(value, own, warn) for value, own in by_value.items()}
     if mixed := next((own for arm in arms.values() for own in arm.values() if len(own) > 1), None):
         other = _differing_key([settings[run.key] for run in mixed])
         advice = (
             f"--by {by},{other} tells them apart, and --where {other}=VALUE picks some" if other else "They are repeats"
         )
-        log.warning(
-            "runs with the same %s and seed are averaged, such as %s and %s. %s",
-            by,
-            *(r.name for r in mixed[:2]),
-            advice,
-        )
+        warn(f"runs with the same {by} and seed are averaged, such as {mixed[0].name} and {mixed[1].name}. {advice}")
     elif others := _confounders(arms, settings, keys):
-        log.warning("these runs also differ in %s, which may be the cause of a gain", ", ".join(others[:10]))
+        warn(f"these runs also differ in {', '.join(others[:10])}, which may be the cause of a gain")
     return arms
 
 
-def _by_seed(value: str, runs: Sequence[StoredRun]) -> Arm:
+def _by_seed(value: str, runs: Sequence[StoredRun], warn: Warn) -> Arm:
     """A seed that lacks some of its runs is left out, since its mean would be of other settings than the rest."""
     by_seed: Arm = map_reduce(runs, lambda run: run.config.get("seed", 0))
     counts = {seed: len(set(map(_experiment, own))) for seed, own in by_seed.items()}  # a repeat counts once
     whole = max(counts.values())
     for seed in (seed for seed, count in counts.items() if count < whole):
-        log.warning("the seed %d of %s is left out: it has %d runs, and others %d", seed, value, counts[seed], whole)
+        warn(f"the seed {seed} of {value} is left out: it has {counts[seed]} runs, and others {whole}")
     return {seed: own for seed, own in sorted(by_seed.items()) if counts[seed] == whole}
 
 

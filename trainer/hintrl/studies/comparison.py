@@ -10,7 +10,7 @@ import numpy as np
 from hintrl.evaluation.statistics import Estimate, t_estimate
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import Overview, held_out
-from hintrl.studies.arms import Arm, is_value
+from hintrl.studies.arms import Arm, Warn, is_value
 from hintrl.studies.curves import HELD_OUT, check_measure, costs, measure
 from hintrl_client import InputError
 
@@ -87,15 +87,15 @@ def _has_curve(run: StoredRun, name: str) -> bool:
     return costs(run, "tokens")[-1] > 0 and len(measure(run, name)) > 2
 
 
-def compare(arms: Mapping[str, Arm], against: str | None, name: str | None) -> Comparison:
+def compare(arms: Mapping[str, Arm], against: str | None, name: str | None, warn: Warn = log.warning) -> Comparison:
     """Compares the measure `name`, by default held-out accuracy, with that of `against`, by default the first arm."""
     runs = [run for arm in arms.values() for own in arm.values() for run in own]
     sets = list(dict.fromkeys(title for run in runs for title in held_out(run)))
     if not (name or sets):
-        log.warning("no run has held-out accuracy, so their training reward is compared")
+        warn("no run has held-out accuracy, so their training reward is compared")
     check_measure(name := name or (HELD_OUT if sets else "reward"), runs)
     if name == HELD_OUT and len({frozenset(held_out(run)) for run in runs}) > 1:
-        log.warning("the runs' test sets differ in their names. If they are other problems, give --metric with one set")
+        warn("the runs' test sets differ in their names. If they are other problems, give --metric with one set")
     if (baseline := next((value for value in arms if against is None or is_value(against, value)), None)) is None:
         raise InputError(f"--against {against}: the values are {', '.join(arms)}")
     budget = min((costs(run, "tokens")[-1] for run in runs if _has_curve(run, name)), default=None)

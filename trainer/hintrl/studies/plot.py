@@ -7,19 +7,14 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
-from numpy.typing import NDArray
 
-from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import held_out
 from hintrl.runtime.terminal import printable
 from hintrl.studies.arms import Arm
-from hintrl.studies.curves import HELD_OUT, Axis, costs, measure
-
-Points = tuple[NDArray[np.float64], NDArray[np.float64]]
+from hintrl.studies.curves import HELD_OUT, Axis, over_seeds
 
 _COLUMNS = 3
 _LABELS = {"step": "step", "tokens": "sampled tokens", "time": "minutes of training"}
@@ -31,24 +26,6 @@ _STYLE: Any = {
     "axes.grid": True,
     "grid.alpha": 0.3,
 }
-
-
-def _points(run: StoredRun, name: str, axis: Axis, window: int) -> Points:
-    series, spent = measure(run, name), costs(run, axis)
-    values = [*series.values()]
-    smoothed = [np.mean(values[max(0, end - window) : end]) for end in range(1, len(values) + 1)]
-    return np.array([spent[step] for step in series]) / (60 if axis == "time" else 1), np.array(smoothed)
-
-
-def over_seeds(arm: Arm, name: str, axis: Axis, window: int = 1) -> Points | None:
-    """Returns places on the axis that all the runs reached, and each seed's values there, as [seeds, places]."""
-    seeds = [[_points(run, name, axis, window) for run in runs] for runs in arm.values()]
-    if not (seeds := [own for own in seeds if all(len(x) for x, _ in own)]):
-        return None
-    every = [x for own in seeds for x, _ in own]
-    places = np.unique(np.concatenate(every))
-    places = places[(max(x[0] for x in every) <= places) & (places <= min(x[-1] for x in every))]
-    return places, np.array([np.mean([np.interp(places, x, y) for x, y in own], 0) for own in seeds])
 
 
 def plot(arms: Mapping[str, Arm], by: str, names: Sequence[str], axis: Axis, window: int, ending: str) -> bytes:
