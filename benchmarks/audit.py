@@ -20,7 +20,8 @@ from common import machine, service
 from hintrl.audit.query import locate, query
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
-from hintrl.dashboard.listings import CHOICES
+from hintrl.dashboard.held_out import CHANGES
+from hintrl.dashboard.listings import EFFECTS, OUTCOMES, STATES
 from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.statistics import Estimate
 from hintrl.metrics.report import GroupReport, UpdateReport
@@ -32,6 +33,7 @@ from hintrl_engine.sampler import Sample
 from hintrl_services.common.database import Database, parse_url
 
 COOKBOOK = (Path(__file__).parents[1] / "docs" / "cookbook.md").read_text()
+CHOICES = {"groups": OUTCOMES, "problems": STATES, "hints": EFFECTS, "held-out": CHANGES}
 PROBLEMS = [Problem(f"Problem {n}: find $x^{{{n}}}$. " + "It is a long story. " * 12, "1") for n in range(17_000)]
 WORDS = [f" {random.Random(n).getrandbits(12):x}" for n in range(151_936)]
 
@@ -129,9 +131,9 @@ def requests(url: str, dashboard: str) -> Iterator[tuple[str, Callable[[], objec
     (long,), (large,), *_ = rows("SELECT key FROM runs ORDER BY id")
     paths = ["/", f"/v1/curves?run={long}&run={large}", f"/runs/{long}", f"/runs/{long}/groups?step=500&q=zz"]
     for tab, choices in CHOICES.items():
-        paths += [
-            f"/runs/{long}/{tab}?{filters}" for filters in [*(f"show={c}" for c in choices), "q=zz", "q=story&page=200"]
-        ]
+        by_text = "sort=hint" if tab == "hints" else "sort=question"
+        asked = [*(f"show={choice}" for choice in choices), "q=zz", "q=story&page=200", by_text, f"{by_text}&page=200"]
+        paths += [f"/runs/{long}/{tab}?{filters}" for filters in asked]
     for key, run in ((long, 1), (large, 2)):
         ((problem,),) = rows(
             f"SELECT problem_id FROM group_totals WHERE run_id = {run} AND hinted ORDER BY step DESC LIMIT 1"

@@ -15,6 +15,15 @@ from hintrl.dashboard.text import by_token, with_maths
         ("$a$ ```sh\necho $b$ '```' \\(c\\)\n``` $d$, `$e$` and ``$f$''", ["a", "d", "f"]),
         ("Cut off: ```python\nprint('$a$')", []),
         (r"$\$5$ and an open \boxed{1", [r"\$5"]),
+        ("$15 ... 15$, $15 or 15$, in US$, and then CA$, but $2 + 3$", ["2 + 3"]),
+        (
+            r"\( 50% + 10\% \) \boxed{2 1/2} \boxed{ice cream}",
+            [r" 50\% + 10\% ", r"\boxed{2\ 1/2}", r"\boxed{ice\ cream}"],
+        ),
+        (r"$\frac 1 2 + \sin x + x_ 1$ $5 \text{ red hats}$", [r"\frac 1 2 + \sin x + x_ 1", r"5 \text{ red\ hats}"]),
+        (r"$\color{white}x$ $\phantom{x}$ $a\kern-1em b$ $\def\a{b}$ \boxed{2^10} \boxed{{1, 2}} \boxed{~5} $$ $$", []),
+        (r"$180 - \angle ABC = x^2 y$", [r"180 - \angle ABC = x^2 y"]),
+        (r"$1{,}000 + x_{i,j} + \{1, 2\}$", [r"1{,}000 + x_{i,j} + \{1, 2\}"]),
     ],
 )
 def test_formulas_are_found_and_prices_are_left(text, formulas):
@@ -32,5 +41,6 @@ def test_no_character_is_lost_or_doubled(text):
 
 
 def test_tokens_that_share_a_character_share_a_span():
-    spans = by_token("So π!", [" So", " \ufffd", "\ufffd", "!", "</s>"], [0.1, 1, 2.5, -2, 0.5])
-    assert [(s.text, s.shift, s.shade) for s in spans] == [("So", 0.1, 0), (" π", 3.5, 3), ("!", -2, -2), ("", 0.5, 1)]
+    spans = by_token("So π!", [" So", " \ufffd", "\ufffd", "!", "</s>"], [0.1, -1, -2.5, 2, -0.5])
+    expected = [("So", 0.1, 0), (" π", -3.5, 3), ("!", 2, -2), ("", -0.5, 1)]
+    assert [(span.text, span.log_ratio, span.shade) for span in spans] == expected

@@ -1,39 +1,36 @@
-// Typesets the formulas that come into view, and applies a filter as soon as it is chosen.
+// Applies a choice at once. The link holds every choice, and the next page keeps the focus and the scrolling.
 
-// KaTeX asks this before it would make a link, an image or HTML.
-function refuse() {
-  throw new Error("not maths");
+import { whenRead } from "./live.js";
+
+// A choice among one folder's arms or settings means nothing under another.
+const DEPENDANTS = { folder: ["by", "against", "metric", "where"], by: ["against"] };
+
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("select")) return;
+  const query = new URLSearchParams(new FormData(target.form));
+  DEPENDANTS[target.name]?.forEach((name) => query.delete(name));
+  location.assign(`?${query}`);
+});
+
+// A browser brings a page back with its controls as they were left, and not as its link has them.
+addEventListener("pageshow", (event) => event.persisted && [...document.forms].forEach((form) => form.reset()));
+
+addEventListener("pagehide", () => {
+  const place = { path: location.pathname, id: document.activeElement?.id, page: scrollY };
+  const list = document.activeElement?.matches("[type=checkbox]") ? document.querySelector("#list").scrollTop : 0;
+  sessionStorage.setItem("place", JSON.stringify({ ...place, list }));
+});
+
+const place = JSON.parse(sessionStorage.getItem("place"));
+const control = place?.path === location.pathname && document.getElementById(place.id);
+if (control) {
+  scrollTo(0, place.page);
+  document.querySelector("#list")?.scrollTo(0, place.list);
+  control.focus();
 }
 
-function typeset(element) {
-  const rendered = document.createElement("span");
-  const displayMode = "display" in element.dataset;
-  try {
-    katex.render(element.dataset.tex, rendered, {
-      displayMode,
-      trust: refuse,
-      strict: false,
-      maxSize: 8,
-      maxExpand: 200,
-    });
-  } catch {
-    return; // what is no valid LaTeX stays as it was written
-  }
-  element.title = element.textContent;
-  element.replaceChildren(rendered);
-}
-
-const watcher = new IntersectionObserver(
-  (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      target.querySelectorAll("[data-tex]").forEach(typeset);
-    }
-  },
-  { rootMargin: "1000px" },
-);
-document.querySelectorAll(".text:has([data-tex])").forEach((text) => watcher.observe(text));
-
-for (const control of document.querySelectorAll("select, form [type=checkbox]")) {
-  control.addEventListener("change", () => control.form.requestSubmit());
-}
+// On a narrow screen each cell stands alone, beside its column's title.
+whenRead(() => {
+  const titles = [...document.querySelectorAll("th")].map((head) => head.textContent.trim());
+  document.querySelectorAll("td").forEach((cell) => (cell.dataset.label = titles[cell.cellIndex]));
+});
