@@ -20,8 +20,10 @@ from common import machine, service
 from hintrl.audit.query import locate, query
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
+from hintrl.dashboard.groups import OUTCOMES
 from hintrl.dashboard.held_out import CHANGES
-from hintrl.dashboard.listings import EFFECTS, OUTCOMES, STATES
+from hintrl.dashboard.hints import EFFECTS
+from hintrl.dashboard.problems import STATES
 from hintrl.evaluation.log import EvaluationLog, GradedProblem
 from hintrl.evaluation.statistics import Estimate
 from hintrl.metrics.report import GroupReport, UpdateReport
@@ -30,7 +32,8 @@ from hintrl.records.group import Group, Hint, Rollout
 from hintrl.records.problem import Problem
 from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 
 COOKBOOK = (Path(__file__).parents[1] / "docs" / "cookbook.md").read_text()
 CHOICES = {"groups": OUTCOMES, "problems": STATES, "hints": EFFECTS, "held-out": CHANGES}
@@ -151,7 +154,7 @@ def main() -> None:
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(Database(parse_url(url := options.db or f"sqlite:///{folder}/audit.db"))) as database,
+        closing(Database(parse_database_url(url := options.db or f"sqlite:///{folder}/audit.db"))) as database,
     ):
         with database.transaction() as connection:
             filled = connection.dialect.has_table(connection, "runs")

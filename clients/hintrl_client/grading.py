@@ -9,9 +9,8 @@ from typing import Any, Protocol
 
 import tenacity
 
+from hintrl_client.concurrently import concurrently
 from hintrl_client.errors import HintrlError, InputError, ServiceError
-from hintrl_client.functions import RewardCall
-from hintrl_client.functions import RewardFunction as RewardFunction
 from hintrl_client.wire import KINDS_WITH_GOLD, Extraction, Kind, Kinds, RewardItem, Verdict
 
 MAX_ATTEMPTS = 4
@@ -114,10 +113,9 @@ class Grader(ABC):
         return await self.grade([(problem, response) for response in responses])
 
 
-def get_grader(source: RewardBackend | RewardFunction, extraction: Extraction = "boxed") -> Grader:
-    if callable(source):
-        return FunctionGrader(RewardCall(source, getattr(source, "__qualname__", type(source).__qualname__)))
-    return _ServiceGrader(source, extraction)
+def get_grader(backend: RewardBackend, extraction: Extraction = "boxed") -> Grader:
+    """Returns the grader that asks a reward service."""
+    return _ServiceGrader(backend, extraction)
 
 
 async def offered_kinds(backend: RewardBackend) -> Kinds:
@@ -159,7 +157,8 @@ class _ServiceGrader(Grader):
     async def can_grade(self, problems: Sequence[Gradable]) -> list[bool]:
         """A gold must be right as a response's answer. For the other kinds, an empty response shows broken tests."""
         golds = {(p.answer, p.kind): (p, p.answer) for p in problems if not self.reads_columns(p)}
-        verdicts = dict(zip(golds, await get_grader(self.backend).grade_answers([*golds.values()]), strict=True))
+        strict = _ServiceGrader(self.backend, "boxed")
+        verdicts = dict(zip(golds, await strict.grade_answers([*golds.values()]), strict=True))
         others = iter(await self.grade([(problem, "") for problem in problems if self.reads_columns(problem)]))
         return [
             next(others).status != "bad_gold"
@@ -237,12 +236,7 @@ class FunctionGrader(Grader):
     source_hash: str = ""
 
     async def grade(self, responses: Responses) -> list[Verdict]:
-        calls = [asyncio.create_task(self._verdict(problem, text)) for problem, text in responses]
-        try:
-            return await asyncio.gather(*calls)
-        finally:  # after a failure, the others need not be made
-            for call in calls:
-                call.cancel()
+        return await concurrently(self._verdict(problem, text) for problem, text in responses)
 
     def reads_columns(self, problem: Gradable) -> bool:
         return True

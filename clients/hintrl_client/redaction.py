@@ -25,6 +25,8 @@ _PLAIN_OPTIONS = frozenset(
     "host hostaddr port dbname user sslmode sslcert sslrootcert connect_timeout application_name channel_binding "
     "target_session_attrs db protocol ssl_cert_reqs ssl_ca_certs api-version".split()
 )
+_OWN_PARAMETERS = frozenset({"after", "all_versions", "run", "teacher_silence"})
+"""The query parameters of hintrl's own routes, none of which is a secret."""
 _SECRET_FLAG = re.compile(r"(?i)[-_](key|token|password|secret)$")
 _PIECE = 8
 """A server may quote only part of a key. So many of its characters in a row give it away."""
@@ -112,7 +114,8 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 def quote_reply(text: str, request: httpx.Request, length: int = 500) -> str:
     """Returns the start of a server's words on one line, without the credentials of the request that they answer."""
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
-    secrets = [credentials, *(value for name, value in request.url.params.multi_items() if name not in _PLAIN_OPTIONS)]
+    plain = _PLAIN_OPTIONS | _OWN_PARAMETERS
+    secrets = [credentials, *(value for name, value in request.url.params.multi_items() if name not in plain)]
     if scheme == "Basic":
         with suppress(ValueError):
             user, _, password = base64.b64decode(credentials).decode().partition(":")

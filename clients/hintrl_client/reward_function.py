@@ -9,7 +9,7 @@ import tenacity
 from pydantic_core import to_jsonable_python
 
 from hintrl_client.errors import InputError, ServiceError
-from hintrl_client.grading import MAX_ATTEMPTS, RETRY_GRADER_ERRORS
+from hintrl_client.grading import MAX_ATTEMPTS, RETRY_GRADER_ERRORS, with_lowest_for_empty
 from hintrl_client.reward import RewardClient
 from hintrl_client.wire import KINDS_WITH_GOLD, RewardItem, Verdict
 
@@ -54,8 +54,4 @@ def grade_items(items: Sequence[RewardItem], url: str | None, api_key: str | Non
 
 def rewards_of(items: Sequence[RewardItem], verdicts: Sequence[Verdict]) -> list[float | None]:
     """Returns None for a gold that cannot be graded, and the batch's lowest reward for an empty completion."""
-    lowest = min((verdict.reward or 0.0 for verdict in verdicts), default=0.0)
-    return [
-        verdict.reward if item.completion or verdict.reward is None else lowest
-        for item, verdict in zip(items, verdicts, strict=True)
-    ]
+    return [verdict.reward for verdict in with_lowest_for_empty([item.completion for item in items], verdicts)]

@@ -17,7 +17,7 @@ from trl.trainer.grpo_trainer import GRPOTrainer
 from hintrl_client.conversation import OPENER_TOKENS, opens_thinking, transcript
 from hintrl_client.errors import InputError
 from hintrl_client.hints import HintClient
-from hintrl_client.reward_function import grade_items, rewards_of
+from hintrl_client.reward_function import grade_items, reward_item, rewards_of
 from hintrl_client.trl_reward import TrlReward
 from hintrl_client.wire import RewardItem
 
@@ -177,7 +177,10 @@ class HintGRPOTrainer(GRPOTrainer):
     def _hint_query(self, example: Example) -> dict[str, Any]:
         """Returns the problem as the hint service knows it."""
         turns = [*(_earlier_turns(example) if self._turns_differ else []), ("user", _question(example))]
-        return {"question": transcript(turns), "answer": "" if example.get("answer") is None else example["answer"]}
+        columns = {name: value for name, value in example.items() if name not in ("prompt", "hint", "answer")}
+        item = reward_item("", example.get("answer"), columns, self._accuracy_reward.kind)
+        kind = "math" if item.kind == "choice" else item.kind
+        return {"question": transcript(turns), "answer": item.answer, "kind": kind, "extra": item.extra}
 
     def _look_up_hints(self, examples: Sequence[Example]) -> list[str | None]:
         """Returns each row's own hint (the first, of a ladder), or else the hint service's."""

@@ -80,7 +80,7 @@ def _with_gold(item: ProblemT) -> ProblemT:
 
 
 class RewardItem(RequestBody):
-    # Not Text: searching a long completion for what cannot be stored would take a third of a request's time.
+    # Not StorableText: searching a long completion for what cannot be stored would take a third of a request's time.
     completion: str = Field(examples=["Half of one is \\boxed{0.5}"])
     answer: StorableText = Field(default="", examples=["\\frac12"])
     """The gold answer: LaTeX, a number, an option's letter or words. Only `math`, `choice` and `text` need one."""
@@ -204,6 +204,10 @@ class HintResult(JsonBody):
     @classmethod
     def of(cls, stored: StoredHint, status: HintStatus) -> "HintResult":
         return cls(problem_id=stored.problem_id, hint=stored.hint, version=stored.version, status=status)
+
+
+GRADER_FAILED = "the grader failed while screening the hint"
+"""The screen's reason where it could not decide. The hint may be sound."""
 
 
 class Screening(JsonBody):

@@ -6,6 +6,7 @@ import pytest
 from hintrl.records.problem import Problem
 from hintrl_client import AsyncRewardClient
 from hintrl_client.grading import get_grader
+from tests.support.graders import function_grader
 from tests.support.processes import free_port
 
 PROBLEM = Problem("Compute $\\binom{5}{2}$.", "10")
@@ -16,7 +17,7 @@ PROBLEM = Problem("Compute $\\binom{5}{2}$.", "10")
     [({"right": 1, "wrong": -1}, -1), ({"wrong": -0.2, "worse": -3}, -3), ({"tidy": 0.1, "right": 1}, 0), ({}, 0)],
 )
 def test_a_cut_off_response_never_beats_a_wrong_one_under_the_users_reward(rewards, cut_off):
-    grader = get_grader(lambda text, problem: rewards[text])
+    grader = function_grader(lambda text, problem: rewards[text])
     *others, last = asyncio.run(grader.grade_group(PROBLEM, [*rewards, ""]))
     assert [verdict.reward for verdict in others] == list(rewards.values())
     assert (last.reward, last.status) == (cut_off, "no_answer")

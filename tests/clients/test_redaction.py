@@ -83,3 +83,9 @@ def test_a_reply_keeps_its_words_but_for_the_key_or_part_of_it(quoted):
 def test_a_short_key_is_masked_only_as_a_word():
     request = httpx.Request("GET", "http://teacher", headers={"authorization": "Bearer x"})
     assert quote_reply("x is no key for max_tokens", request) == "*** is no key for max_tokens"
+
+
+def test_the_values_of_our_own_query_parameters_stay_in_a_reply():
+    request = httpx.Request("GET", "http://hints", params={"after": 0, "run": "quickstart (1a2b3c4d)", "key": KEY})
+    said = "127.0.0.1 is in use by quickstart (9f8e7d6c), with "
+    assert quote_reply(said + KEY, request) == said + "***"

@@ -10,8 +10,9 @@ from hintrl.records.problem import Problem, Turn
 from hintrl_client import HintClient
 from tests.support import models, trl_case
 from tests.support.collecting import collect, make_collector
+from tests.support.faults import says, scripted_teacher
 from tests.support.groups import learn, make_config, make_worker
-from tests.support.processes import free_port
+from tests.support.processes import free_port, serve
 from tests.support.runs import write_jsonl
 
 
@@ -78,3 +79,15 @@ def test_earlier_turns_find_a_hint_unless_every_row_has_the_same(tmp_path, rewar
     for systems, rate in ((["Base two.", "Base ten."], 1 / 2), (["Base two.", "Base two."], 0)):
         _, logged = trl_case.gradient(tmp_path, reward_url, hints_url, list(map(row, systems)))
         assert logged["hint/hint_rate"] == rate
+
+
+def test_the_teacher_is_asked_for_a_hint_of_the_rows_own_kind(tmp_path, reward_url):
+    rows = [{"question": "hard: which city?", "answer": "Oslo", "kind": "text"}]
+    with (
+        scripted_teacher(lambda *_: says("CLUE: go north.")) as teacher,
+        serve("hints", database_url=f"sqlite:///{tmp_path}/hints.db", **teacher.variables) as served,
+    ):
+        trl_case.gradient(tmp_path, reward_url, served.url, rows)
+        HintClient(served.url).lookup([rows[0] | {"question": "hard: which town?"}])
+    by_trainer, direct = teacher.asked
+    assert by_trainer.replace("city", "town") == direct

@@ -13,6 +13,7 @@ from hintrl.rollout.prompts import PromptBuilder
 from hintrl.rollout.slot import Slot
 from hintrl_client import AsyncHintClient, AsyncRewardClient
 from hintrl_client.grading import get_grader
+from tests.support.graders import function_grader
 from tests.support.scripted import ScriptedSampler
 
 RIGHT, WRONG = "so \\boxed{1}", "so \\boxed{2}"
@@ -25,7 +26,8 @@ def by_difficulty(prompt, asked_before):
 
 
 def make_collector(config, script, reward_url, hints_url, reward=None):
-    sampler, grader = ScriptedSampler(script), get_grader(reward or AsyncRewardClient(reward_url, retry_for=0.2))
+    sampler = ScriptedSampler(script)
+    grader = function_grader(reward) if reward else get_grader(AsyncRewardClient(reward_url, retry_for=0.2))
     prompts, hints = PromptBuilder(config.prompt, sampler.tokenizer), HintLookup(AsyncHintClient(hints_url))
     generator = RolloutGenerator(sampler, grader, prompts, 0.9, 40, config.rollout.cut_off == "grade")
     new_slot = partial(Slot, config=config, generator=generator, hints=hints, prompt_limit=200)

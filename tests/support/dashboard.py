@@ -7,11 +7,12 @@ from dataclasses import replace
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import RunInfo, record_run
 from hintrl.evaluation.log import EvaluationLog, GradedProblem
-from hintrl.records.group import Group, Hint, Rollout
+from hintrl.records.group import OTHER_HINT, Group, Hint, Rollout
 from hintrl.records.problem import Problem
 from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 from tests.support import history
 from tests.support.groups import make_config
 
@@ -35,13 +36,15 @@ TRICKY = [
 ]
 HELD_OUT = {0: ["22", "12", "22", "11", "12"], 1: ["22"] * 5, 2: ["12", "22", "22", "11", "11"]}
 """By step, each problem's two answers in the set `pairs`, of which 1 is right."""
+HALF_EVALUATED = {0: ["12", "22", "bb", "22", "22"], 5: ["11", "12", "bb"]}
+"""As HELD_OUT. One problem's gold is `b`ad, and the second evaluation is under way."""
 SWEEP = {"grpo": [2, 5, 3], history.MARKUP: [7, 9, 6]}
 """The right answers of 10 after training, by arm and seed."""
 
 
 def rollout(answer, text=None, version=0, later=()):
     sample = Sample((1, 2, 3), (-0.5,) * 3, "length" if answer == "c" else "stop", version, later)
-    status = {"1": "correct", "c": "no_answer"}.get(answer, "incorrect")
+    status = {"1": "correct", "c": "no_answer", "b": "bad_gold"}.get(answer, "incorrect")
     return Rollout(sample, 7, text or f"Answer {answer}", Verdict.of(status, None if answer == "c" else answer))
 
 
@@ -65,7 +68,8 @@ METHODS = {
     "Distilled": [("distil", "Concrete.", "2222")],
     "Only distilled": [("distil", "Whispered.", "2222")],
     "Always prefixed": [("prefix", "First we", "1122")],
-    "Control": [FAILED, ("other", "Concrete.", "2222")],
+    "Control": [FAILED, (OTHER_HINT, "Concrete.", "2222")],
+    "Équation 1. " + "一" * 700: [("none", None, "1122")],
     "Partial": [("none", None, (rollout("1", version=3, later=((4, 2),)), rollout("2", version=4)))],
     "Tricky": [("none", None, tuple(rollout("2", text) for text in TRICKY))],
 }
@@ -78,15 +82,20 @@ def record(database, name, *, steps=None, **settings):
     return record_run(database, RunInfo(key, name, config.method, "tiny", config.public(), steps))
 
 
-def _write_shared(audit):
-    audit.record_step(history.step_rows(1, SHARED))
-    audit.record_step(history.step_rows(2, {history.EASY: ["1122"]}))
-    for step, problems in HELD_OUT.items():
+def _write_evaluations(audit, dataset, answers_by_step):
+    for step, problems in answers_by_step.items():
         graded = [
             GradedProblem(f"item{n}", Problem(f"Test {n}", "1"), [rollout(a, f"Step {step} says {a}") for a in answers])
             for n, answers in enumerate(problems)
         ]
-        EvaluationLog(audit, step).save_samples("pairs", graded)
+        EvaluationLog(audit, step).save_samples(dataset, graded)
+
+
+def _write_shared(audit):
+    audit.record_step(history.step_rows(1, SHARED))
+    audit.record_step(history.step_rows(2, {history.EASY: ["1122"]}))
+    _write_evaluations(audit, "pairs", HELD_OUT)
+    for step in HELD_OUT:
         long = GradedProblem("item0", Problem("Long", "1"), [rollout("2", LONG_FORMULA)])
         EvaluationLog(audit, step).save_samples("long", [long])
 
@@ -113,7 +122,7 @@ def _write_sweep(database):
 
 def write(url, function="checker.py:f"):
     """`function` is the reward function and the bonus of the run `code`."""
-    with closing(Database(parse_url(url))) as database:
+    with closing(Database(parse_database_url(url))) as database:
         _write_sweep(database)
         with record(database, "unfinished", output="study/3", arm="grpo", seed=3):
             pass
@@ -122,6 +131,7 @@ def write(url, function="checker.py:f"):
         with record(database, "methods") as audit:
             groups = [group for slot, each in enumerate(METHODS.items()) for group in visit(slot, each[0], *each[1])]
             audit.record_step(StepRows.of(5, groups, {}, {"reward": 0.25}, history.Spelling()))
+            _write_evaluations(audit, "half", HALF_EVALUATED)
         bonus = [{"name": "short", "function": function}]
         with record(database, "code", reward__function=function, reward__bonus=bonus) as audit:
             _write_code(audit)

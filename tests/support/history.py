@@ -19,7 +19,8 @@ from hintrl.records.problem import Problem
 from hintrl.rollout.advantages import with_advantages
 from hintrl_client import Verdict
 from hintrl_engine.sampler import Sample
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 from tests.support.groups import make_config
 
 MARKUP = "<img src=x onerror='window.ran=1'><script>window.ran=1</script> $\\href{javascript:window.ran=1}{x}$"
@@ -112,7 +113,10 @@ def recording(database, name, steps=None, **settings):
 
 
 def write(url, name="story", steps=STEPS, *, metrics=lambda step: {}, held_out=("12", "12"), **settings):
-    with closing(Database(parse_url(url))) as database, recording(database, name, len(steps), **settings) as audit:
+    with (
+        closing(Database(parse_database_url(url))) as database,
+        recording(database, name, len(steps), **settings) as audit,
+    ):
         evaluate(audit, 0, held_out[0])
         for step, plan in enumerate(steps, 1):
             audit.record_step(step_rows(step, plan, **metrics(step)))
@@ -121,6 +125,6 @@ def write(url, name="story", steps=STEPS, *, metrics=lambda step: {}, held_out=(
 
 
 def execute(url, *statements):
-    with closing(Database(parse_url(url))) as database, database.transaction() as connection:
+    with closing(Database(parse_database_url(url))) as database, database.transaction() as connection:
         for statement in statements:
             connection.exec_driver_sql(re.sub("%", "%%", statement) if "postgres" in url else statement)

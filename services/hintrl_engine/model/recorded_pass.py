@@ -1,4 +1,4 @@
-"""Checks a shortcut through a model against the model's per_sequence forward pass, one operation at a time.
+"""Checks a shortcut through a model against the model's own forward pass, one operation at a time.
 
 Comparing only the logits cannot work in bfloat16. Two correct attention kernels round differently, and thirty layers
 can grow that difference until it is as large as a wrong mask's. So the shortcut is held to the recorded pass: the

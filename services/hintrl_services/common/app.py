@@ -10,10 +10,10 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from hintrl_client.wire import MAX_BATCH_ITEMS, MAX_BODY_BYTES, ErrorBody
+from hintrl_services.common.admission import AdmissionControl
 from hintrl_services.common.api_page import api_page
 from hintrl_services.common.errors import install_error_handlers
 from hintrl_services.common.fast_json import FastJsonRoute
-from hintrl_services.common.gate import AdmissionControl
 from hintrl_services.common.metrics import RequestMetrics
 from hintrl_services.common.settings import ServiceSettings
 

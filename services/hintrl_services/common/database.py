@@ -19,7 +19,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from hintrl_client import HintrlError, InputError
 from hintrl_client.watchdog import MIN_SILENCE
 from hintrl_services.common.postgres import HungError, Patience, PostgresServer
-from hintrl_services.common.urls import failure_cause, parse_database_url, postgres_name
+from hintrl_services.common.urls import failure_cause, postgres_name
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,8 +28,6 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite autoincremen
 
 _FIRST_PAUSE = 0.1
 _WRITE_LOCK = 0x68696E74726C
-
-parse_url = parse_database_url
 
 
 class OutageError(HintrlError):
@@ -71,7 +69,7 @@ class Database:
             # A pooled connection would go on reading a file that has been deleted and recreated.
             poolclass = sa.QueuePool if pooled else sa.NullPool
             self._engine = sa.create_engine(url, connect_args=options, poolclass=poolclass)
-            sa.event.listen(self._engine, "connect", _enforce_foreign_keys)
+            sa.event.listen(self._engine, "connect", _configure_sqlite)
         else:
             self.name = postgres_name(url)
             self._engine = sa.create_engine(url, pool_pre_ping=True)
@@ -189,5 +187,7 @@ class Database:
         self._engine.dispose()
 
 
-def _enforce_foreign_keys(connection: Any, record: object) -> None:
+def _configure_sqlite(connection: Any, record: object) -> None:
+    """Makes SQLite enforce foreign keys, and gives it a `lower` that knows more than ASCII."""
+    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
     connection.execute("PRAGMA foreign_keys = ON")

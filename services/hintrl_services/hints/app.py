@@ -8,8 +8,6 @@ from prometheus_client import CollectorRegistry
 
 from hintrl_client import wire
 from hintrl_services.common.app import create_base_app
-from hintrl_services.common.errors import invalid
-from hintrl_services.hints.screen import screen_version
 from hintrl_services.hints.service import HintService
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.reward.named import ProblemType
@@ -21,7 +19,6 @@ def create_app(settings: HintSettings, problem_type: ProblemType | None = None) 
     registry = CollectorRegistry()
     service = HintService(settings, settings.http_teacher(), registry, problem_type)
     app = create_base_app("hint", settings, registry, resources=aclosing(service), check=service.check)
-    version = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}:{settings.sandbox}"
 
     @app.post("/v1/hints/lookup", tags=["hints"])
     async def lookup(
@@ -39,8 +36,6 @@ def create_app(settings: HintSettings, problem_type: ProblemType | None = None) 
         request: wire.BatchRequest[wire.AttemptQuery], teacher_silence: Annotated[float | None, Query(ge=0)] = None
     ) -> wire.Results[wire.HintResult]:
         """Have the teacher write a hint that aims at each failed response's mistake. It is screened, and not stored."""
-        if not settings.teacher_url:
-            raise invalid("the hint service has no teacher: set HINTRL_TEACHER_URL and HINTRL_TEACHER_MODEL")
         return wire.Results[wire.HintResult](results=await service.write(request.items, teacher_silence))
 
     @app.put("/v1/hints", tags=["hints"])
@@ -52,7 +47,7 @@ def create_app(settings: HintSettings, problem_type: ProblemType | None = None) 
     async def screen(request: wire.BatchRequest[wire.HintItem]) -> wire.Screenings:
         """Say which hints would be rejected, and store none."""
         results = [wire.Screening(reason=reason) for reason in await service.screen(request.items)]
-        return wire.Screenings(results=results, version=version)
+        return wire.Screenings(results=results, version=await service.screen_version())
 
     @app.get("/v1/hints", tags=["hints"])
     async def export(after: Annotated[int, Query(ge=0, lt=2**62)] = 0, all_versions: bool = False) -> wire.HintPage:

@@ -12,8 +12,8 @@ from typing import Any
 
 from hintrl_client import HintItem, HintrlError
 from hintrl_client.grading import Grader, as_response
-from hintrl_client.wire import KINDS_WITH_GOLD, Kind
-from hintrl_services.hints.earning import GRADER_FAILED, MAX_CHARACTERS, earning_rejections
+from hintrl_client.wire import GRADER_FAILED, KINDS_WITH_GOLD, Kind
+from hintrl_services.hints.graded_screen import MAX_CHARACTERS, graded_rejections
 from hintrl_services.hints.mentions import canonical, find_mentions
 from hintrl_services.hints.snippets import repeats_solution
 from hintrl_services.hints.steps import is_innocent
@@ -48,15 +48,25 @@ def format_error(hint: str) -> str | None:
 
 
 @dataclass(frozen=True)
+class _HintProblem:
+    """A hint's problem, as a grader reads it."""
+
+    answer: str
+    kind: Kind = "math"
+    statement: str = ""
+    extra: dict[str, Any] = field(default_factory=dict)
+    source: str = "a hint"
+
+
+@dataclass(frozen=True)
 class _Candidates:
     """The values in a hint that the grader must compare. The hint leaks if one of them equals `answer`."""
 
     answer: str
-    values: list[str]
-    kind: Kind = "math"
-    source: str = "a hint"
-    statement: str = ""
-    extra: dict[str, Any] = field(default_factory=dict)
+    values: Sequence[str]
+
+
+_NOTHING_TO_COMPARE = _Candidates("", ())
 
 
 class Screen:
@@ -67,7 +77,8 @@ class Screen:
     async def rejections(self, items: Sequence[HintItem]) -> list[str | HintrlError | None]:
         """Returns for each hint why it is rejected, the error that kept it from being screened, or None."""
         scans = await asyncio.to_thread(lambda: [_scan(item) for item in items])
-        values = [(scan, value) for scan in scans if isinstance(scan, _Candidates) for value in scan.values]
+        undecided = [scan for scan in scans if isinstance(scan, _Candidates)]
+        values = [(_HintProblem(scan.answer), value) for scan in undecided for value in scan.values]
         statuses = (verdict.status for verdict in await self._grader.grade_answers(values))
         rejections = [scan if isinstance(scan, str) else _judge(scan, statuses) for scan in scans]
         tried = {
@@ -75,7 +86,7 @@ class Screen:
             for place, item in enumerate(items)
             if not rejections[place] and (problem := await self._gradable(item))
         }
-        earned = await earning_rejections(self._grader, list(tried.values())) if tried else []
+        earned = await graded_rejections(self._grader, list(tried.values())) if tried else []
         for place, rejection in zip(tried, earned, strict=True):
             rejections[place] = rejection
         return rejections
@@ -83,11 +94,11 @@ class Screen:
     async def reasons(self, items: Sequence[HintItem]) -> list[str | None]:
         return [str(rejection) if rejection else None for rejection in await self.rejections(items)]
 
-    async def _gradable(self, item: HintItem) -> _Candidates | None:
+    async def _gradable(self, item: HintItem) -> _HintProblem | None:
         """Returns the item's problem, if its kind has no gold and the grader has that kind."""
         if item.kind is None or item.kind in KINDS_WITH_GOLD:
             return None
-        problem = _Candidates(item.answer, [], item.kind, statement=item.question, extra=item.extra or {})
+        problem = _HintProblem(item.answer, item.kind, item.question, item.extra or {})
         if not self._offers.get(item.kind):
             self._offers[item.kind] = not await self._grader.refusals([problem])
         return problem if self._offers[item.kind] else None
@@ -113,16 +124,16 @@ def _scan(item: HintItem) -> str | _Candidates:
         return _scan_maths(item, question) if is_gradable(item.answer) else "its problem's answer cannot be graded"
     if item.kind == "code":
         leaks = repeats_solution(item.hint, solution, question) or repeats_solution(item.hint, item.answer, question)
-        return "it contains the reference solution" if leaks else _Candidates("", [])
+        return "it contains the reference solution" if leaks else _NOTHING_TO_COMPARE
     if item.kind != "text" and _INTEGER.fullmatch(item.answer) and occurrences(item.answer, question):
-        return _Candidates("", [])  # a puzzle's target, which is no secret
+        return _NOTHING_TO_COMPARE  # a puzzle's target, which is no secret
     if says_text(item.hint, question, item.answer):
         return f"{_LEAK}, as {item.answer[:200]}"
     if item.kind == "text":
-        return _Candidates("", [])
+        return _NOTHING_TO_COMPARE
     if says_text(item.hint, question, solution):
         return "it contains the reference solution"
-    return _scan_maths(item, question) if item.answer and is_gradable(item.answer) else _Candidates("", [])
+    return _scan_maths(item, question) if item.answer and is_gradable(item.answer) else _NOTHING_TO_COMPARE
 
 
 def _scan_maths(item: HintItem, question: str) -> str | _Candidates:
@@ -138,7 +149,7 @@ def _scan_maths(item: HintItem, question: str) -> str | _Candidates:
         if _names_option(item.hint, letter) or (occurrences(answer, item.hint) and not occurrences(answer, question)):
             return f"{_LEAK}'s option"
         if not re.search(r"\d", gold) or not is_gradable(gold):
-            return _Candidates(gold, [])
+            return _NOTHING_TO_COMPARE
     elif re.fullmatch(r"[^\W\d_]{2}[^\W\d_ ]*(?:[ -][^\W\d_]+)*", answer) and says_word(
         item.hint, item.question, answer
     ):
@@ -148,7 +159,7 @@ def _scan_maths(item: HintItem, question: str) -> str | _Candidates:
     mentioned = list(dict.fromkeys(mention.value for mention in find_mentions(item.hint)))
     possible = {value for value in mentioned if _may_equal(gold, value)}
     if not possible and not _restatement(mentioned, answer):
-        return _Candidates(gold, [])
+        return _NOTHING_TO_COMPARE
 
     # A value that the question gives is no leak, unless the hint calls it the result.
     given = frozenset(canonical(mention.value) for mention in find_mentions(question))

@@ -10,9 +10,10 @@ from hintrl_client.grading import get_grader
 from hintrl_client.watchdog import MIN_SILENCE, POLL_SECONDS
 from hintrl_client.wire import AttemptQuery, HintPage
 from hintrl_services.common.cache import open_cache
+from hintrl_services.common.errors import invalid
 from hintrl_services.common.single_flight import SingleFlight
 from hintrl_services.hints.generator import HintGenerator, attempt_key, no_hint_result
-from hintrl_services.hints.screen import Screen
+from hintrl_services.hints.screen import Screen, screen_version
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.store import HintStore, Origin, hint_key
 from hintrl_services.hints.teacher import HttpTeacher, Teacher
@@ -32,6 +33,7 @@ class HintService:
         self._store = HintStore(settings.database_url)
         self._rewards = RewardService(settings, self._cache, registry, problem_type)
         self._screen = Screen(get_grader(self._rewards))
+        self._screen_rules = f"{screen_version()}:{settings.reward_deadline:g}:{settings.reward_memory_mb}"
         self._teacher = teacher
         generator = teacher and HintGenerator(teacher, self._store, self._screen, settings, registry)
         self._queue = generator and SingleFlight(generator.generate, settings.max_queue, "hints")
@@ -53,7 +55,9 @@ class HintService:
         return self._record_metrics("lookup", results)
 
     async def write(self, queries: Sequence[AttemptQuery], teacher_silence: float | None = None) -> list[HintResult]:
-        """Returns a hint for each failed response, and stores none. It takes a teacher."""
+        """Returns a hint for each failed response, and stores none."""
+        if self._queue is None:
+            raise invalid("the hint service has no teacher: set HINTRL_TEACHER_URL and HINTRL_TEACHER_MODEL")
         keys = [attempt_key(query) for query in queries]
         found = await self._generate(dict(zip(keys, queries, strict=True)), teacher_silence)
         return self._record_metrics("write", [found[key] for key in keys])
@@ -75,6 +79,11 @@ class HintService:
     async def screen(self, items: Sequence[HintItem]) -> list[str | None]:
         """Returns why each hint would be rejected, or None. Nothing is stored."""
         return await self._screen.reasons(items)
+
+    async def screen_version(self) -> str:
+        """Returns a text that changes with the screen's rules, its limits, and every grader that it may run."""
+        graders = (await self._rewards.kinds()).versions
+        return ":".join([self._screen_rules, *(f"{kind}={graders[kind]}" for kind in sorted(graders))])
 
     async def history(self, problem_id: str) -> list[StoredHint]:
         return await asyncio.to_thread(self._store.history, problem_id)

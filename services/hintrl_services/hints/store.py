@@ -12,7 +12,8 @@ import sqlalchemy as sa
 
 from hintrl_client import HintItem, HintQuery, InputError, StoredHint, problem_id
 from hintrl_client.wire import HintPage
-from hintrl_services.common.database import Database, parse_url, sqlite_url
+from hintrl_services.common.database import Database, sqlite_url
+from hintrl_services.common.urls import parse_database_url
 from hintrl_services.hints.tables import hints, rejections
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -71,7 +72,7 @@ def _select_newest() -> sa.Select[Any]:
 class HintStore:
     def __init__(self, url: str | None = None) -> None:
         """Without a URL the store is in the user's cache folder, where all their runs and commands share it."""
-        self.database = Database(parse_url(url) if url else _default_url())
+        self.database = Database(parse_database_url(url) if url else _default_url())
         self.database.migrate(MIGRATIONS, VERSION_TABLE)
 
     def _fetch(self, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:

@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect
 from hintrl_client import InputError
 from hintrl_client import inference_wire as wire
 from hintrl_client.wire import ErrorBody, Results
+from hintrl_services.common.admission import UPLOAD_PATH
 from hintrl_services.common.app import create_base_app
 from hintrl_services.common.cache import open_cache
-from hintrl_services.common.gate import UPLOAD_PATH
 from hintrl_services.inference import chat, chat_stream, startup
 from hintrl_services.inference.encoding import to_compact, to_lists
 from hintrl_services.inference.service import InferenceService
@@ -111,15 +111,16 @@ def create_app(settings: InferenceSettings) -> FastAPI:
     @app.post("/v1/lease", tags=["weights"], responses=_REFUSALS)
     async def lease(request: wire.LeaseRequest) -> wire.Lease:
         """Take, renew or release the sole right to send weights."""
-        (service.lease.release if request.release else service.lease.take)(request.run)
-        return wire.Lease(seconds=0 if request.release else service.lease.seconds)
+        if request.release:
+            service.lease.release(request.run)
+            return wire.Lease(seconds=0)
+        service.lease.take(request.run)
+        return wire.Lease(seconds=service.lease.seconds)
 
     @app.post("/v1/sleep", tags=["weights"], responses=_REFUSALS)
     async def sleep(request: wire.LeaseRequest) -> wire.Done:
         """Have vLLM free its GPU. The next request wakes it."""
-        await service.sleep(request.run)
-        if request.release:
-            service.lease.release(request.run)
+        await service.sleep(request.run, release=request.release)
         return wire.Done()
 
     return app

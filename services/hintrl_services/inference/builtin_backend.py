@@ -21,7 +21,7 @@ from hintrl_engine.model.loading import Precision, load_causal_config, load_mode
 from hintrl_engine.model_source import ModelSource
 from hintrl_engine.sampler import ONE_TOKEN_REQUEST, BrokenWeightsError, Sample, SampleRequest
 from hintrl_services.common.errors import ErrorWithCode, invalid
-from hintrl_services.inference.base_model import BaseCheckpoint
+from hintrl_services.inference.base_checkpoint import BaseCheckpoint
 from hintrl_services.inference.weights import Weights
 
 _DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}

@@ -16,7 +16,7 @@ from starlette.responses import StreamingResponse
 from hintrl_client import HintrlError
 from hintrl_engine.sampler import Draft, Sample
 from hintrl_services.inference import chat
-from hintrl_services.inference.base_model import BaseCheckpoint
+from hintrl_services.inference.base_checkpoint import BaseCheckpoint
 from hintrl_services.inference.service import InferenceService
 
 _POLL_SECONDS = 0.05

@@ -100,12 +100,15 @@ class InferenceService:
             self.store.clear_uploads()  # after an outage they stay, for the caller's next try
         return self.state()
 
-    async def sleep(self, run: str) -> None:
+    async def sleep(self, run: str, *, release: bool = False) -> None:
+        """Frees the sampler's GPU. With `release`, the run also gives up its lease."""
         self.lease.take(run)
         async with self._weights_lock.writer:
             if self._partial.is_sampling:
                 raise conflict("the service cannot sleep while it draws samples with follow_run")
             await self.backend.sleep()
+        if release:
+            self.lease.release(run)
 
     def _check_weights(self, request: GenerateRequest) -> int:
         """Returns the version being served, and raises unless the request accepts it."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hintrl_client import HintrlError
 from hintrl_services.inference.backend import Backend
-from hintrl_services.inference.base_model import BaseCheckpoint
+from hintrl_services.inference.base_checkpoint import BaseCheckpoint
 from hintrl_services.inference.settings import InferenceSettings
 from hintrl_services.inference.vllm.backend import VllmBackend
 from hintrl_services.inference.vllm.launcher import VllmProcess

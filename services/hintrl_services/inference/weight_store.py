@@ -20,7 +20,7 @@ from hintrl_client import InputError
 from hintrl_client.inference_wire import NEEDS_WHOLE_WEIGHTS, WeightUpdate, checksum, patched_checksum
 from hintrl_engine.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BODY_PREFIX, file_sha256, strip_prefix
 from hintrl_services.common.errors import ErrorWithCode, invalid
-from hintrl_services.inference.base_model import BaseCheckpoint
+from hintrl_services.inference.base_checkpoint import BaseCheckpoint
 from hintrl_services.inference.tensor_files import read_headers, rename_tensors
 from hintrl_services.inference.weights import Weights, explain_disk_errors, write_model_metadata
 

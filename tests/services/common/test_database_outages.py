@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from hintrl_client import watchdog
 from hintrl_services.common import database as module
 from hintrl_services.common import postgres as postgres_module
-from hintrl_services.common.database import Database, OutageError, parse_url
+from hintrl_services.common.database import Database, OutageError
+from hintrl_services.common.urls import parse_database_url
 from tests.support.freezing import frozen
 
 TABLE = sa.Table("texts", sa.MetaData(), sa.Column("text", sa.Text))
@@ -21,7 +22,7 @@ def _impatient(monkeypatch):
 
 
 def opened(url):
-    database = Database(parse_url(url))
+    database = Database(parse_database_url(url))
     database.run_with_retry(lambda connection: TABLE.create(connection, checkfirst=True), 60)
     return closing(database)
 
@@ -67,7 +68,7 @@ def test_a_lock_that_is_never_released_ends_at_the_deadline_or_on_a_request_to_s
         with other.transaction(exclusive=True):
             with pytest.raises(OutageError, match=r"lock|not answered"):
                 database.run_with_retry(count, 1, exclusive=True)
-            with closing(Database(parse_url(database_url))) as stopped:
+            with closing(Database(parse_database_url(database_url))) as stopped:
                 stopped.stopping = lambda: True
                 with pytest.raises(OutageError):
                     stopped.run_with_retry(count, 100_000, exclusive=True)

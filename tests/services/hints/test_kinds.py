@@ -1,8 +1,10 @@
 """The teacher's prompt and the screen, for words, code and a user's grader. The hints are model-written."""
 
 import gzip
+import hashlib
 import json
 
+import httpx
 import pytest
 
 from hintrl_client import HintClient
@@ -157,3 +159,9 @@ def test_a_teacher_that_writes_the_program_is_asked_again(client, teacher):
 
 def test_a_solution_of_unclosed_definitions_is_screened_like_any():
     assert not repeats_solution("Sort it.", "def f(a, b) " * 4000, "Write f.")
+
+
+def test_the_screens_version_follows_the_graders_that_it_runs(client):
+    source_hash = hashlib.sha256(b"solved" + CHECKER.encode()).hexdigest()[:12]
+    reply = httpx.post(f"{client.url}/v1/hints/screen", json={"items": []})
+    assert f"factors={source_hash}" in reply.json()["version"]

@@ -5,7 +5,7 @@ import pytest
 
 from hintrl import Problem
 from hintrl_client import HintItem
-from hintrl_services.hints.earning import _copies
+from hintrl_services.hints.graded_screen import _copies
 from hintrl_services.hints.screen import _scan, format_error
 from tests.support.fuzzing import fuzz, mutate
 from tests.support.latex import PIECES, gold_and_answer

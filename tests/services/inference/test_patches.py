@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 
 from hintrl_client import WeightUpdate
 from hintrl_engine.model.loading import load_network
-from hintrl_services.inference.base_model import BaseCheckpoint
+from hintrl_services.inference.base_checkpoint import BaseCheckpoint
 from hintrl_services.inference.builtin_backend import BuiltinBackend
 from hintrl_services.inference.patches import SEGMENT, Patch
 from hintrl_services.inference.tensor_files import read_headers

@@ -10,7 +10,8 @@ from hintrl.audit import tables
 from hintrl.audit.seal import breaches, seal
 from hintrl.reports.catalogue import Catalogue
 from hintrl.reports.stored import read_step
-from hintrl_services.common.database import Database, parse_url, sqlite_url
+from hintrl_services.common.database import Database, sqlite_url
+from hintrl_services.common.urls import parse_database_url
 from tests.support import history
 from tests.support.groups import make_group
 from tests.support.processes import hintrl, succeeded
@@ -23,7 +24,7 @@ def copy_into_earlier_schema(source, url, revisions, folder):
     for file in sorted(tables.MIGRATIONS.glob("0*.py"))[:revisions]:
         shutil.copy(file, folder)
     earlier = sa.MetaData()
-    with closing(Database(parse_url(url))) as old, closing(Database(sqlite_url(source))) as new:
+    with closing(Database(parse_database_url(url))) as old, closing(Database(sqlite_url(source))) as new:
         old.migrate(folder, tables.VERSION_TABLE)
         with old.transaction() as target, new.transaction() as origin:
             earlier.reflect(target, only=lambda name, _: name != tables.VERSION_TABLE)
@@ -47,7 +48,10 @@ def test_a_released_runs_seals_hold_after_the_upgrade_and_new_rows_join_its_own(
     assert "was altered" in hintrl("runs", "verify", "--db", database_url).stdout
 
     rows = history.program_step()
-    with closing(Database(parse_url(database_url))) as database, closing(Catalogue([database_url])) as catalogue:
+    with (
+        closing(Database(parse_database_url(database_url))) as database,
+        closing(Catalogue([database_url])) as catalogue,
+    ):
         if "postgres" in database_url:  # the copied rows brought their own ids
             names = ("runs", "rollout_groups", "rollouts")
             history.execute(database_url, *(f"SELECT setval('{name}_id_seq', 10000)" for name in names))

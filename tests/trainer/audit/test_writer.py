@@ -15,7 +15,8 @@ from hintrl.audit.arrays import pack_ids, unpack_ids
 from hintrl.audit.rows import StepRows
 from hintrl.audit.writer import RunInfo, record_run
 from hintrl_client import HintrlError, InputError
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 from hintrl_services.hints import tables as hint_tables
 from hintrl_services.hints.store import HintStore
 from tests.support import history
@@ -26,7 +27,7 @@ from tests.support.processes import hintrl, refusal, succeeded
 
 @pytest.fixture
 def database(database_url):
-    with closing(Database(parse_url(database_url))) as opened:
+    with closing(Database(parse_database_url(database_url))) as opened:
         yield opened
 
 

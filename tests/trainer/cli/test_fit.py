@@ -57,6 +57,11 @@ def test_a_dry_run_describes_the_gpu_run_and_only_warns_of_the_host_and_the_disk
     assert not project.output.exists()
 
 
+def test_the_best_model_takes_disk_only_if_the_run_evaluates_on_its_way(seven):
+    at_the_ends, on_the_way = (estimate(seven, data__holdout=8, eval__every=every).disk() for every in (None, 10))
+    assert on_the_way.size - at_the_ends.size == sizes(on_the_way)["the best model"] > 15 * GB
+
+
 def test_without_a_card_it_names_the_smallest_that_fits(project):
     output = succeeded(project.train(LONG, flags=["--dry-run"])).stdout
     smallest = int(re.search(r"needs GPUs of at least (\d+) GB", output)[1])

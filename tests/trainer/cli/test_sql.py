@@ -12,7 +12,8 @@ from hintrl.audit.schema import describe, describe_new_audit
 from hintrl.audit.writer import RunInfo, record_run
 from hintrl.cli.tables import print_rows
 from hintrl_client import InputError
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 from tests.support import history
 from tests.support.processes import dead_url, hintrl, refusal, succeeded
 
@@ -20,7 +21,7 @@ from tests.support.processes import dead_url, hintrl, refusal, succeeded
 @pytest.fixture
 def audit(database_url):
     with (
-        closing(Database(parse_url(database_url))) as db,
+        closing(Database(parse_database_url(database_url))) as db,
         record_run(db, RunInfo("key", "50%: a", "m", "m", {})),
     ):
         pass

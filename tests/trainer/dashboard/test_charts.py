@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 from tests.support import history
 from tests.support.browser import page_on
 from tests.support.dashboard import cells, loading
@@ -114,7 +115,7 @@ def test_the_list_and_the_curves_follow_runs_as_they_begin_grow_and_end(folder_p
     page.goto("/")
     expect(page.locator(".empty").first).to_contain_text("There is no run yet")
     (tmp_path / "live").mkdir()
-    database = Database(parse_url(f"sqlite:///{tmp_path}/live/audit.db"))
+    database = Database(parse_database_url(f"sqlite:///{tmp_path}/live/audit.db"))
     with closing(database), history.recording(database, "twin") as audit:
         audit.record_step(history.step_rows(1, {history.EASY: ["1222"]}))
         page.clock.fast_forward(3000)

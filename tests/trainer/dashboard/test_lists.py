@@ -55,12 +55,12 @@ def test_hints_are_totalled_rightly_for_ladders_distillation_prefixes_and_contro
     assert hints() == {
         "Concrete.": "2 2 2 100.0% 1 62.5% – 0",  # once as the second rung, and once as a remembered one
         "Vague. Ladder": "1 1 0 0.0% 0 0.0% – 0",
-        "Concrete. other Control": "1 1 0 0.0% 0 0.0% – 0",
+        "Concrete. other hint Control": "1 1 0 0.0% 0 0.0% – 0",
         "Concrete. distil Distilled": "1 0 – – – – – 1",
         "Whispered. distil Only distilled": "1 0 – – – – – 1",
         "First we prefix Always prefixed": "1 1 – – 0 50.0% – 0",  # no try had failed before it
     }
-    assert set(hints("never rescues")) == {"Vague. Ladder", "Concrete. other Control"}
+    assert set(hints("never rescues")) == {"Vague. Ladder", "Concrete. other hint Control"}
     problems = {row[0]: row[1:5] for row in rows_of(http.get("/runs/methods/problems"))}
     assert (problems["Rounds"], problems["Ladder"]) == (("1", "11", "1/12", "–"), ("1", "4", "0/4", "1/8"))
 
@@ -179,3 +179,24 @@ def test_the_released_filters_and_search_work_and_a_search_is_only_text(http):
     assert [rows("hints", show=show) for show in ("", "rescues", "never rescues")] == [2, 1, 1]
     assert (rows("held-out"), rows("held-out", show="right", step=0), rows("held-out", dataset="other")) == (2, 1, 0)
     assert "commonest <code>2</code>" in http.get(f"/runs/{key}/problems").text
+
+
+@on_both
+def test_held_out_totals_leave_out_bad_golds_and_problems_that_one_step_lacks(http):
+    reply = http.get("/runs/methods/held-out")
+    assert [row[1] for row in rows_of(reply)] == ["Test 0", "Test 1", "Test 3", "Test 4"]
+    assert re.findall(r"<strong>(.*?)</strong> (?:were right )?at step", reply.text) == ["25.0%", "75.0%"]
+
+
+def test_a_run_without_an_evaluation_says_so(http):
+    assert "This run has no evaluation" in http.get("/runs/unfinished/held-out").text
+
+
+@on_both
+def test_the_hints_headline_leaves_out_a_probes_control(http):
+    assert "rescued <strong>2 of 3</strong> tries" in http.get("/runs/methods/hints").text
+
+
+def test_a_search_ignores_case_beyond_ascii_and_a_text_without_spaces_is_not_cut_to_nothing(http):
+    (row,) = rows_of(http.get("/runs/methods/problems", params={"q": "équation"}))
+    assert row[0].count("一") > 50

@@ -22,6 +22,7 @@ from hintrl.dashboard.text import by_token, with_maths
         ),
         (r"$\frac 1 2 + \sin x + x_ 1$ $5 \text{ red hats}$", [r"\frac 1 2 + \sin x + x_ 1", r"5 \text{ red\ hats}"]),
         (r"$\color{white}x$ $\phantom{x}$ $a\kern-1em b$ $\def\a{b}$ \boxed{2^10} \boxed{{1, 2}} \boxed{~5} $$ $$", []),
+        (r"\( x \in {1, 2, 3} \) \boxed{2^1.5} \boxed{\sqrt16} $\sqrt2 + \sqrt{16}$", [r"\sqrt2 + \sqrt{16}"]),
         (r"$180 - \angle ABC = x^2 y$", [r"180 - \angle ABC = x^2 y"]),
         (r"$1{,}000 + x_{i,j} + \{1, 2\}$", [r"1{,}000 + x_{i,j} + \{1, 2\}"]),
     ],

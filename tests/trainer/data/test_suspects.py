@@ -1,11 +1,16 @@
 """The findings of `hintrl data check` that need no grader."""
 
+import asyncio
 import json
 
 import pytest
 
+from hintrl.data.check import find_faults
 from hintrl.data.suspects import SUSPICIONS, copyable
 from hintrl.records.problem import Problem, Turn
+from hintrl_client import HintrlError
+from hintrl_client.grading import get_grader
+from hintrl_client.wire import GRADER_FAILED
 from tests.support.processes import hintrl, succeeded
 from tests.support.reading import CASES
 from tests.support.runs import write_jsonl
@@ -132,3 +137,12 @@ def test_words_are_copyable_only_if_they_are_the_whole_question_and_a_users_grad
     assert copyable([Problem(word, word.upper(), "text") for word in ("ant", "bee", "cat")])
     assert not copyable([Problem(f"The {word} ran. Who ran?", word, "text") for word in ("ant", "bee", "cat")])
     assert not copyable(reader.graded_by(function=True).case("countdown.jsonl"))
+
+
+def test_a_graders_failure_is_no_leak_and_so_drops_no_hint():
+    async def failing_screen(items):
+        return [GRADER_FAILED] * len(items)
+
+    problems, grader = [Problem("Which?", "1", hint="A sound idea.")], get_grader(None)
+    with pytest.raises(HintrlError, match="the grader failed while screening the hint of"):
+        asyncio.run(find_faults(problems, ["leaks"], [], grader, failing_screen))

@@ -19,7 +19,9 @@ from hintrl.runtime.progress import Progress
 from hintrl_client import AsyncRewardClient, HintrlError
 from hintrl_client.grading import get_grader
 from hintrl_engine.sampler import Sample
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
+from tests.support.graders import function_grader
 from tests.support.groups import make_config
 from tests.support.public import SETS
 from tests.support.runs import select
@@ -60,7 +62,7 @@ def evaluate(benchmarks, script, reward_url, database_url, own=None, **settings)
             return await evaluator.run(await prepare_eval_sets(benchmarks, config, grader), EvaluationLog(audit, 0))
 
     with (
-        closing(Database(parse_url(database_url))) as db,
+        closing(Database(parse_database_url(database_url))) as db,
         record_run(db, RunInfo("key", "a", "eval", "m", {})) as audit,
     ):
         return score(asyncio.run(run()))
@@ -129,7 +131,9 @@ def test_boxing_each_gold_scores_100_and_boxing_anothers_about_0(shared, reward_
 
 def test_a_stored_verdict_is_reused_only_for_the_same_function_and_columns(reward_url, tmp_path):
     def accuracy(wanted, source_hash="first"):
-        grader = replace(get_grader(lambda text, p: text == p.extra["wanted"] == p.solution), source_hash=source_hash)
+        grader = replace(
+            function_grader(lambda text, p: text == p.extra["wanted"] == p.solution), source_hash=source_hash
+        )
         problems = [Problem("Say it.", "", solution="yes", extra={"wanted": each}) for each in wanted]
         script, url = Script(lambda problem: ["yes"]), f"sqlite:///{tmp_path}/audit.db"
         scores = evaluate([Benchmark(SUITES["gsm8k"], problems)], script, reward_url, url, grader)

@@ -1,5 +1,7 @@
 """The pooled baseline, further rounds, MaxRL and distillation, on a scripted sampler."""
 
+from dataclasses import replace
+
 import pytest
 
 from hintrl import HintrlError, Problem
@@ -75,3 +77,10 @@ def test_a_run_whose_retries_are_often_all_right_says_once_what_to_switch_to(col
     assert (
         caplog.text.count("retries were all right, and so taught nothing. Switch to method = 'hint-pooled'") == warnings
     )
+
+
+def test_all_right_retries_that_have_advantages_call_for_no_advice(collector, caplog):
+    config, groups = make_config(), collect(collector(with_hint(ALL_RIGHT)), [HARD] * 10)
+    shaped = [replace(g, rollouts=tuple(replace(r, advantage=0.1) for r in g.rollouts)) for g in groups]  # by a bonus
+    HealthMonitor(config.rollout, config.objective).check_retries(shaped)
+    assert "taught nothing" not in caplog.text

@@ -10,10 +10,10 @@ from hintrl import Problem, Score
 from hintrl.metrics.report import UpdateReport
 from hintrl.metrics.step import step_metrics
 from hintrl.records.bonus import Bonus
-from hintrl_client.grading import get_grader
 from hintrl_engine.model.causal_model import CausalModel
 from tests.support import models
 from tests.support.collecting import collect, generator_of, make_collector
+from tests.support.graders import function_grader
 from tests.support.groups import learn, make_config, make_worker
 
 HARD, EASY = Problem("hard", "", hint="CLUE"), Problem("easy", "", hint="CLUE")
@@ -37,7 +37,7 @@ def by_prompt(prompt, asked_before):
 
 def groups_of(hints_url, config, script=by_prompt, problems=(EASY, HARD), weights=WEIGHTS, function=reward):
     collector = make_collector(config, script, None, hints_url, function)
-    bonuses = [Bonus(name, weight, get_grader(BONUSES[name])) for name, weight in weights.items()]
+    bonuses = [Bonus(name, weight, function_grader(BONUSES[name])) for name, weight in weights.items()]
     collector.new_slot.keywords["generator"] = replace(generator_of(collector), bonuses=bonuses)
     return collect(collector, problems)
 

@@ -1,14 +1,17 @@
 """What a guidance writes to `slot.memory`."""
 
+import asyncio
 import threading
 from dataclasses import replace
 
 import pytest
 
+from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
 from hintrl.rollout.hint_lookup import HintLookup
 from hintrl.rollout.memory import GuidanceMemory
 from hintrl_client import HintrlError
+from hintrl_client.wire import GRADER_FAILED
 from tests.support.collecting import collect
 
 PROBLEM = Problem("easy", "1")
@@ -81,3 +84,14 @@ def test_a_checkpoint_can_read_the_hints_while_another_thread_adds_some():
 
     lookup._received["first", "1"] = Interrupting()
     assert lookup.state() == [("first", "1", "First.", 1)]
+
+
+def test_a_stored_hint_is_screened_again_after_its_grader_has_failed():
+    reasons = [GRADER_FAILED, None]
+
+    async def screen(pairs):
+        return [reasons.pop(0)]
+
+    lookup = HintLookup(None, screen)
+    lookup.load_state([(*PROBLEM.key, "Sound.", 1)])
+    assert [asyncio.run(lookup.get(PROBLEM)) for _ in range(3)] == [None, Hint("Sound.", 1), Hint("Sound.", 1)]

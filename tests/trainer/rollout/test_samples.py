@@ -39,4 +39,4 @@ def test_a_sample_says_how_the_sampler_enters_its_loss(ratio, hinted, ratio_to_s
     own, taught = sample_builder(make_config(ratio=ratio, objective__tis=True)).samples(group)
     assert own.role == Role.SAMPLED
     assert (own.ratio_to_sampler, own.importance_sampled) == (ratio_to_sampler, importance_sampled)
-    assert (taught.role, taught.importance_sampled) == (Role.TEACHER, False)
+    assert (taught.role, taught.importance_sampled) == (Role.SOLUTION, False)

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from hintrl.cli.doctor.diagnosis import ABSENT, FAILED, OK, sandbox_check
-from hintrl.stack.services import local_rewards, open_service
+from hintrl.stack.child_process import open_service
+from hintrl.stack.services import local_rewards
 from hintrl_client import InputError, RewardClient, RewardItem
 from hintrl_services.reward.code import sandbox
 from tests.support.grading import boxed

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from hintrl.runtime.background import BackgroundLoop
+from hintrl.stack import child_process
 from hintrl.stack.services import Connector
 from hintrl_client import AsyncHintClient, AsyncRewardClient, HintrlError, ServiceError, watchdog
 from tests.support.freezing import frozen
@@ -66,3 +67,9 @@ def test_a_teacher_that_hangs_behind_a_shared_hint_service_is_waited_for_only_un
     ):
         (result,) = connector.background.run(connector.connect(AsyncHintClient, hints.url)().lookup(QUERIES))
     assert (result.status, "the teacher hangs" in result.reason) == ("error", True)
+
+
+def test_a_childs_last_warning_is_relayed(tmp_path, caplog):
+    with (tmp_path / "log").open("w+b", buffering=0) as output, child_process._relay_warnings("reward", output):
+        output.write(b"warning: last words\n")
+    assert "the reward service: last words" in caplog.text

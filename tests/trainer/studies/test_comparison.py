@@ -4,6 +4,7 @@ import csv
 import json
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -11,9 +12,10 @@ import pytest
 from hintrl.audit.writer import RunInfo, record_run
 from hintrl.evaluation.statistics import t_estimate
 from hintrl.reports.catalogue import Catalogue
-from hintrl.studies.arms import group_runs
+from hintrl.studies.arms import group_runs, varied_keys
 from hintrl.studies.plot import over_seeds
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
+from hintrl_services.common.urls import parse_database_url
 from tests.support import history
 from tests.support.groups import make_config
 from tests.support.processes import hintrl, refusal, succeeded
@@ -39,7 +41,7 @@ def write(database, method, seed, right, *, lr=1e-5, finish=True):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    with closing(Database(parse_url(f"sqlite:///{folder}/audit.db"))) as database:
+    with closing(Database(parse_database_url(f"sqlite:///{folder}/audit.db"))) as database:
         for method, seeds in RIGHT.items():
             for seed, right in seeds.items():
                 write(database, method, seed, right)
@@ -84,7 +86,7 @@ def test_another_baseline_measure_and_format(study):
 
 
 def test_runs_that_differ_in_a_second_setting_are_averaged_within_whole_seeds_or_told_apart(tmp_path):
-    with closing(Database(parse_url(f"sqlite:///{tmp_path}/audit.db"))) as database:
+    with closing(Database(parse_database_url(f"sqlite:///{tmp_path}/audit.db"))) as database:
         for seed, lr, right in [(0, 1e-5, 2), (0, 2e-5, 4), (1, 1e-5, 4), (1, 2e-5, 6), (2, 1e-5, 10)]:
             write(database, "grpo", seed, right, lr=lr)
     result = succeeded(compare(tmp_path, "--by=method", "--format=json"))
@@ -100,7 +102,7 @@ def test_runs_that_differ_in_a_second_setting_are_averaged_within_whole_seeds_or
 
 
 def test_a_second_difference_is_named_and_neither_a_repeat_nor_sft_costs_a_figure(tmp_path):
-    with closing(Database(parse_url(f"sqlite:///{tmp_path}/audit.db"))) as database:
+    with closing(Database(parse_database_url(f"sqlite:///{tmp_path}/audit.db"))) as database:
         for method, seed, lr in [("grpo", 0, 1e-5), ("grpo", 1, 1e-5), ("sft", 0, 2e-5), ("sft", 1, 2e-5)]:
             write(database, method, seed, 4, lr=lr)
         assert "also differ in optimizer.lr, which" in succeeded(compare(tmp_path, "--by=method")).stderr
@@ -147,3 +149,12 @@ def test_each_format_is_drawn_and_names_stay_text(study, tmp_path):
     assert {f"{NASTY} (3)", "unset (4)", "test", "entropy", "minutes of training"} <= texts
     assert "Use .png, .pdf or .svg" in refusal(plot("a.jpg"))
     assert "cannot write" in refusal(plot("nowhere/a.png"), 1)
+
+
+def test_a_setting_that_only_follows_the_seed_is_offered_last():
+    runs = [
+        SimpleNamespace(config=make_config(seed=seed, data__train=f"{seed}.jsonl", optimizer__lr=lr).public())
+        for seed in (0, 1)
+        for lr in (1e-5, 1e-4)
+    ]
+    assert varied_keys(runs) == ["optimizer.lr", "data.train"]

@@ -101,6 +101,16 @@ def test_a_full_disk_leaves_the_last_whole_checkpoint(project, postgres_url):
     resumes_whole(project, step, *settings, db=postgres_url)
 
 
+def test_the_time_limit_hides_no_failure_to_save(project):
+    full = """
+from hintrl.training import checkpoints
+def fail(*_): raise OSError(28, "No space left on device")
+checkpoints.write_state = fail
+"""
+    run = project.start("steps=5", "checkpoint.every=1", "checkpoint.time_limit=1e-9", prelude=full)
+    assert "No space left on device" in refusal(run.result(), 1)
+
+
 def test_a_gradient_that_is_not_finite_leaves_a_checkpoint_of_the_step_before(project):
     poison = """
 from hintrl.objectives.objective import LOSSES

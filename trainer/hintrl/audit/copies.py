@@ -17,9 +17,7 @@ class AuditPosition(NamedTuple):
 
 
 def audit_position(database: Database, key: str) -> AuditPosition | None:
-    runs, steps = tables.runs, tables.steps
-    last_step = sa.select(sa.func.coalesce(sa.func.max(steps.c.step), 0)).where(steps.c.run_id == runs.c.id)
-    query = sa.select(runs.c.resumes, last_step.scalar_subquery()).where(runs.c.key == key)
+    query = sa.select(tables.runs.c.resumes, tables.last_step).where(tables.runs.c.key == key)
     with database.transaction() as connection:
         row = connection.execute(query).first()
     return AuditPosition(*row) if row else None
@@ -59,7 +57,7 @@ def copy_run(database: Database, key: str, new_key: str, through: AuditPosition)
         for table in (steps, groups, tables.metrics, tables.evaluations, tables.evaluation_samples):
             copy(table, table.c.run_id == old_id, table.c.step <= through.step)
         old, new = groups.alias("original"), groups.alias("duplicate")
-        twins = [old.c.run_id == old_id, new.c.run_id == new_id]
-        twins += [old.c[name] == new.c[name] for name in ("step", "slot", "stage")]
+        same_group = [old.c.run_id == old_id, new.c.run_id == new_id]
+        same_group += [old.c[name] == new.c[name] for name in ("step", "slot", "stage")]
         for table in (tables.group_totals, tables.rollouts, tables.rollout_tokens):
-            copy(table, table.c.group_id == old.c.id, *twins, group_id=new.c.id)
+            copy(table, table.c.group_id == old.c.id, *same_group, group_id=new.c.id)

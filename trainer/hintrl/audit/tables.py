@@ -218,3 +218,8 @@ abandoned = {
     for table in (rollout_tokens, rollouts, rollout_groups, steps, metrics, evaluations, evaluation_samples)
 }
 """Where a resume moves the rows of the steps that it will take again, in an order that foreign keys allow."""
+
+last_step = (
+    sa.select(sa.func.coalesce(sa.func.max(steps.c.step), 0)).where(steps.c.run_id == runs.c.id).scalar_subquery()
+)
+"""In a query on `runs`, each run's last recorded step, or 0."""

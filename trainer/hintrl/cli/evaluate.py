@@ -1,6 +1,5 @@
 """`hintrl eval`."""
 
-import datetime
 import logging
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -41,11 +40,11 @@ def evaluate(
     from hintrl.audit.query import locate_or_create
     from hintrl.cli.eval_report import DIFFERENCE, print_report
     from hintrl.cli.saved_model import open_baseline, open_saved_model
-    from hintrl.cli.task import open_eval_grading, reader_of_task
+    from hintrl.cli.task import TaskOrigin, eval_reader, open_eval_grading
     from hintrl.config import unread
     from hintrl.config.loading import read_settings
     from hintrl.data.suites import load_benchmarks
-    from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
+    from hintrl.evaluation.eval_sets import prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
     from hintrl.rewards.recorded import source_hashes
     from hintrl.runtime.background import BackgroundLoop
@@ -59,44 +58,29 @@ def evaluate(
     base = open_baseline(baseline, config_file or run_settings, overrides or []) if baseline else None
     models, baseline_settings = ([base.source, saved.source], base.manifest) if base else ([saved.source], None)
     of_run = read_settings(run_settings) if run_settings else {}
-    is_manifest = config_file is not None and config_file.suffix == ".json"
-    manifests = [path for path in (config_file if is_manifest else None, run_settings, baseline_settings) if path]
-    is_set = not {"reward", "reward.function"}.isdisjoint(unread.overridden_keys(overrides or ()))
-    chosen = is_set or bool(config_file and not is_manifest and config.reward.function)
+    origin = TaskOrigin(config_file, overrides or (), run_settings, baseline_settings)
 
     with ExitStack() as stack:
         background = stack.enter_context(BackgroundLoop())
-        grading = open_eval_grading(stack, background, config, manifests, chosen=chosen)
+        grading = open_eval_grading(stack, background, config, origin)
         unread.warn_of_changed(config, unread.in_grading(config, has_function=grading.has_function))
+        reader_config = eval_reader(reader_config, config, origin, has_function=grading.has_function)
         config = config.model_copy(update={"reward": grading.config})
-        if of_run and not (chosen and grading.has_function):  # the first rules drop the columns that it may read
-            reader_config = reader_config.with_reading_of(of_run)
-        for file in filter(None, (config_file, run_settings or baseline_settings)):
-            reader_config = reader_of_task(reader_config, file, has_function=grading.has_function)
         benchmarks = load_benchmarks([*data, *(more_data or ())], grading.for_reading(reader_config))
         problems = [problem for benchmark in benchmarks for problem in benchmark.problems]
         grader = grading.grader(problems, config.eval.extraction)
         sources = background.run(source_hashes(grader, (), problems))
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, grader))
 
-        from hintrl.evaluation.standalone import evaluate_model, first_date
-        from hintrl.rollout.prompts import load_prompts
+        from hintrl.evaluation.standalone import dated_prompts, evaluate_model, load_eval_prompts
 
-        prompt_setups = [load_prompts(each, config.prompt, config.rollout.stop_tokens) for each in models]
-        for prompts, context in prompt_setups:
-            check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
+        builders = load_eval_prompts(models, config, eval_sets)
         database = stack.enter_context(closing(Database(locate_or_create(db))))
-        dated = any(prompts.date for prompts, _ in prompt_setups)
-        unread.warn_of_changed(config, unread.in_prompts(dated=dated))
-        if dated and not config.prompt.date:
-            date = of_run.get("prompt", {}).get("date") or first_date(database) or datetime.date.today()
-            prompt = config.prompt.dated(date)
-            prompt_setups = [load_prompts(each, prompt, config.rollout.stop_tokens) for each in models]
-            log.info("the date in the prompts is %s (prompt.date)", prompt.date)
+        builders = dated_prompts(builders, models, config, of_run.get("prompt", {}).get("date"), database)
         progress = stack.enter_context(show_progress())
         results = [
             evaluate_model(each, config, prompts, eval_sets, grader, sources, database, background, progress)
-            for each, (prompts, _) in zip(models, prompt_setups, strict=True)
+            for each, prompts in zip(models, builders, strict=True)
         ]
     labels = [f"{baseline} (baseline)", model] if baseline else [model]
     scores = dict(zip(labels, map(score, results), strict=True))

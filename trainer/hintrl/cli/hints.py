@@ -61,7 +61,7 @@ def _open_store(url: str | None, settings: "HintSettings", teacher: "Teacher | N
 
 
 def _settings(url: str | None, **local: Any) -> "HintSettings":
-    from hintrl.stack.services import own_sandbox
+    from hintrl.stack.child_process import own_sandbox
     from hintrl_client import InputError
     from hintrl_services.hints.settings import HintSettings
 

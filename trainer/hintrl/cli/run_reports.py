@@ -1,7 +1,6 @@
 """Builds the reports of `hintrl runs show` and `hintrl runs compare`."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from hintrl.audit import tables
 from hintrl.cli.tables import print_rows
 from hintrl.config.sections import flatten_settings
-from hintrl.reports.catalogue import StoredRun
+from hintrl.reports.catalogue import StoredRun, labels
 from hintrl.reports.findings import findings
 from hintrl.reports.overview import Overview, seconds_by_phase
 from hintrl.reports.waiting import Waiting
@@ -83,5 +82,5 @@ def comparison(runs: Sequence[StoredRun]) -> tuple[list[str], list[list[Any]]]:
     for key in dict.fromkeys(chain(*settings)):
         if key not in ("output", "name") and len({repr(each[key]) for each in settings if key in each}) > 1:
             rows.append([key, *(each.get(key) for each in settings)])
-    names = Counter(run.name for run in runs)
-    return ["what", *(run.name if names[run.name] == 1 else f"{run.name} ({run.short_key})" for run in runs)], rows
+    names = labels(runs)
+    return ["what", *(names[run.key] for run in runs)], rows

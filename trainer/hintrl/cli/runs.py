@@ -43,14 +43,12 @@ def _catalogue(db: list[str] | None) -> Iterator["Catalogue"]:
 @app.command("list")
 def list_(db: Audits = None, fmt: FormatOption = "table") -> None:
     """List the runs, the newest first."""
-    from hintrl.reports.overview import Overview
+    from hintrl.reports.overview import latest_scores
 
     rows = []
     with _catalogue(db) as catalogue:
         for run in catalogue.runs():
-            overview = Overview.of(run, ["reward"])
-            scores = overview.last.get("reward"), overview.final_accuracy
-            started = f"{run.started_at:%F %R}"
+            scores, started = latest_scores(run).values(), f"{run.started_at:%F %R}"
             rows.append([run.id, run.short_key, run.name, run.method, run.status, run.done, *scores, started])
     print_rows("id key name method status steps reward held_out started_utc".split(), rows, fmt)
 
@@ -112,7 +110,7 @@ def plot(
 ) -> None:
     """Draw curves with a line for each value of a setting, and a band from its lowest seed to its highest."""
     from hintrl.data.writer import open_output
-    from hintrl.studies.arms import group_runs
+    from hintrl.studies.arms import group_runs, runs_of
     from hintrl.studies.curves import HELD_OUT, check_measure, measure
     from hintrl.studies.plot import plot as draw
     from hintrl_client import InputError
@@ -121,7 +119,7 @@ def plot(
         raise InputError(f"the ending of {output} names no format. Use .png, .pdf or .svg.")
     with _catalogue(db) as catalogue:
         arms = group_runs(list(map(catalogue.find, runs)) if runs else catalogue.runs(), by, where or ())
-        shown = [run for arm in arms.values() for own in arm.values() for run in own]
+        shown = runs_of(arms)
         names = (
             metric or [name for name in (HELD_OUT, "reward") if any(measure(run, name) for run in shown)] or ["loss"]
         )

@@ -1,6 +1,5 @@
 """`hintrl hints select`."""
 
-import asyncio
 import json
 import logging
 from collections.abc import Sequence
@@ -66,18 +65,14 @@ def select(
         from hintrl.hints.local_teacher import MAX_TOKENS, LocalTeacher
 
         wait_for, store = session.run.connections.background.run, session.hints.client
-        temperature = settings.teacher_temperature
         if listed and not any(p.key in listed for p in session.run.data.order.problems):
             raise InputError("no candidate has the question and the answer of a training problem")
         if teacher and (server := settings.http_teacher()):
             wait_for(server.check())
-            max_tokens, limit = settings.teacher_max_tokens, asyncio.Semaphore(settings.teacher_concurrency)
-            writers.append(HintWriter(server, teacher, max_tokens, temperature, limit, settings.teacher_template))
+            writers.append(HintWriter.of_server(server, teacher, settings))
         if policy:
-            model = LocalTeacher(config.model.source, session.generator.sampler)
-            writers.append(
-                HintWriter(model, policy, MAX_TOKENS, temperature, asyncio.Semaphore(config.rollout.max_rows))
-            )
+            model, limit = LocalTeacher(config.model.source, session.generator.sampler), config.rollout.max_rows
+            writers.append(HintWriter(model, policy, MAX_TOKENS, settings.teacher_temperature, limit))
         sources = Candidates(listed, writers, store, session.run.connections.grader, config.seed)
         for batch, left_out in select_hints(session, sources, problems, groups):
             choices += batch

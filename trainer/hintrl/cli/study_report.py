@@ -41,12 +41,10 @@ def _numbers(comparison: Comparison, result: ArmResult) -> dict[str, Any]:
 
 
 def _words(comparison: Comparison, result: ArmResult) -> dict[str, Any]:
-    is_accuracy = any(each.before is not None for each in comparison.arms.values())
-
     def number(value: float | None, sign: str = "") -> str:
-        return (
-            "" if value is None else format(100 * value, f"{sign}.1f") if is_accuracy else format(value, f"{sign}.3g")
-        )
+        if value is None:
+            return ""
+        return format(100 * value, f"{sign}.1f") if comparison.is_accuracy else format(value, f"{sign}.3g")
 
     def interval(estimate: Estimate | None, sign: str = "") -> str:
         if estimate is None or estimate.low is None:
@@ -58,9 +56,12 @@ def _words(comparison: Comparison, result: ArmResult) -> dict[str, Any]:
 
     final, equal, seeds = result.final, result.at_equal_tokens, len(result.final.by_seed)
     cells = {"seeds": f"{seeds} ({final.pairs} paired)" if final.gain and final.pairs < seeds else str(seeds)}
-    cells |= {"before": number(result.before)} if is_accuracy else {}
+    cells |= {"before": number(result.before)} if comparison.is_accuracy else {}
     cells |= {name: number(value) for name, value in result.test_sets.items()}
-    cells |= {"after, %" if is_accuracy else "last tenth": interval(final.mean), "gain": interval(final.gain, "+")}
+    cells |= {
+        "after, %" if comparison.is_accuracy else "last tenth": interval(final.mean),
+        "gain": interval(final.gain, "+"),
+    }
     cells |= {"p": p_value(final), "tokens": f"{result.tokens:,.0f}", "minutes": f"{result.seconds / 60:.1f}"}
     if comparison.budget:
         cells |= {"at equal tokens": number(equal.mean.value if equal.mean else None), "its p": p_value(equal)}

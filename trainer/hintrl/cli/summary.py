@@ -26,7 +26,7 @@ JOIN problems p ON p.id = g.problem_id
 JOIN rollouts r ON r.group_id = g.id AND r.status = 'correct'
 JOIN rollout_groups f ON (f.run_id, f.step, f.slot, f.stage) = (g.run_id, g.step, g.slot, 1)
 JOIN rollouts w ON w.group_id = f.id AND w.sample = 0
-WHERE g.run_id = {run} AND g.hint IS NOT NULL
+WHERE g.run_id = {run} AND g.hint IS NOT NULL AND g.stage > 1
 ORDER BY g.hint_gap DESC NULLS LAST, r.id LIMIT 1"""
 
 _CURVE = "SELECT step, name, value FROM metrics WHERE run_id = {run} AND name IN ('reward', 'rescue_rate')"

@@ -29,13 +29,15 @@ def sweep(
 
     {seed} in a value stands for the run's seed.
     """
+    from hintrl.audit.query import AUDIT_FILE
     from hintrl.runtime.display import show_progress
     from hintrl.studies.plan import parse_arm, parse_seeds, parse_variation, plan
     from hintrl.studies.sweep import Sweep, check, is_finished
     from hintrl.training.run_folder import RunFolder
     from hintrl_client import HintrlError, InputError
 
-    axes = [*filter(None, [list(map(parse_arm, arm or ()))]), *map(parse_variation, vary or ())]
+    axes = [list(map(parse_arm, arm))] if arm else []
+    axes += map(parse_variation, vary or ())
     runs = plan(config_file, output := output.expanduser(), overrides or (), axes, parse_seeds(seeds or ""))
     if (output / "run.json").exists():
         raise InputError(f"{output} is a run's folder. Give the sweep a folder of its own.")
@@ -57,7 +59,7 @@ def sweep(
             f"{len(runner.failed)} of {len(runs)} runs failed: {names}. The same command tries them again."
         )
     by = ",".join(["arm"] * bool(arm) + [each.partition("=")[0].strip() for each in vary or ()]) or "method"
-    audit = str(output) if (output / "audit.db").exists() else runs[0].config.public()["audit"]["url"]
+    audit = str(output) if (output / AUDIT_FILE).exists() else runs[0].config.public()["audit"]["url"]
     print(f"All {len(runs)} runs have finished. Next:")
     for words in (["compare"], ["plot", "-o", str(output / "curves.png")]):
         print(f"  {shlex.join(['hintrl', 'runs', words[0], '--db', audit, '--by', by, *words[1:]])}")

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from hintrl.config import unread
 from hintrl.config.data_settings import ReaderConfig
 from hintrl.config.loading import load_task_config, read_settings
 from hintrl.config.reward_settings import split_function
@@ -40,8 +42,41 @@ def open_task(file: Path | None, flags: ReaderConfig | None = None) -> Iterator[
         yield task.model_copy(update={"data": grading.for_reading(task.data)}), grading
 
 
-def reader_of_task(flags: ReaderConfig, file: Path | None, *, has_function: bool) -> ReaderConfig:
-    """Returns how `hintrl eval` reads its data: by the flags, and for a task of the user's own as its run did.
+@dataclass(frozen=True)
+class TaskOrigin:
+    """The places from which `hintrl eval` may take its reward and its way of reading data."""
+
+    config_file: Path | None
+    overrides: Sequence[str]
+    run_manifest: Path | None
+    baseline_manifest: Path | None
+
+    @property
+    def manifests(self) -> list[Path]:
+        """The runs' run.json files, the one that decides first."""
+        given = self.config_file if self.config_file and self.config_file.suffix == ".json" else None
+        return [path for path in (given, self.run_manifest, self.baseline_manifest) if path]
+
+    def has_chosen_reward(self, config: SamplingConfig) -> bool:
+        """Whether the user named a reward, by `--set` or in a config that is not a run's."""
+        if {"reward", "reward.function"} & set(unread.overridden_keys(self.overrides)):
+            return True
+        return bool(self.config_file and self.config_file.suffix != ".json" and config.reward.function)
+
+
+def eval_reader(flags: ReaderConfig, config: SamplingConfig, origin: TaskOrigin, *, has_function: bool) -> ReaderConfig:
+    """Returns how `hintrl eval` reads its data."""
+    of_run = read_settings(origin.run_manifest) if origin.run_manifest else {}
+    # A run's rules for reading may drop the columns that another reward function needs.
+    if of_run and not (origin.has_chosen_reward(config) and has_function):
+        flags = flags.with_reading_of(of_run)
+    for file in filter(None, (origin.config_file, origin.run_manifest or origin.baseline_manifest)):
+        flags = _reader_of_task(flags, file, has_function=has_function)
+    return flags
+
+
+def _reader_of_task(flags: ReaderConfig, file: Path | None, *, has_function: bool) -> ReaderConfig:
+    """Returns the flags' reader, or for a task of the user's own the reader of the config or run in `file`.
 
     Such a task's rows mean something else under another `kind` or other columns, and would silently score 0.
     """
@@ -55,11 +90,11 @@ def reader_of_task(flags: ReaderConfig, file: Path | None, *, has_function: bool
 
 
 def open_eval_grading(
-    stack: ExitStack, background: BackgroundLoop, config: SamplingConfig, manifests: Sequence[Path], *, chosen: bool
+    stack: ExitStack, background: BackgroundLoop, config: SamplingConfig, origin: TaskOrigin
 ) -> Grading:
-    """Returns the graders of an evaluation: those that the user has `chosen`, or else those of the first run."""
-    runs = {manifest: RecordedReward.read(manifest) for manifest in manifests}
-    source, function = None if chosen else next(iter(runs), None), config.reward.function
+    """Returns the graders of an evaluation: those that the user has chosen, or else those of the first run."""
+    runs = {manifest: RecordedReward.read(manifest) for manifest in origin.manifests}
+    source, function = None if origin.has_chosen_reward(config) else next(iter(runs), None), config.reward.function
     if source:
         if runs[source].from_python:
             raise _python_refusal(source, f"{_GIVE_IT}. `--set reward.function=` grades with the reward service.")

@@ -26,11 +26,11 @@ def _contradictions(guidance: GuidanceConfig, objective: ObjectiveConfig, imitat
         )
     if objective.name == "sft" and guidance.name != "sft":
         yield f"the objective sft only imitates solutions, so what the guidance {guidance.name} samples would be wasted"
-    if objective.affinity_power and (GUIDANCES[guidance.name].needs is None or guidance.name == "distil"):
+    if objective.affinity_power and (GUIDANCES[guidance.name].needs is None or guidance.distils):
         yield f"objective.affinity_power weighs guided groups, and the guidance {guidance.name} has none"
     if guidance.name != "sft" and bool(imitation.share) != bool(imitation.weight or imitation.final_weight):
         yield "imitation.share adds solutions to a step and imitation.weight gives them a loss: set both or neither"
-    if guidance.name == "distil" and objective.filter != "none":
+    if guidance.distils and objective.filter != "none":
         yield "the guidance distil learns from all-wrong groups, and objective.filter would drop them all"
     if objective.advantage == "maxrl" and objective.overlong:
         yield "the advantage maxrl takes no negative reward, which objective.overlong would bring about"
@@ -64,7 +64,7 @@ def _unused_settings(
         yield "objective", "divergence beta", "it is for the rpg losses. The penalty of the others is objective.kl"
     if objective.filter != "refill":
         yield "objective", "draws", "objective.filter is not `refill`"
-    if guidance.name != "distil":
+    if not guidance.distils:
         yield "objective", "distil_mix distil_weight", "only the guidance distil has a teacher's distribution"
     if guidance.name != "luffy":
         yield "objective", "shaping", "only the guidance luffy puts a teacher's tokens in a group"

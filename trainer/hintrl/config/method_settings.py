@@ -36,6 +36,11 @@ class GuidanceConfig(Section):
     recheck: Annotated[int, Field(ge=2)] = 4
     """ladder: such a problem still gets a plain try on one visit in this many."""
 
+    @property
+    def distils(self) -> bool:
+        """Whether a failed group learns from the first weights under the hint, in place of being sampled again."""
+        return self.name == "distil"
+
 
 class ObjectiveConfig(Section):
     name: NonEmptyText = "grpo"

@@ -259,6 +259,15 @@ class SamplingConfig(Section):
     def samples_remotely(self) -> bool:
         return bool(self.services.inference_url or self.vllm.replicas)
 
+    @property
+    def eval_max_tokens(self) -> int:
+        return self.eval.max_tokens or self.rollout.max_tokens
+
+    @property
+    def longest_response(self) -> int:
+        """The most tokens that a response may have, in training or in an evaluation."""
+        return max(self.rollout.max_tokens, self.eval_max_tokens)
+
     @model_validator(mode="after")
     def _check_sampler(self) -> Self:
         if self.services.inference_url and self.vllm.replicas:

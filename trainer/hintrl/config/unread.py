@@ -100,7 +100,7 @@ def in_training(config: Config, steps: int, replaced: Container[str]) -> Unread:
     if "guidance" in replaced:
         return
     guidance, needs = config.guidance, GUIDANCES[config.guidance.name].needs
-    if needs not in ("hints", "prefixes") or guidance.name == "distil":
+    if needs not in ("hints", "prefixes") or guidance.distils:
         yield "ratio", f"the guidance {guidance.name} puts nothing in the sampler's prompt"
     if GUIDANCES[guidance.name].retries == "never":
         yield "objective.baseline", f"the guidance {guidance.name} samples one group for each problem"

@@ -11,9 +11,10 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry
 from pydantic import Field
 
-from hintrl.dashboard import held_out, listings, runs
+from hintrl.dashboard import groups, held_out, hints, problems, runs
+from hintrl.dashboard.failure_pages import show_failures_as_pages
 from hintrl.dashboard.filters import Filters, OptionalIndex
-from hintrl.dashboard.pages import STATIC_FILES, STATIC_PATH, render, show_failures_as_pages
+from hintrl.dashboard.pages import STATIC_FILES, STATIC_PATH, render
 from hintrl.dashboard.sweeps import SweepFilters, sweep_view
 from hintrl.dashboard.visit import problem_view
 from hintrl.reports.catalogue import Catalogue, StoredRun, Survey
@@ -25,9 +26,9 @@ from hintrl_services.common.settings import ServiceSettings
 
 Listing = Literal["groups", "problems", "hints", "held-out"]
 _LISTINGS = {
-    "groups": listings.groups,
-    "problems": listings.problems,
-    "hints": listings.hints,
+    "groups": groups.group_list,
+    "problems": problems.problem_list,
+    "hints": hints.hint_list,
     "held-out": held_out.comparison,
 }
 

@@ -14,6 +14,8 @@ from hintrl_services.common.errors import invalid
 _BlankAsNone = BeforeValidator(lambda value: None if value == "" else value)
 OptionalIndex = Annotated[Annotated[int, Field(ge=0, lt=2**31)] | None, _BlankAsNone]
 Search = Annotated[StorableText, Field(max_length=500)]
+HINT_TEXT = "coalesce(g.hint, g.teacher_hint)"
+"""In SQL, the hint of the group `g`, whether the sampler or only the teacher saw it."""
 
 
 class Filters(Paging):
@@ -28,15 +30,15 @@ class Filters(Paging):
 
     @property
     def pattern(self) -> str:
-        """The value of `:pattern` in the conditions that `matching` returns."""
+        """The value of `:pattern` in the conditions that `search_condition` returns."""
         return f"%{re.sub('[%_!]', lambda match: '!' + match[0], self.q)}%"
 
-    def matching(self, *columns: str) -> str:
+    def search_condition(self, *columns: str) -> str:
         """Returns the SQL condition that one of the columns contains the search's text."""
         conditions = (f"lower({column}) LIKE lower(:pattern) ESCAPE '!'" for column in columns)
         return f"({' OR '.join(conditions)})" if self.q else "TRUE"
 
-    def chosen(self, conditions: Mapping[str, str]) -> str:
+    def show_condition(self, conditions: Mapping[str, str]) -> str:
         """Returns the SQL condition that `show` names."""
         if self.show not in conditions:
             raise invalid(f"show must be one of: {', '.join(filter(None, conditions))}")

@@ -52,43 +52,51 @@ def comparison(run: StoredRun, filters: Filters) -> dict[str, Any]:
         for side in compared
     )
     before, after = (f"1.0 * e.right_{side} / nullif(e.samples_{side}, 0)" for side in compared)
+    # The totals are of the problems that both steps have, since an evaluation may be under way.
+    paired = {f"paired_{name}_{side}": f"e.{name}_{side}" for name in ("right", "samples") for side in compared}
+    in_both = "e.samples_before > 0 AND e.samples_after > 0"
     query = f"""SELECT e.*, p.question, {before} AS before, {after} AS after, {after} - {before} AS change,
+            {", ".join(f"CASE WHEN {in_both} THEN {column} END AS {name}" for name, column in paired.items())},
             CASE WHEN {CHANGES["wrong to right"]} THEN 1 ELSE 0 END AS won,
             CASE WHEN {CHANGES["right to wrong"]} THEN 1 ELSE 0 END AS lost
         FROM (SELECT dataset, item, min(problem_id) AS problem_id, min(answer) AS answer, min(kind) AS kind, {counts},
-                    count(CASE WHEN {filters.matching("completion", "feedback")} THEN 1 END) AS matches
+                    count(CASE WHEN {filters.search_condition("completion", "feedback")} THEN 1 END) AS matches
               FROM evaluation_samples WHERE run_id = :run AND step IN (:before, :after)
-                  {"AND dataset = :dataset" if filters.dataset else ""} GROUP BY dataset, item) AS e
+                  {"AND dataset = :dataset" if filters.dataset else ""}
+              GROUP BY dataset, item HAVING count(CASE WHEN status = 'bad_gold' THEN 1 END) = 0) AS e
         JOIN problems p ON p.id = e.problem_id
-        WHERE {filters.chosen(CHANGES)} AND (e.matches > 0 OR {filters.matching("p.question")})"""
-    sums = ["won", "lost", "right_before", "samples_before", "right_after", "samples_after"]
+        WHERE {filters.show_condition(CHANGES)} AND (e.matches > 0 OR {filters.search_condition("p.question")})"""
+    sums = ["won", "lost", *paired]
     values = {"pattern": filters.pattern, "dataset": filters.dataset, **compared}
-    page = _PROBLEMS.select(run, query, filters, ties="dataset, item", sums=sums, **values)
+    page = _PROBLEMS.page_of_query(run, query, filters, ties="dataset, item", sums=sums, **values)
     shown = {side: _one_response(run, step, page.rows) for side, step in compared.items() if step is not None}
     rows = [row | {"responses": {s: shown[s].get((row["dataset"], row["item"])) for s in shown}} for row in page.rows]
     hidden = ("before", "change") if compared["before"] is None else ()
+    datasets = {row["dataset"] for row in evaluated}
+    if filters.dataset:
+        datasets.add(filters.dataset)
     return {
+        "is_evaluated": bool(evaluated),
         "page": replace(page, rows=rows, columns=[column for column in page.columns if column.name not in hidden]),
         "choices": CHANGES,
         "compared": compared,
         "steps": sorted({*steps, *(step for step in compared.values() if step is not None)}),
-        "datasets": sorted({row["dataset"] for row in evaluated} | {filters.dataset} - {""}),
+        "datasets": sorted(datasets),
     }
 
 
 def _one_response(run: StoredRun, step: int, problems: list[Row]) -> dict[tuple[str, str], Row]:
     """Returns each problem's first right response, or else its first."""
-    items = {f"item{number}": row["item"] for number, row in enumerate(problems)}
-    if not items:
+    if not (items := [row["item"] for row in problems]):
         return {}
-    query = f"""SELECT s.* FROM evaluation_samples s JOIN (
+    query = """SELECT s.* FROM evaluation_samples s JOIN (
             SELECT run_id, step, dataset, item,
                 coalesce(min(CASE WHEN status = 'correct' THEN sample END), min(sample)) AS sample
             FROM evaluation_samples
-            WHERE run_id = :run AND step = :step AND item IN ({", ".join(f":{name}" for name in items)})
+            WHERE run_id = :run AND step = :step AND item IN :items
             GROUP BY run_id, step, dataset, item
         ) AS picked USING (run_id, step, dataset, item, sample)"""
-    return {(row["dataset"], row["item"]): row for row in run.select(query, step=step, **items)}
+    return {(row["dataset"], row["item"]): row for row in run.select(query, step=step, items=items)}
 
 
 def item_view(run: StoredRun, item: str, filters: Filters) -> dict[str, Any]:

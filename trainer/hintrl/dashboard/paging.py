@@ -67,7 +67,7 @@ class Table:
             raise invalid(f"sort must be one of: {', '.join(by_name)}. A minus sign before it reverses the order")
         return Order(by_name[sort.removeprefix("-")], sort.startswith("-"))
 
-    def select(
+    def page_of_query(
         self, run: StoredRun, query: str, paging: Paging, *, ties: str, sums: Sequence[str] = (), **values: object
     ) -> Page:
         """Returns a page of a query's rows. `ties` must tell all rows apart, or pages could repeat or skip some."""
@@ -83,7 +83,7 @@ class Table:
             (totals,) = run.select(f"SELECT count(*) AS count{aggregates} {listed}", **values)
         return Page(self.columns, order, paging.page, rows, totals)
 
-    def cut(self, rows: Sequence[Row], paging: Paging) -> Page:
+    def page_of_rows(self, rows: Sequence[Row], paging: Paging) -> Page:
         """Returns a page of rows that no one query gives, such as the runs of several audits. Ties keep their order."""
         order = self._order(paging)
         name = order.column.name

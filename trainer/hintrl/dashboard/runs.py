@@ -1,7 +1,6 @@
 """The list of runs, and the curves of those that are ticked."""
 
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -14,8 +13,8 @@ from hintrl.dashboard.filters import Search
 from hintrl.dashboard.paging import Column, Paging, Table
 from hintrl.metrics.sources import BY_FILE
 from hintrl.metrics.step import BY_BONUS
-from hintrl.reports.catalogue import StoredRun, Survey, find_run
-from hintrl.reports.overview import Overview, curves, family, held_out, seconds_by_phase
+from hintrl.reports.catalogue import StoredRun, Survey, find_run, labels
+from hintrl.reports.overview import curves, family, held_out, latest_scores, seconds_by_phase
 from hintrl.reports.waiting import Waiting
 from hintrl_client import HintrlError, InputError
 
@@ -78,35 +77,26 @@ def find(survey: Survey, wanted: str) -> StoredRun:
         raise HTTPException(404, " ".join([str(error), *(f"Left out: {note}" for note in survey.left_out)])) from error
 
 
-def labels(runs: Sequence[StoredRun]) -> dict[str, str]:
-    """Returns each run's name by its key, with the short key where several runs have that name."""
-    counts = Counter(run.name for run in runs)
-    return {run.key: run.name if counts[run.name] == 1 else f"{run.name} ({run.short_key})" for run in runs}
-
-
-def _read_scores(run: StoredRun) -> Row:
-    overview = Overview.of(run, ["reward"])
-    return {"reward": overview.last.get("reward"), "held_out": overview.final_accuracy}
-
-
 @cached(LRUCache(10_000), key=lambda run: (run.key, run.ended_at), lock=threading.Lock())
 def _final_scores(run: StoredRun) -> Row:
     """An open list is read again every few seconds, and a run that has ended changes only by a resume."""
-    return _read_scores(run)
+    return latest_scores(run)
 
 
 def run_list(survey: Survey, filters: RunFilters) -> dict[str, Any]:
     """Returns the values of the page. A run that cannot be read or found gets a note, and hides no other."""
     notes = [f"Left out: {note}" for note in survey.left_out]
     words, names, rows = filters.q.casefold().split(), labels(survey.runs), []
+    unreadable = set()
     for run in survey.runs:
         if all(
             word in f"{run.name} {run.short_key} {run.method} {run.model} {run.status}".casefold() for word in words
         ):
             try:
-                scores = _final_scores(run) if run.ended_at else _read_scores(run)
+                scores = _final_scores(run) if run.ended_at else latest_scores(run)
             except HintrlError as error:
                 notes.append(f"Left out: {error}")
+                unreadable.add(run.key)
             else:
                 rows.append(vars(run) | scores | {"label": names[run.key]})
     keys = [] if filters.run else _newest(rows)
@@ -116,15 +106,18 @@ def run_list(survey: Survey, filters: RunFilters) -> dict[str, Any]:
         except InputError as error:
             key = ""
             notes.append(f"Not plotted: {error}")
-        keys.append("" if key in keys else key)
-    page = _RUNS.cut([row | {"plotted": row["key"] in keys} for row in rows], filters)
+        keys.append("" if key in keys or key in unreadable else key)
+    page = _RUNS.page_of_rows([row | {"plotted": row["key"] in keys} for row in rows], filters)
     return {"page": page, "keys": keys, "notes": dict.fromkeys(notes), "filters": filters}
 
 
 def _newest(rows: Sequence[Row]) -> list[str]:
     """Returns the keys of the newest runs with a step. A new one takes the oldest's place, so the rest keep theirs."""
     trained = [row["key"] for row in reversed(rows) if row["done"]]
-    return list({number % _PLOTTED_BY_DEFAULT: key for number, key in enumerate(trained)}.values())
+    keys = trained[:_PLOTTED_BY_DEFAULT]
+    for number, key in enumerate(trained):
+        keys[number % _PLOTTED_BY_DEFAULT] = key
+    return keys
 
 
 def run_curves(survey: Survey, keys: Sequence[str]) -> list[dict[str, Any]]:

@@ -17,11 +17,10 @@ from hintrl.dashboard.paging import Column, Paging, Table
 from hintrl.dashboard.runs import CHARTS
 from hintrl.evaluation.statistics import Estimate
 from hintrl.reports.catalogue import StoredRun, Survey
-from hintrl.reports.overview import held_out
-from hintrl.studies.arms import Arm, group_runs, varied_keys
+from hintrl.studies.arms import Arm, group_runs, runs_of, varied_keys
 from hintrl.studies.comparison import ArmResult, compare
-from hintrl.studies.curves import HELD_OUT, Axis, measure_names, over_seeds
-from hintrl_client import InputError
+from hintrl.studies.curves import HELD_OUT, Axis, accuracy_names, measure_names, over_seeds
+from hintrl_client import HintrlError
 from hintrl_client.wire import StorableText
 
 _CHARTED = (HELD_OUT, "reward", "valid_fraction", "rescue_rate", "entropy", "length")
@@ -69,9 +68,9 @@ def sweep_view(survey: Survey, filters: SweepFilters) -> dict[str, Any]:
     values |= {"folders": _folder_labels([*folders, folder]), "notes": [f"Left out: {n}" for n in survey.left_out]}
     try:
         study = _study(runs, by, filters)
-    except InputError as error:  # the controls stay, so that another choice can be made
+    except HintrlError as error:  # the controls stay, so that another choice can be made
         return values | {"refusal": str(error)}
-    return values | study | {"page": _ARMS.cut(study["arms"], filters)}
+    return values | study | {"page": _ARMS.page_of_rows(study["arms"], filters)}
 
 
 def _folder_labels(folders: Sequence[str]) -> dict[str, str]:
@@ -90,19 +89,17 @@ def _study(runs: Sequence[StoredRun], by: str, filters: SweepFilters) -> dict[st
     warnings: list[str] = []
     arms = group_runs(runs, by, list(filter(None, filters.where)), warnings.append)
     comparison = compare(arms, filters.against or None, filters.metric or None, warnings.append)
-    compared = [run for arm in arms.values() for own in arm.values() for run in own]
-    sets = {title for run in compared for title in held_out(run)}
+    accuracies = accuracy_names(runs_of(arms))
     rows = [_row(n, value, arms[value], result) for n, (value, result) in enumerate(comparison.arms.items(), 1)]
     charts = {}
     for name in dict.fromkeys([comparison.measure, *_CHARTED]):
-        window = 1 if name in (HELD_OUT, *sets) else filters.smooth
+        window = 1 if name in accuracies else filters.smooth
         if bands := _bands(arms, name, filters.x, window):
             charts[name] = {"title": CHARTS.get(name, name), "bands": bands}
     return {
         "arms": rows,
         "comparison": comparison,
-        "is_accuracy": comparison.measure in (HELD_OUT, *sets),
-        "measures": sorted(set().union(*map(measure_names, compared))),
+        "measures": sorted(set().union(*map(measure_names, runs_of(arms)))),
         "charts": charts,
         "warnings": warnings,
     }

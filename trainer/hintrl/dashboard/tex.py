@@ -8,9 +8,10 @@ _UNFAITHFUL = re.compile(
       \\ (?: [hv]?phantom | \w*color\w* | (?:math)?[lrc]lap | smash | raisebox | rule | m?kern | [hm]skip | hspace
            | [gex]?def | let | futurelet | \w+command | mathchoice | TextOrMath | (?:err)?message | show ) (?![a-zA-Z])
     | \\@
-    | [\^_] (?: \d\d | [-(] )                   # only one character of 2^10 or x^(n+1) would be raised
-    | (?: ^ | [{=(] ) \s* \{ [^{}]* \w, [^{}]* \}  # a set would lose its braces
-    | (?: ^ | [{=\s] ) ~ \s* \d                 # ~5 would lose its "about"
+    | (?: [\^_] | \\sqrt ) \s* (?: \d\.?\d | [-(] )  # only one character of 2^10 or x^(n+1) would be raised
+    | (?: ^ | [{=(:] | \\ (?: in | notin | cup | cap | su[bp]set(?:eq)? | setminus ) )
+      \s* \{ [^{}]* \w, [^{}]* \}  # a set would lose its braces
+    | (?: ^ | [{=\s] ) ~ \s* \d  # ~5 would lose its "about"
     """,
     re.VERBOSE,
 )
@@ -30,7 +31,7 @@ _MARKUP = re.compile(r"\\[a-zA-Z]+|\{[^{}]*\}")
 _WORD = r"[^\W\d_][^\W\d_A-Z]+"  # and not the ABC of a triangle
 
 
-def faithful(tex: str) -> str | None:
+def tex_to_typeset(tex: str) -> str | None:
     """Returns the formula with its per cent signs and the spaces between its words kept, or None to leave it as text.
 
     TeX takes `%` for the start of a comment, and would set `2 1/2` as 21/2.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hintrl.dashboard.tex import faithful, is_prose
+from hintrl.dashboard.tex import is_prose, tex_to_typeset
 from hintrl.objectives.affinity import DELTA
 from hintrl_services.reward.extract import closing_brace
 
@@ -63,7 +63,7 @@ def _formula(window: str, opening: re.Match[str]) -> Part | None:
         return Part(opening[0][1], opening="\\")
     if opening[0] == "\\boxed{":
         end = closing_brace(window, start)
-        return None if end is None else Part(window[: end + 1], tex=faithful(window[: end + 1]))
+        return None if end is None else Part(window[: end + 1], tex=tex_to_typeset(window[: end + 1]))
     closing = f"\\end{{{opening[1]}}}" if opening[1] else _CLOSING.get(opening[0])
     unescaped = r"(?<!\\)" if closing == "$" else ""
     if closing is None or not (found := re.compile(unescaped + re.escape(closing)).search(window, start)):
@@ -74,7 +74,7 @@ def _formula(window: str, opening: re.Match[str]) -> Part | None:
         return None
     if closing == "$" and is_prose(inside):
         return Part(source)
-    return Part(source, tex=faithful(source if opening[1] else inside), display=closing not in ("$", "\\)"))
+    return Part(source, tex=tex_to_typeset(source if opening[1] else inside), display=closing not in ("$", "\\)"))
 
 
 def with_maths(text: str, typeset: bool = True) -> Iterator[Part]:

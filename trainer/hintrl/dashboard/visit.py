@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from hintrl.audit import tables
 from hintrl.audit.arrays import unpack_ids, unpack_logprobs
 from hintrl.audit.rows import GroupRows, Row
-from hintrl.dashboard.listings import by_visit
+from hintrl.dashboard.groups import by_visit
 from hintrl.dashboard.text import by_token
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.stored import graded_problem, read_step
@@ -64,5 +64,6 @@ def _why_no_colours(rows: GroupRows) -> str | None:
         return "the learner's log-probs were not stored." if rows.tokens else "the run has audit.tokens = false."
     unscored = "so none has an advantage, and the learner did not score them."
     if rows.totals["correct"] == rows.totals["samples"]:
-        return f'all the answers are right, {unscored} objective.baseline = "pooled" would learn from them.'
+        advice = ' objective.baseline = "pooled" would learn from them.' if rows.group["stage"] > 1 else ""
+        return f"all the answers are right, {unscored}{advice}"
     return f"the answers in the loss all have the same reward, {unscored}"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from hintrl.data.leaks import HintScreen, screen_hints
+from hintrl.data.leaks import HintScreen, require_screened, screen_hints
 from hintrl.data.overlap import deduplicate, overlaps, unlike_repeats, with_several_answers
 from hintrl.data.solutions import CONCURRENCY, grade_solution
 from hintrl.data.suspects import SUSPICIONS, copyable
@@ -162,6 +162,8 @@ async def find_faults(
         await _trivial(problems, bonus.grader)  # only for its errors
     if "leaks" in wanted:
         findings["leaks"] = await find_leaks(rows, screen, grader)
+        for leak in findings["leaks"]:
+            require_screened(leak.problems[0], leak.detail)
     if "overlap" in wanted:
         findings["overlap"] = _overlap(problems, tests)
     return findings | {

@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from hintrl.records.hint_requests import hint_item
 from hintrl.records.problem import Problem
-from hintrl_client import HintItem
+from hintrl_client import HintItem, HintrlError
 from hintrl_client.grading import Grader
-from hintrl_services.hints.earning import earning_rejections
+from hintrl_client.wire import GRADER_FAILED
+from hintrl_services.hints.graded_screen import graded_rejections
 
 HintScreen = Callable[[Sequence[HintItem]], Awaitable[list[str | None]]]
 Hinted = Sequence[tuple[Problem, str]]
@@ -16,7 +17,7 @@ Hinted = Sequence[tuple[Problem, str]]
 async def graded_leaks(pairs: Hinted, grader: Grader | None) -> list[str | None]:
     """Returns why each hint is rejected, if copying from it earns the reward of a problem that has no plain gold."""
     places = [place for place, (problem, _) in enumerate(pairs) if grader and grader.reads_columns(problem)]
-    found = await earning_rejections(grader, [pairs[place] for place in places]) if grader and places else []
+    found = await graded_rejections(grader, [pairs[place] for place in places]) if grader and places else []
     reasons = {place: str(rejection) for place, rejection in zip(places, found, strict=True) if rejection}
     return [reasons.get(place) for place in range(len(pairs))]
 
@@ -25,3 +26,9 @@ async def screen_hints(pairs: Hinted, screen: HintScreen, grader: Grader | None)
     reasons = await screen([hint_item(problem, hint) for problem, hint in pairs])
     graded = iter(await graded_leaks([pair for pair, reason in zip(pairs, reasons, strict=True) if not reason], grader))
     return [reason or next(graded) for reason in reasons]
+
+
+def require_screened(problem: Problem, reason: str | None) -> None:
+    """Raises if the reason for a hint's rejection is only that the grader failed, so that no sound hint is dropped."""
+    if reason == GRADER_FAILED:
+        raise HintrlError(f"{GRADER_FAILED} of {problem.source}. Try again; the hint service's log has the cause.")

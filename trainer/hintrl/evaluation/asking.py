@@ -42,7 +42,7 @@ class Asker:
     async def ask(self, sampler: Sampler, problems: Sequence[Problem], hint: str | None) -> list[dict[str, Any]]:
         """Returns a row for each response, in the order of the problems. A response also ends with the context."""
         config, rows = self._config, dict[int, list[dict[str, Any]]]()
-        limit = config.eval.max_tokens or config.rollout.max_tokens
+        limit = config.eval_max_tokens
 
         async def ask_one(index: int) -> None:
             prompt = self.prompt(problem := problems[index], hint)

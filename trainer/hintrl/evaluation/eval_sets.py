@@ -68,7 +68,7 @@ def sampling_of(settings: EvalConfig, samples: int, title: str) -> tuple[float, 
 async def prepare_eval_sets(benchmarks: Sequence[Benchmark], config: SamplingConfig, grader: Grader) -> list[EvalSet]:
     """Chooses each benchmark's problems and sampling. Problems whose answers cannot be graded are left out."""
     settings, eval_sets = config.eval, []
-    max_tokens = settings.max_tokens or config.rollout.max_tokens
+    max_tokens = config.eval_max_tokens
     for benchmark in benchmarks:
         usable = await drop_ungradable(benchmark.problems, grader)
         problems = dict([await _item(problem, grader) for problem in usable])

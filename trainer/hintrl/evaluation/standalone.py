@@ -1,6 +1,8 @@
 """Evaluates a saved model. Each model and choice of settings is one run in the audit, which a repeat continues."""
 
+import datetime
 import hashlib
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
@@ -8,12 +10,13 @@ import sqlalchemy as sa
 
 from hintrl.audit import tables
 from hintrl.audit.writer import RunInfo, record_run
+from hintrl.config import unread
 from hintrl.config.settings import SamplingConfig
 from hintrl.evaluation.eval_sets import EvalSet, check_eval_prompts
 from hintrl.evaluation.evaluator import Evaluator, samples_at_once
 from hintrl.evaluation.log import EvaluationLog
 from hintrl.evaluation.scores import EvalResult
-from hintrl.rollout.prompts import PromptBuilder
+from hintrl.rollout.prompts import PromptBuilder, load_prompts
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.progress import Progress
 from hintrl.sampling.standalone import open_sampler
@@ -24,6 +27,8 @@ from hintrl_engine import model_files
 from hintrl_engine.model.loading import local_device, resolve_precision
 from hintrl_engine.model_source import ModelSource
 from hintrl_services.common.database import Database
+
+log = logging.getLogger(__name__)
 
 METHOD = "eval"
 
@@ -38,7 +43,7 @@ def _fingerprint(
     if code := model_files.code_files(parts[-1]):
         model.append(repr(sorted(code.items())))
     text = [prompts.definition(), sorted(prompts.stop)]
-    max_tokens = config.eval.max_tokens or config.rollout.max_tokens
+    max_tokens = config.eval_max_tokens
     unset = set() if config.eval.top_p < 1 or config.eval.top_k else {"top_p", "top_k"}
     settings = [config.seed, max_tokens, config.eval.model_dump(exclude={"every", "max_tokens", *unset}), grader]
     return hashlib.sha256(repr([model, text, settings, sampler]).encode()).hexdigest()[:32]
@@ -55,7 +60,7 @@ def _describe_sampler(config: SamplingConfig, connector: Connector) -> object:
     return resolve_precision(config.model.precision, local_device())
 
 
-def first_date(database: Database) -> str | None:
+def _first_date(database: Database) -> str | None:
     """Returns the date in the prompts of the audit's first evaluation that had one.
 
     Later ones use it too, so that they can be compared, and can continue on another day.
@@ -66,6 +71,33 @@ def first_date(database: Database) -> str | None:
             return None
         configs = connection.scalars(sa.select(runs.c.config).filter_by(method=METHOD).order_by(runs.c.id)).all()
     return next(filter(None, (config["prompt"].get("date") for config in configs)), None)
+
+
+def load_eval_prompts(
+    models: Sequence[ModelSource], config: SamplingConfig, eval_sets: Sequence[EvalSet]
+) -> list[PromptBuilder]:
+    """Returns each model's prompts. It raises if a problem does not fit a model's context."""
+    loaded = [load_prompts(model, config.prompt, config.rollout.stop_tokens) for model in models]
+    for prompts, context in loaded:
+        check_eval_prompts(eval_sets, prompts, config.prompt.max_tokens, context)
+    return [prompts for prompts, _ in loaded]
+
+
+def dated_prompts(
+    builders: list[PromptBuilder],
+    models: Sequence[ModelSource],
+    config: SamplingConfig,
+    run_date: str | None,
+    database: Database,
+) -> list[PromptBuilder]:
+    """Gives all the models one date, if a chat template prints one and `prompt.date` is unset."""
+    is_dated = any(prompts.date for prompts in builders)
+    unread.warn_of_changed(config, unread.in_prompts(dated=is_dated))
+    if not is_dated or config.prompt.date:
+        return builders
+    prompt = config.prompt.dated(run_date or _first_date(database) or datetime.date.today())
+    log.info("the date in the prompts is %s (prompt.date)", prompt.date)
+    return [load_prompts(model, prompt, config.rollout.stop_tokens)[0] for model in models]
 
 
 def _is_stored(database: Database, key: str, eval_sets: Sequence[EvalSet]) -> bool:
@@ -88,7 +120,7 @@ def evaluate_model(
     background: BackgroundLoop,
     progress: Progress,
 ) -> list[EvalResult]:
-    """`sources` are the hashes of the user's graders, for the audit."""
+    """Scores the model on the sets, and reuses the audit's samples. `sources` has the hashes of the user's graders."""
     progress.begin(f"hashing {model}")
     stored = config.public() | {"model": config.model.model_dump() | {"name": model.name, "revision": model.revision}}
     stored["prompt"]["date"] = prompts.date and prompts.date.isoformat()

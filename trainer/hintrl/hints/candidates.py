@@ -4,11 +4,11 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 
 from hintrl.config.data_settings import ReaderConfig
-from hintrl.data.leaks import screen_hints
+from hintrl.data.leaks import require_screened, screen_hints
 from hintrl.data.reader import read_problems
 from hintrl.records.hint_requests import hint_query, stored_hint_query
 from hintrl.records.problem import Problem
@@ -16,6 +16,7 @@ from hintrl_client import AsyncHintClient, InputError
 from hintrl_client.concurrently import concurrently
 from hintrl_client.grading import Grader
 from hintrl_services.hints.screen import format_error
+from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.teacher import Teacher
 from hintrl_services.hints.template import TeacherPrompt, parse_hint
 
@@ -36,12 +37,23 @@ def read_candidates(files: Sequence[str], config: ReaderConfig) -> ListedHints:
 
 @dataclass
 class HintWriter:
+    """Has a model write `count` candidates for each problem, with at most `concurrency` requests at a time."""
+
     teacher: Teacher
     count: int
     max_tokens: int
     temperature: float
-    semaphore: asyncio.Semaphore
+    concurrency: int
     template: str | None = None
+
+    @classmethod
+    def of_server(cls, teacher: Teacher, count: int, settings: HintSettings) -> "HintWriter":
+        sampling = settings.teacher_max_tokens, settings.teacher_temperature
+        return cls(teacher, count, *sampling, settings.teacher_concurrency, settings.teacher_template)
+
+    @cached_property
+    def _semaphore(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(self.concurrency)
 
     async def write(self, problem: Problem, seed: int) -> list[str]:
         query = hint_query(problem)
@@ -51,7 +63,7 @@ class HintWriter:
         ask = partial(self.teacher.reply, messages, max_tokens=self.max_tokens, temperature=self.temperature)
 
         async def write_one(number: int) -> str | None:
-            async with self.semaphore:
+            async with self._semaphore:
                 reply = await ask(seed=first_seed + number)
             hint, fault = parse_hint(reply, self.max_tokens)
             return None if fault or format_error(hint) else hint
@@ -75,5 +87,7 @@ class Candidates:
         found = chain([current, stored.hint], self.listed.get(problem.key, ()), *written)
         texts = list(dict.fromkeys(filter(None, found)))
         reasons = await screen_hints([(problem, text) for text in texts], self.store.screen, self.grader)
+        for reason in reasons:
+            require_screened(problem, reason)
         self.leaks += sum(map(bool, reasons))
         return [text for text, reason in zip(texts, reasons, strict=True) if not reason]

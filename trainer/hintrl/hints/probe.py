@@ -9,13 +9,13 @@ from functools import partial
 from hintrl.hints.probe_session import ProbeSession
 from hintrl.metrics.report import GroupReport, UpdateReport
 from hintrl.metrics.step import step_metrics
-from hintrl.records.group import Group, Hint
+from hintrl.records.group import OTHER_HINT, Group, Hint
 from hintrl.rollout.advantages import with_advantages
 from hintrl.rollout.guidance import retry_with_hint
 from hintrl.rollout.prefixes import questa_prefix
 from hintrl.rollout.slot import Slot
 
-HINT, RETRY, OTHER, PREFIX = "hint", "retry", "other hint", "prefix"
+HINT, RETRY, OTHER, PREFIX = "hint", "retry", OTHER_HINT, "prefix"
 
 
 @dataclass(frozen=True)

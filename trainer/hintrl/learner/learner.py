@@ -148,10 +148,10 @@ class Learner:
         with explain_oom(advice), keep_freed_memory(self._ranks.device):
             yield
 
-    def _forward(self, batch: Sequence[Response], among: Tensor | None = None) -> TokenScores:
+    def _forward(self, batch: Sequence[Response], top_ids: Tensor | None = None) -> TokenScores:
         tokens = sum(len(response.tokens) for response in batch)
         most_tokens = max(self._ranks.all_gather(tokens)) if self._in_lockstep else 0
-        scores: TokenScores = self.zero.forward(batch, most_tokens, among)
+        scores: TokenScores = self.zero.forward(batch, most_tokens, top_ids)
         return scores
 
     def _needed(self, samples: Sequence[TrainingSample]) -> list[TrainingSample]:
@@ -230,7 +230,7 @@ class Learner:
     ) -> Tensor:
         """Returns a micro-batch's share of its update's loss, and adds its measurements to `result`."""
         targets = teacher_targets(self._teacher, batch) if self._teacher else None
-        logprobs, entropy, among = scores = self._forward(batch, targets.ids if targets else None)
+        logprobs, entropy, top_logprobs = scores = self._forward(batch, targets.ids if targets else None)
         if batch[0] is DUMMY_SAMPLE or self._failure is not None:
             return scores.zero_loss()
         old_logprobs, denominators = [], []  # the latter are those of the importance ratio
@@ -256,8 +256,8 @@ class Learner:
         reference = concat([ref_logprobs[sample.key] for sample in batch]) if self._reference else None
         roles = [sample.role for sample in batch]
         divergences = None
-        if targets and among is not None:
-            divergences = targets.divergences(among, self._objective.config.distil_mix)
+        if targets and top_logprobs is not None:
+            divergences = targets.divergences(top_logprobs, self._objective.config.distil_mix)
             result.divergences.append((divergences.sum().item(), len(targets.logprobs)))
         token_roles = None if set(roles) == {Role.SAMPLED} else per_token(roles)
         extras = AuxLossInputs(token_roles, weights, reference, entropy, divergences)

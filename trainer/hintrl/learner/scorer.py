@@ -35,7 +35,7 @@ class TokenScores(NamedTuple):
     logprobs: Tensor
     entropy: Tensor | None
     """The entropy of the distribution that each token was drawn from, if it was asked for. Both are [tokens]."""
-    among: Tensor | None = None
+    top_logprobs: Tensor | None = None
     """[tokens, k] The log-probs of the other tokens that were asked for, at each token's place."""
 
     def zero_loss(self) -> Tensor:
@@ -58,17 +58,21 @@ class Scorer(torch.nn.Module):
         self._chunk = chunk
         self._entropy = entropy
 
-    def forward(self, responses: Sequence[Response], most_tokens: int = 0, among: Tensor | None = None) -> TokenScores:
+    def forward(
+        self, responses: Sequence[Response], most_tokens: int = 0, top_ids: Tensor | None = None
+    ) -> TokenScores:
         """Returns each response token's log-prob at the sampling temperature, concatenated.
 
-        `among` has [tokens, k] further token ids. Logits come in as many chunks as `most_tokens` would need. Under
+        `top_ids` has [tokens, k] further token ids. Logits come in as many chunks as `most_tokens` would need. Under
         ZeRO-3 each use of the head is a collective, so all ranks must agree on that number.
         """
         tokens = np.concatenate([response.tokens for response in responses])
         targets = torch.as_tensor(tokens, dtype=torch.long, device=self.model.device)[:, None]
-        wanted = targets if among is None else torch.cat([targets, among], 1)
+        wanted = targets if top_ids is None else torch.cat([targets, top_ids], 1)
         logprobs, *entropy = self._by_chunks(responses, most_tokens, self._score, wanted)
-        return TokenScores(logprobs[:, 0], entropy[0] if entropy else None, None if among is None else logprobs[:, 1:])
+        return TokenScores(
+            logprobs[:, 0], entropy[0] if entropy else None, None if top_ids is None else logprobs[:, 1:]
+        )
 
     @torch.no_grad()
     def likeliest(self, responses: Sequence[Response], count: int) -> tuple[Tensor, Tensor]:

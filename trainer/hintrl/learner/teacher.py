@@ -20,17 +20,18 @@ class Targets(NamedTuple):
     logprobs: Tensor
     """[distilled tokens, k]"""
 
-    def divergences(self, among: Tensor, mix: float) -> Tensor:
+    def divergences(self, top_logprobs: Tensor, mix: float) -> Tensor:
         """Returns each token's divergence from the teacher, given the policy's log-probs of `ids`. Others have 0."""
-        own = divergence(among[self.distilled], self.logprobs.to(among), mix)
-        return among.new_zeros(len(among)).masked_scatter(self.distilled, own)
+        own = divergence(top_logprobs[self.distilled], self.logprobs.to(top_logprobs), mix)
+        return top_logprobs.new_zeros(len(top_logprobs)).masked_scatter(self.distilled, own)
 
 
 def teacher_targets(teacher: Scorer, batch: Sequence[TrainingSample]) -> Targets:
     device = teacher.model.device
     flags = np.repeat([s.teacher_prompt is not None for s in batch], [len(sample.tokens) for sample in batch])
-    if hinted := [Response(s.slot, s.index, s.teacher_prompt, s.tokens) for s in batch if s.teacher_prompt is not None]:
-        logprobs, likeliest = teacher.likeliest(hinted, TOP_TOKENS)
+    prompted = [Response(s.slot, s.index, s.teacher_prompt, s.tokens) for s in batch if s.teacher_prompt is not None]
+    if prompted:
+        logprobs, likeliest = teacher.likeliest(prompted, TOP_TOKENS)
     else:
         logprobs, likeliest = torch.zeros(0, 1, device=device), torch.zeros(0, 1, dtype=torch.long, device=device)
     distilled, ids = torch.as_tensor(flags, device=device), likeliest.new_zeros(len(flags), likeliest.shape[1])

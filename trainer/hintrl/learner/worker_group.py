@@ -20,6 +20,11 @@ class WorkerGroup:
         self.ranks_in_sync = True
         """False once a call has broken off, after which the ranks may be waiting for different things."""
 
+    @property
+    def updates(self) -> int:
+        """The optimizer steps taken so far."""
+        return self.local.learner.zero.updates
+
     def call_all(self, method: Callable[Concatenate[Worker, P], T], *arguments: P.args, **options: P.kwargs) -> T:
         """Calls a method of Worker on every rank, and returns rank 0's result."""
         self.ranks_in_sync = False

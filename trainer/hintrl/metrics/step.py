@@ -24,14 +24,19 @@ def unguided_first_tries(groups: Sequence[Group]) -> list[Group]:
     return [group for group in _first_groups(groups) if not group.steered]
 
 
-def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, float]:
-    """Returns the step's metrics, without those that are undefined."""
+def retry_outcomes(groups: Sequence[Group]) -> list[Group]:
+    """Returns for each slot that was retried its used stage, or its last if a filter dropped the slot."""
+    retried = {group.slot for group in groups if group.retry}
+    return list({g.slot: g for g in sorted(groups, key=lambda group: group.used) if g.slot in retried}.values())
+
+
+def step_metrics(groups: Sequence[Group], report: UpdateReport, *, distils: bool = False) -> dict[str, float]:
+    """Returns the step's metrics, without those that are undefined. `distil_rate` is only for a run that `distils`."""
     first = _first_groups(groups)
     first_tries = [rollout for group in first for rollout in group.sampled]
     unguided = [rollout for group in unguided_first_tries(groups) for rollout in group.sampled]
-    retried = {group.slot for group in groups if group.retry}
-    # The outcome of a slot's retries is its used stage, or its last if a filter dropped the slot.
-    retry_outcomes = {g.slot: g for g in sorted(groups, key=lambda group: group.used) if g.slot in retried}
+    retries = retry_outcomes(groups)
+    retried = {group.slot for group in retries}
     trained = [group for group in groups if group.used]
     used = [group for group in trained if not group.demonstration]
     gap_tokens = sum(map(len, report.gaps))
@@ -43,9 +48,9 @@ def step_metrics(groups: Sequence[Group], report: UpdateReport) -> dict[str, flo
         "reward_used": _mean(r.verdict.reward or 0.0 for g in used for r in g.rollouts if r.advantage is not None),
         "valid_fraction": _mean(group.valid for group in used),
         "hint_rate": _mean(group.slot in retried for group in first),
-        "rescue_rate": _mean(group.valid for group in retry_outcomes.values()),
-        "all_right_rate": _mean(group.all_right for group in retry_outcomes.values()),
-        "distil_rate": _mean(g.teacher_hint is not None for g in first) if any(g.teacher_hint for g in first) else None,
+        "rescue_rate": _mean(group.valid for group in retries),
+        "all_right_rate": _mean(group.all_right for group in retries),
+        "distil_rate": (_mean(g.teacher_hint is not None for g in first) or 0) if distils else None,
         "used_fraction": len(used) / len(first) if first else None,
         "cut_off_rate": _mean(rollout.cut_off for rollout in first_tries),
         "unboxed_rate": _mean(rollout.unboxed for rollout in first_tries),

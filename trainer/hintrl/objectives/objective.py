@@ -28,10 +28,11 @@ class AuxLossInputs:
     """None if every response was sampled, which skips the terms for reference solutions."""
     weights: Tensor
     """The sample's weight times any TIS weight. It multiplies a token's whole loss, and has no gradient."""
-    reference: Tensor | None = None
+    ref_logprobs: Tensor | None = None
+    """Under the first weights, for the KL term."""
     entropy: Tensor | None = None
     divergences: Tensor | None = None
-    """From the teacher, in a distilled response, and 0 in the others."""
+    """Each token's divergence from the teacher. It is 0 outside distilled responses."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ class Objective:
         per_token = (self.custom_loss or LOSSES[config.loss])(scored, config)
         if not isinstance(per_token, Tensor) or per_token.shape != scored.logprobs.shape:
             raise HintrlError("a loss must return a tensor with one value for each token")
-        if extras.reference is not None:
-            per_token = per_token + config.kl * losses.kl_estimate(scored.logprobs, extras.reference)
+        if extras.ref_logprobs is not None:
+            per_token = per_token + config.kl * losses.kl_estimate(scored.logprobs, extras.ref_logprobs)
         if extras.roles is not None:
-            per_token = torch.where(extras.roles == Role.TEACHER, losses.policy_shaping(scored, config), per_token)
+            per_token = torch.where(extras.roles == Role.SOLUTION, losses.policy_shaping(scored, config), per_token)
         if extras.entropy is not None:
             per_token = per_token - config.entropy_bonus * extras.entropy
         if extras.divergences is not None:

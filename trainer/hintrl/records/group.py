@@ -11,6 +11,8 @@ from hintrl_engine.sampler import Sample, Tokens
 
 DEMONSTRATION = "demonstration"
 DISTILLED = "distil"
+OTHER_HINT = "other hint"
+"""The guidance of a probe's control, which has another problem's hint."""
 
 
 def is_retry(stage: Any, guidance: Any) -> Any:

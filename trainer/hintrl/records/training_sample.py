@@ -18,7 +18,7 @@ class Role(IntEnum):
     """Selects a sample's loss."""
 
     SAMPLED = 0
-    TEACHER = 1
+    SOLUTION = 1
     """A reference solution inside a group, as in LUFFY."""
     DEMONSTRATION = 2
     """A reference solution outside any group, as in SFT and CHORD."""

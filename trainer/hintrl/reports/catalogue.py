@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
@@ -45,9 +46,14 @@ class StoredRun:
         return self.key[:_SHORT_KEY]
 
     def select(self, query: str | sa.Executable, **values: object) -> list[Row]:
-        """Runs a query in its own transaction, so that a run never waits. In SQL text, `:run` is this run's id."""
+        """Runs a query in its own transaction, so that a run never waits.
+
+        In SQL text, `:run` is this run's id, and `IN :name` takes a list that is not empty.
+        """
         if isinstance(query, str):
-            query, values = sa.text(query), {"run": self.id, **values}
+            lists = [name for name, value in values.items() if isinstance(value, list)]
+            query = sa.text(query).bindparams(*(sa.bindparam(name, expanding=True) for name in lists))
+            values = {"run": self.id, **values}
         with self.database.transaction() as connection:
             rows = connection.execute(query, values).mappings().all()
         return [{name: float(v) if isinstance(v, Decimal) else v for name, v in row.items()} for row in rows]
@@ -55,12 +61,11 @@ class StoredRun:
 
 def _runs_of(database: Database) -> list[StoredRun]:
     runs, steps = tables.runs, tables.steps
-    done = sa.select(sa.func.coalesce(sa.func.max(steps.c.step), 0)).where(steps.c.run_id == runs.c.id)
     columns = [runs.c[field.name] for field in fields(StoredRun) if field.name in runs.c]
     with database.transaction() as connection:
         if not sa.inspect(connection).has_table(steps.name):  # the file was emptied, or a new run is just creating it
             raise InputError(f"the database {database.name} holds no audit")
-        rows = list(map(dict, connection.execute(sa.select(*columns, done.scalar_subquery().label("done"))).mappings()))
+        rows = list(map(dict, connection.execute(sa.select(*columns, tables.last_step.label("done"))).mappings()))
     for row in rows:
         began = row["started_at"]
         row["started_at"] = began.astimezone(UTC) if began.tzinfo else began.replace(tzinfo=UTC)
@@ -88,6 +93,12 @@ def find_run(runs: Sequence[StoredRun], wanted: str) -> StoredRun:
     if not matches:
         raise InputError(f"there is no run {wanted[:100]!r}. `hintrl runs list` shows their names, ids and keys.")
     return matches[0]
+
+
+def labels(runs: Sequence[StoredRun]) -> dict[str, str]:
+    """Returns each run's name by its key, with the short key where several runs have that name."""
+    counts = Counter(run.name for run in runs)
+    return {run.key: run.name if counts[run.name] == 1 else f"{run.name} ({run.short_key})" for run in runs}
 
 
 class Catalogue:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import Overview, curves
-from hintrl.training.health import advice_on_all_right, gap_is_alarming
+from hintrl.training.health import advice_on_all_right, advice_on_lost_answers, gap_is_alarming
 
 _ENOUGH_GROUPS = 20
 
@@ -46,19 +46,19 @@ def _rescues(run: StoredRun, overview: Overview) -> Iterator[str]:
 
 
 def _all_right(run: StoredRun, overview: Overview) -> Iterator[str]:
+    taught = "EXISTS (SELECT 1 FROM rollouts r WHERE r.group_id = t.group_id AND r.advantage <> 0)"
     (totals,) = run.select(
-        "SELECT count(CASE WHEN correct = samples THEN 1 END) AS all_right, count(*) AS retried FROM group_totals "
-        "WHERE run_id = :run AND retry AND final"
+        f"SELECT count(CASE WHEN correct = samples AND NOT {taught} THEN 1 END) AS all_right, count(*) AS retried "
+        "FROM group_totals t WHERE run_id = :run AND retry AND final"
     )
     if run.config.get("objective", {}).get("baseline") != "pooled" and (advice := advice_on_all_right(**totals)):
         yield advice
 
 
 def _answers(run: StoredRun, overview: Overview) -> Iterator[str]:
-    cut_off, unboxed = overview.last.get("cut_off_rate", 0), overview.last.get("unboxed_rate", 0)
-    if cut_off + unboxed > 0.5:
-        setting = "rollout.max_tokens" if cut_off >= unboxed else "prompt.examples and prompt.system"
-        yield f"Most answers cannot be right: {cut_off:.0%} are cut off and {unboxed:.0%} unboxed. Look at {setting}."
+    rollout = run.config.get("rollout", {})
+    if advice := advice_on_lost_answers(overview.last, rollout.get("cut_off"), rollout.get("max_tokens")):
+        yield advice
     query = "SELECT sum(timeouts) AS timeouts, sum(samples) AS samples FROM group_totals WHERE run_id = :run"
     (totals,) = run.select(query)
     if totals["samples"] and totals["timeouts"] > 0.01 * totals["samples"]:

@@ -91,3 +91,9 @@ class Overview:
     def final_accuracy(self) -> float | None:
         """The mean over the test sets, at their last evaluation."""
         return fmean(series[max(series)] for series in self.held_out.values()) if self.held_out else None
+
+
+def latest_scores(run: StoredRun) -> dict[str, float | None]:
+    """Returns the reward over the last tenth of the steps, and the last held-out accuracy."""
+    overview = Overview.of(run, ["reward"])
+    return {"reward": overview.last.get("reward"), "held_out": overview.final_accuracy}

@@ -62,7 +62,7 @@ def _stages(step: int, stages: Sequence[Group], config: Config, had_hint: set[tu
     last, filtered = stages[-1], config.objective.filter
     if retries == "rounds" and 1 < last.stage <= config.guidance.rounds and last.all_wrong:
         yield _name(last), "it is all wrong, and a round was left"
-    distils = config.guidance.name == "distil" and step > config.guidance.cold_start and first.all_wrong
+    distils = config.guidance.distils and step > config.guidance.cold_start and first.all_wrong
     if first.teacher_hint and not distils:
         yield _name(first), "it is distilled, and should not be"
     elif distils and has_hint and not first.teacher_hint:
@@ -130,7 +130,7 @@ def _metrics(rows: StepRows, groups: Sequence[Group]) -> Iterator[RowFault]:
             report.groups[group.slot] = own
         yield from differs(_name(group), "affinity", each.group["affinity"], own.sums.affinity if own else None)
         yield from differs(_name(group), "hint_gap", each.group["hint_gap"], own.hint_gap if own else None)
-    metrics = {"distil_rate": 0.0} | step_metrics(groups, report) | lag_metrics(rows.step, groups)
+    metrics = step_metrics(groups, report, distils=True) | lag_metrics(rows.step, groups)
     # Whether a run mixes files or kinds does not show in one step, so these count only where the step has them.
     for prefix, name_of in ((BY_FILE, attrgetter("file")), (BY_KIND, attrgetter("kind"))):
         if any(name.startswith(prefix) for name in rows.metrics):

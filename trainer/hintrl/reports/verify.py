@@ -27,9 +27,9 @@ from hintrl.reports.regrade import GivenGraders, GradedTogether, Regrader
 from hintrl.reports.stored import graded_problem, read_step
 from hintrl.rewards.recorded import FUNCTIONS_KEY
 from hintrl.rollout.generator import text_to_grade
-from hintrl.rollout.prompts import opens_thinking
 from hintrl.runtime.progress import Progress
 from hintrl_client import InputError, problem_id
+from hintrl_client.conversation import opens_thinking
 from hintrl_services.reward.answers import grader_version
 
 

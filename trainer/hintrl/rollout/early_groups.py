@@ -26,7 +26,7 @@ class EarlyGroups:
     _used: dict[int, Group] = field(default_factory=dict)
     _dropped: set[int] = field(default_factory=set)
     _demonstrations: set[int] = field(default_factory=set)
-    """They have a place in the batch, and are divided among the updates apart from the groups."""
+    """The slots of demonstrations, which are divided among the updates apart from the groups."""
     _taken_first: set[int] = field(default_factory=set)
     _taken_later: set[int] = field(default_factory=set)
 

@@ -66,6 +66,8 @@ class RolloutGenerator:
         (rollout,) = await self._grade(problem, prompt, [sample], [None])
         return rollout
 
+    make, copy = generate, from_solution  # their names in the released API
+
     async def _grade(
         self, problem: Problem, prompt: Tokens, samples: Sequence[Sample], seeds: Sequence[int | None]
     ) -> tuple[Rollout, ...]:

@@ -9,6 +9,7 @@ from hintrl.records.hint_requests import hint_query, stored_hint_query
 from hintrl.records.problem import Problem
 from hintrl.rollout.fresh_hints import Screen
 from hintrl_client import AsyncHintClient
+from hintrl_client.wire import GRADER_FAILED
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,9 @@ class HintLookup:
     async def _is_rejected(self, problem: Problem, hint: Hint) -> bool:
         if self._screen and problem.identity not in self._rejections:
             (reason,) = await self._screen([(problem, hint.text)])
+            if reason == GRADER_FAILED:
+                log.warning("%s gets no hint this time: %s", problem.source, reason)
+                return True
             self._rejections[problem.identity] = reason
             if reason:
                 log.warning("%s gets no hint, as the store's is rejected: %s", problem.source, reason)

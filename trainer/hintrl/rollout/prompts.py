@@ -19,8 +19,7 @@ from hintrl.rollout.detokenizer import Detokenizer
 from hintrl.rollout.reply_format import ReplyFormat
 from hintrl.rollout.template_checks import PLAIN_ADVICE, check_earlier_turns, check_settings, unread_argument
 from hintrl_client import InputError
-from hintrl_client.conversation import OPENER_TOKENS
-from hintrl_client.conversation import opens_thinking as opens_thinking
+from hintrl_client.conversation import OPENER_TOKENS, opens_thinking
 from hintrl_engine.model_source import NameOrSource
 from hintrl_engine.sampler import Sample, Tokens
 
@@ -74,7 +73,7 @@ class PromptBuilder:
         return (*self._bos(), *self._tokenize(text))
 
     def encode(self, question: str, hint: str | None = None, *, is_prefix: bool = False) -> Tokens:
-        """Returns the prompt of a question that has some answer to box."""
+        """Returns the prompt that a maths problem with this question has."""
         return self.build(Problem(question, answer="?"), None if hint is None else Hint(hint, is_prefix=is_prefix))
 
     def lengths(self, cases: Sequence[tuple[Problem, Hint | None]], *, exact_above: int = 0) -> list[int]:
@@ -101,6 +100,7 @@ class PromptBuilder:
             [Path(__file__).with_stem(name).read_bytes() for name in _SOURCES],
             [version(name) for name in ("transformers", "tokenizers")],
             self._config.model_dump_json(exclude={"date"}),
+            [self._config.system_for(kind, has_answer=False) for kind in ("code", "math")],
             tokenizer.chat_template,
             tokenizer.special_tokens_map,
             self._backend.to_str() if self._backend else (type(tokenizer), sorted(tokenizer.get_vocab().items())),

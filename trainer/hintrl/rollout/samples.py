@@ -62,7 +62,7 @@ class SampleBuilder:
 def _role(group: Group, rollout: Rollout) -> Role:
     if group.demonstration:
         return Role.DEMONSTRATION
-    return Role.TEACHER if rollout.by_teacher else Role.SAMPLED
+    return Role.SOLUTION if rollout.by_teacher else Role.SAMPLED
 
 
 def split_updates(groups: Sequence[Group], updates: int) -> list[Sequence[Group]]:

@@ -33,7 +33,7 @@ class Slot:
     groups: list[Group] = field(default_factory=list)
     """Every group sampled so far, one for each stage."""
     fresh_hints: FreshHints | None = None
-    """It stands in for `hints`, unless `guidance.source` is `stored`."""
+    """The source of hints when `guidance.source` is not `stored`."""
     _stage_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Stages that are asked for at once are sampled in turn, since a stage's number decides its seeds."""
 
@@ -75,7 +75,7 @@ class Slot:
 
     def distil(self, hint: Hint) -> Group:
         """Has the last group learn from the run's first weights, which score it under the hinted prompt."""
-        if self.config.guidance.name != "distil":
+        if not self.config.guidance.distils:
             raise InputError("a distilled group would have no teacher: use the method hint-distil")
         prompt = self.generator.prompts.build(self.problem, hint)
         self.groups[-1] = replace(self.groups[-1], guidance=DISTILLED, teacher_hint=hint, teacher_prompt=prompt)

@@ -21,13 +21,21 @@ def _backup(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.old")
 
 
-def remove(folder: Path, replacement: Path | None = None) -> None:
-    """Deletes or replaces a folder. It is renamed first, so that a half-deleted one is never taken for whole."""
+def _set_aside(folder: Path) -> None:
+    """Renames the folder, so that a half-deleted one is never taken for whole."""
     shutil.rmtree(_backup(folder), ignore_errors=True)
     if folder.exists():
         folder.rename(_backup(folder))
-    if replacement:
-        replacement.rename(folder)
+
+
+def remove(folder: Path) -> None:
+    _set_aside(folder)
+    shutil.rmtree(_backup(folder), ignore_errors=True)
+
+
+def _replace(folder: Path, new: Path) -> None:
+    _set_aside(folder)
+    new.rename(folder)
     shutil.rmtree(_backup(folder), ignore_errors=True)
 
 
@@ -48,7 +56,7 @@ def new_folder(target: Path, *, durable: bool = True) -> Iterator[Path]:
         if durable:
             for path in [*partial.rglob("*"), partial]:
                 _fsync(path)
-        remove(target, partial)
+        _replace(target, partial)
         if durable:
             _fsync(target.parent)
     except OSError as error:

@@ -38,10 +38,6 @@ class BackgroundTask(Generic[T]):
             raise
         return self._future.result()
 
-    @property
-    def done(self) -> bool:
-        return self._future.done()
-
     async def wait(self) -> T:
         """Returns the result to another task. Cancelling that one leaves this one running."""
         return await asyncio.shield(asyncio.wrap_future(self._future))

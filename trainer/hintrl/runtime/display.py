@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import rich.progress
@@ -11,16 +11,6 @@ from rich.console import Console
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.terminal import printable
 
-_STEP_LINE = (
-    ("reward", "reward", ".3f"),
-    ("valid", "valid_fraction", ".0%"),
-    ("retried", "hint_rate", ".0%"),
-    ("rescued", "rescue_rate", ".0%"),
-    ("distilled", "distil_rate", ".0%"),
-    ("affinity", "affinity", ".2f"),
-    ("entropy", "entropy", ".2f"),
-    ("grad", "grad_norm", ".3g"),
-)
 _QUIET_SECONDS = 30
 _VERBOSE_QUIET_SECONDS = 3
 
@@ -49,13 +39,8 @@ class LineProgress(Progress):
         if self._total and self._done < self._total and time.monotonic() - self._last_line > quiet:
             self._print(f"{self._activity} {self._done / self._total:.0%}")
 
-    def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
-        values = [f"{label} {metrics[name]:{form}}" for label, name, form in _STEP_LINE if name in metrics]
-        if 0 < metrics.get("reward_coverage", 1) < 1:
-            values[0] += f" (biased: of {metrics['reward_coverage']:.0%} of the problems)"
-        if not metrics["updates"]:
-            values.append("nothing to learn from")
-        self._print("  ".join([f"step {step}/{steps}", *values, f"{metrics['time_step']:.1f}s"]))
+    def step_done(self, step: int, steps: int, summary: str) -> None:
+        self._print(f"step {step}/{steps}  {summary}")
 
     def _print(self, line: str) -> None:
         self._last_line = time.monotonic()
@@ -78,8 +63,8 @@ class BarProgress(LineProgress):
     def advance(self, amount: float = 1) -> None:
         self._bars.advance(self._current, amount)
 
-    def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
-        super().step_done(step, steps, metrics)
+    def step_done(self, step: int, steps: int, summary: str) -> None:
+        super().step_done(step, steps, summary)
         self._bars.update(self._run, total=steps, completed=step, visible=True)
 
 

@@ -1,7 +1,5 @@
 """The interface through which long work reports its progress."""
 
-from collections.abc import Mapping
-
 
 class Progress:
     """Shows nothing. The subclasses in `display.py` do."""
@@ -12,5 +10,5 @@ class Progress:
     def advance(self, amount: float = 1) -> None:
         """Counts that many more units of the activity as done."""
 
-    def step_done(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
+    def step_done(self, step: int, steps: int, summary: str) -> None:
         """Reports a training step, once it is in the audit."""

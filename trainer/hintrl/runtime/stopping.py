@@ -41,6 +41,10 @@ class StopRequest:
         """Whether a step has been taken. The time limit waits for one, or a job could be requeued for ever."""
 
     @property
+    def is_signalled(self) -> bool:
+        return self._signal is not None
+
+    @property
     def is_due(self) -> bool:
         out_of_time = self._minutes and self.has_progressed and time.monotonic() - _LAUNCHED > 60 * self._minutes
         return bool(self._signal or out_of_time)

@@ -33,7 +33,7 @@ def start_service(
 ) -> AsyncInferenceClient:
     """Starts an inference service with vLLM replicas. It keeps weights in `folder`, and reads the trainer's there."""
     placement, base = Placement.of(config), whole_model(model)
-    longest = config.prompt.max_tokens + max(config.rollout.max_tokens, config.eval.max_tokens or 0)
+    longest = config.prompt.max_tokens + config.longest_response
     context = getattr(load_config(model).get_text_config(), "max_position_embeddings", None) or longest
     flags = ["--max-model-len", str(min(longest, context))]
     if config.model.precision != "auto":

@@ -6,7 +6,7 @@ import secrets
 from contextlib import ExitStack
 from typing import Self
 
-from hintrl.stack.services import open_service
+from hintrl.stack.child_process import open_service
 from hintrl_client import HintClient, RewardClient
 
 _START_SECONDS = 300

@@ -3,7 +3,7 @@
 import difflib
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -27,6 +27,10 @@ _IMPLIED = dict.fromkeys(["method", "guidance", "objective"], _OF_A_METHOD) | di
     ["data", "model"], (_INPUT,)
 )
 """What may change along with a key, by the key's section."""
+
+
+def runs_of(arms: Mapping[str, Arm]) -> list[StoredRun]:
+    return [run for arm in arms.values() for own in arm.values() for run in own]
 
 
 def _settings(run: StoredRun) -> dict[str, Any]:
@@ -56,11 +60,19 @@ def _check_key(key: str, settings: Sequence[dict[str, Any]]) -> None:
 
 
 def varied_keys(runs: Sequence[StoredRun]) -> list[str]:
-    """Returns the settings that the runs could be grouped by, with `arm` and `method` first."""
+    """Returns the settings that the runs could be grouped by, with `arm` and `method` first.
+
+    Those that only follow the seed, such as a file with `{seed}` in its name, come last.
+    """
     settings = list(map(_settings, runs))
     known = dict.fromkeys(["arm", "method", *(key for each in settings for key in each)])
     varied = [key for key in known if len({_text(each.get(key)) for each in settings}) > 1]
-    return [key for key in varied if key == "arm" or not key.startswith(_OF_ONE_RUN)]
+    seeds = map_reduce(settings, lambda each: each.get("seed")).values()
+
+    def follows_seed(key: str) -> bool:
+        return all(len({_text(each.get(key)) for each in own}) == 1 for own in seeds)
+
+    return sorted((key for key in varied if key == "arm" or not key.startswith(_OF_ONE_RUN)), key=follows_seed)
 
 
 def group_runs(

@@ -10,8 +10,8 @@ import numpy as np
 from hintrl.evaluation.statistics import Estimate, t_estimate
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import Overview, held_out
-from hintrl.studies.arms import Arm, Warn, is_value
-from hintrl.studies.curves import HELD_OUT, check_measure, costs, measure
+from hintrl.studies.arms import Arm, Warn, is_value, runs_of
+from hintrl.studies.curves import HELD_OUT, accuracy_names, check_measure, costs, measure
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,8 @@ class ArmResult:
 @dataclass(frozen=True)
 class Comparison:
     measure: str
+    is_accuracy: bool
+    """Whether the measure is a held-out accuracy, and not a training metric."""
     against: str
     arms: dict[str, ArmResult]
     budget: float | None
@@ -79,7 +81,7 @@ def _at_tokens(run: StoredRun, name: str, budget: float) -> float | None:
 
 
 def _is_accuracy(run: StoredRun, name: str) -> bool:
-    return name == HELD_OUT or name in held_out(run)
+    return name in accuracy_names([run])
 
 
 def _has_curve(run: StoredRun, name: str) -> bool:
@@ -89,7 +91,7 @@ def _has_curve(run: StoredRun, name: str) -> bool:
 
 def compare(arms: Mapping[str, Arm], against: str | None, name: str | None, warn: Warn = log.warning) -> Comparison:
     """Compares the measure `name`, by default held-out accuracy, with that of `against`, by default the first arm."""
-    runs = [run for arm in arms.values() for own in arm.values() for run in own]
+    runs = runs_of(arms)
     sets = list(dict.fromkeys(title for run in runs for title in held_out(run)))
     if not (name or sets):
         warn("no run has held-out accuracy, so their training reward is compared")
@@ -117,7 +119,7 @@ def compare(arms: Mapping[str, Arm], against: str | None, name: str | None, warn
         )
         for value, arm in arms.items()
     }
-    return Comparison(name, baseline, results, budget)
+    return Comparison(name, name in accuracy_names(runs), baseline, results, budget)
 
 
 def _test_sets(arm: Arm, titles: list[str]) -> dict[str, float | None]:

@@ -1,7 +1,7 @@
 """A run's measures against its steps, its sampled tokens or its time."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from statistics import fmean
 from typing import Literal
@@ -35,6 +35,11 @@ def measure_names(run: StoredRun) -> set[str]:
     names = tables.metrics.select().with_only_columns(tables.metrics.c.name).distinct().filter_by(run_id=run.id)
     sets = set(held_out(run))
     return {row["name"] for row in run.select(names)} | sets | ({HELD_OUT} if sets else set())
+
+
+def accuracy_names(runs: Iterable[StoredRun]) -> set[str]:
+    """Returns the names of the measures that are held-out accuracies. The others are training metrics."""
+    return {HELD_OUT, *(title for run in runs for title in held_out(run))}
 
 
 def check_measure(name: str, runs: Sequence[StoredRun]) -> None:

@@ -11,10 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from hintrl.reports.overview import held_out
 from hintrl.runtime.terminal import printable
-from hintrl.studies.arms import Arm
-from hintrl.studies.curves import HELD_OUT, Axis, over_seeds
+from hintrl.studies.arms import Arm, runs_of
+from hintrl.studies.curves import HELD_OUT, Axis, accuracy_names, over_seeds
 
 _COLUMNS = 3
 _LABELS = {"step": "step", "tokens": "sampled tokens", "time": "minutes of training"}
@@ -30,7 +29,7 @@ _STYLE: Any = {
 
 def plot(arms: Mapping[str, Arm], by: str, names: Sequence[str], axis: Axis, window: int, ending: str) -> bytes:
     """Returns a figure with a panel for each measure. `window` smooths the metrics, and never an accuracy."""
-    accuracies = {HELD_OUT, *(title for arm in arms.values() for runs in arm.values() for title in held_out(runs[0]))}
+    accuracies = accuracy_names(runs_of(arms))
     columns, rows = min(_COLUMNS, len(names)), math.ceil(len(names) / _COLUMNS)
     lines = [{"color": f"C{number}", "linestyle": dashes} for dashes in ("-", "--", ":") for number in range(10)]
     styles: dict[str, Any] = dict(zip(arms, cycle(lines), strict=False))

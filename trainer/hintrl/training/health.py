@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hintrl.config.method_settings import ObjectiveConfig
 from hintrl.config.settings import RolloutConfig
+from hintrl.metrics.step import retry_outcomes
 from hintrl.records.group import Group
 from hintrl_client import HintrlError
 
@@ -33,6 +34,23 @@ def advice_on_all_right(all_right: int, retried: int) -> str | None:
     )
 
 
+def advice_on_lost_answers(
+    metrics: Mapping[str, float], cut_off_rule: str | None, max_tokens: int | None
+) -> str | None:
+    """Says so if most first tries cannot earn a reward. Under `rollout.cut_off = "grade"`, a cut-off one can."""
+    cut_off = 0 if cut_off_rule == "grade" else metrics.get("cut_off_rate", 0)
+    unboxed = metrics.get("unboxed_rate", 0)
+    if cut_off + unboxed <= 0.5:
+        return None
+    shares = f"{cut_off:.0%} are cut off and " if cut_off else ""
+    remedy = (
+        f"Raise rollout.max_tokens (now {max_tokens})."
+        if cut_off >= unboxed
+        else "Show the model a few well-formed answers with prompt.examples, and look at prompt.system."
+    )
+    return f"Most first tries cannot earn a reward: {shares}{unboxed:.0%} give no final answer. {remedy}"
+
+
 class HealthMonitor:
     def __init__(self, config: RolloutConfig, objective: ObjectiveConfig) -> None:
         self._config, self._objective = config, objective
@@ -40,20 +58,20 @@ class HealthMonitor:
         self._smallest_gap = math.inf
         self._warned_gap = 0.0
         self._retries: list[bool] | None = [] if objective.baseline == "group" else None
-        """Whether each retry so far was all right, for as long as that may call for advice."""
+        """Whether each retry so far was all right and without advantage, for as long as that may call for advice."""
 
     def check(self, step: int, metrics: Mapping[str, float]) -> None:
         """Warns of answers that cannot earn a reward, and of a sampler that drifts from the learner."""
         self._steps_seen += 1
-        if step == 1:
-            self._check_lost_answers(metrics.get("cut_off_rate", 0), metrics.get("unboxed_rate", 0))
+        if step == 1 and (advice := advice_on_lost_answers(metrics, self._config.cut_off, self._config.max_tokens)):
+            log.warning(advice)
         if "logprob_gap" in metrics:
             self._check_logprob_gap(step, metrics["logprob_gap"])
 
     def check_retries(self, groups: Sequence[Group]) -> None:
         if self._retries is None:
             return
-        self._retries += [group.all_right for group in {g.slot: g for g in groups if g.retry}.values()]
+        self._retries += [g.all_right and not any(r.advantage for r in g.rollouts) for g in retry_outcomes(groups)]
         if advice := advice_on_all_right(sum(self._retries), len(self._retries)):
             log.warning(advice)
             self._retries = None
@@ -66,16 +84,6 @@ class HealthMonitor:
                 f"at an accuracy of {metrics.get('reward', 0):.0%}. Use other problems, raise objective.draws, or, "
                 "if they are too hard, set guidance.name = 'hint'"
             )
-
-    def _check_lost_answers(self, cut_off: float, unboxed: float) -> None:
-        if cut_off + unboxed > 0.5:
-            advice = (
-                f"Raise rollout.max_tokens (now {self._config.max_tokens})."
-                if cut_off >= unboxed
-                else "Show the model a few well-formed answers with prompt.examples."
-            )
-            shares = f"{cut_off:.0%} are cut off and {unboxed:.0%} are unboxed"
-            log.warning("most first answers cannot earn a reward: %s. %s", shares, advice)
 
     def _check_logprob_gap(self, step: int, gap: float) -> None:
         if gap_is_alarming(gap, self._smallest_gap) and gap > 2 * self._warned_gap:

@@ -15,7 +15,7 @@ from hintrl.training.resuming import digest
 from hintrl_client import AsyncHintClient
 from hintrl_client.concurrently import for_each_concurrently
 from hintrl_client.grading import Grader
-from hintrl_services.hints.earning import GRADER_FAILED
+from hintrl_client.wire import GRADER_FAILED
 
 log = logging.getLogger(__name__)
 

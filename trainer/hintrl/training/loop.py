@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hintrl.config.settings import RolloutConfig
 from hintrl.data.order import DataOrder
 from hintrl.training.checkpoints import Checkpoints
+from hintrl.training.model_writer import ModelWriter
 from hintrl.training.periodic_eval import PeriodicEval
 from hintrl.training.recorder import Recorder
 from hintrl.training.recovery import Recovery
@@ -25,6 +26,7 @@ class Loop:
     recorder: Recorder
     evaluation: PeriodicEval
     checkpoints: Checkpoints
+    models: ModelWriter
     recovery: Recovery
 
     def run(self, start: int) -> None:
@@ -43,4 +45,4 @@ class Loop:
             self.recorder.record(step, groups, report)
             self.checkpoints.save_if_due(step)  # first, since an evaluation may take hours
             self.evaluation.run_if_due(step)
-        self.checkpoints.save_final_model()
+        self.models.save_final_model()

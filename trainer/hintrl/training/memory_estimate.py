@@ -88,7 +88,7 @@ class MemoryEstimate:
 
     @property
     def _context(self) -> int:
-        return self.footprint.max_length(max(self.config.rollout.max_tokens, self.config.eval.max_tokens or 0))
+        return self.footprint.max_length(self.config.longest_response)
 
     def _colocated_vllm(self, card: float, *, asleep: bool) -> list[Allocation]:
         placement = self.placement
@@ -180,12 +180,12 @@ class MemoryEstimate:
         saved = shape.itemsize * trained if config.lora.rank else shape.weight_bytes
         # The oldest checkpoint goes only when the newest is whole.
         kept = checkpoint.keep + 1 if checkpoint.every or checkpoint.minutes else int(checkpoint.final)
-        evaluates = config.eval.every != 0 and bool(config.data.eval or config.data.holdout)
+        keeps_best = bool(config.eval.every and (config.data.eval or config.data.holdout))
         served = 2 if config.lora.rank else 2.5  # the old version with its patches, and the new one
         terms = [
             Allocation(f"{kept} checkpoint{'s' * (kept != 1)}", kept * (saved + 12 * trained)),
             Allocation("the final model", saved + 4 * (shape.parameters - trained) if config.lora.rank else saved),
-            Allocation("the best model", saved * evaluates),
+            Allocation("the best model", saved * keeps_best),
             Allocation("weights on their way to the sampler", saved * config.samples_remotely),
             Allocation("the inference service's weights", served * saved * bool(config.vllm.replicas)),
         ]

@@ -11,7 +11,7 @@ from hintrl.evaluation.log import EvaluationLog
 from hintrl.evaluation.scores import ACCURACY
 from hintrl.runtime.background import BackgroundLoop
 from hintrl.runtime.stopping import StopRequest
-from hintrl.training.checkpoints import Checkpoints
+from hintrl.training.model_writer import ModelWriter
 from hintrl.training.prepared_run import RunData
 from hintrl.training.trackers import Trackers
 from hintrl.training.weight_sync import WeightSync
@@ -27,7 +27,7 @@ class PeriodicEval:
     weight_sync: WeightSync
     audit: AuditWriter
     trackers: Trackers
-    checkpoints: Checkpoints
+    models: ModelWriter
     background: BackgroundLoop
     stop: StopRequest
 
@@ -41,4 +41,4 @@ class PeriodicEval:
         log.info("step %d, without hints: %s", step, "  ".join(f"{name} {a:.1%}" for name, a in accuracies.items()))
         self.trackers.log(step, {f"held_out/{name}": accuracy for name, accuracy in accuracies.items()})
         if step and every:
-            self.checkpoints.save_if_best(step, fmean(accuracies.values()))
+            self.models.save_if_best(step, fmean(accuracies.values()))

@@ -16,7 +16,7 @@ from hintrl.data.leaks import graded_leaks, screen_hints
 from hintrl.data.order import DataOrder
 from hintrl.data.selection import load_run_data
 from hintrl.data.solutions import require_solutions, verify_solutions
-from hintrl.evaluation.eval_sets import check_eval_prompts, prepare_eval_sets
+from hintrl.evaluation.eval_sets import EvalSet, check_eval_prompts, prepare_eval_sets
 from hintrl.metrics.sources import Sources
 from hintrl.records.group import Hint
 from hintrl.records.problem import Problem
@@ -39,7 +39,8 @@ from hintrl.training.trackers import check_installed
 from hintrl.training.user_functions import UserFunctions
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, InputError, ServiceError
 from hintrl_client.grading import Grader
-from hintrl_services.common.database import Database, parse_url, sqlite_url
+from hintrl_services.common.database import Database, sqlite_url
+from hintrl_services.common.urls import parse_database_url
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +66,7 @@ def prepare(
     """
     folder, functions, progress = RunFolder(config.output), functions or UserFunctions(), progress or Progress()
     previous = None if start is StartMode.NEVER else _previous_manifest(folder, start)
-    if functions.reward and config.reward.function:
-        log.warning("reward.function does nothing: the function that was passed to train() grades")
-        config = config.model_copy(update={"reward": config.reward.model_copy(update={"function": None})})
-    if previous:
-        config = _dated(config, previous.settings.get("prompt", {}).get("date"))
-        config = config.model_copy(update={"data": config.data.with_reading_of(previous.settings)})
-        resuming.check_settings(previous.settings, config.public())
+    config = _effective_config(config, functions, previous)
     passed = previous.checks if previous else {}
     check_installed(config.tracking)
 
@@ -87,10 +82,7 @@ def prepare(
             name = "your guidance" if functions.guidance else f"the guidance {config.guidance.name}"
             require_solutions(problems, f"the objective {config.objective.name}" if config.imitation.share else name)
 
-        url, services = parse_url(config.audit.url) if config.audit.url else sqlite_url(folder.audit), config.services
-        database = stack.enter_context(closing(Database(url)))
-        if config.audit.url:
-            database.check()
+        database, services = _open_audit(stack, config.audit.url, folder), config.services
         start_client = Connector(stack, background, services.retry_for).connect
         grading.start()
         inference = start_client(AsyncInferenceClient, services.inference_url)() if services.inference_url else None
@@ -116,14 +108,10 @@ def prepare(
         if imitates:
             problems = background.run(verify_solutions(problems, grader))
         eval_sets = background.run(prepare_eval_sets(benchmarks, config, eval_grader))
-        hashes = resuming.data_inputs(problems, eval_sets) | {FUNCTIONS_KEY: repr(functions.names())}
-        hashes |= resuming.column_inputs(
-            problems, eval_sets, grader, others_read_them=bool(functions.guidance or bonuses)
-        )
-        hashed = previous.inputs if previous else {}
-        resuming.check_inputs(hashed, hashes)
+        hashes = _checked_inputs(problems, eval_sets, grader, functions, previous, has_bonuses=bool(bonuses))
         eval_sets = resuming.with_titles(eval_sets, passed.get("titles", ()))
-        hashes |= with_source_history(hashed, background.run(source_hashes(grader, bonuses, [*problems, *tests])))
+        sources = background.run(source_hashes(grader, bonuses, [*problems, *tests]))
+        hashes |= with_source_history(previous.inputs if previous else {}, sources)
         # A function from Python may keep state, so it is called on nothing but the run's responses.
         screener = None if functions.reward else grader
         hints = HintLookup(hint_client(), partial(graded_leaks, grader=screener)) if hint_client else None
@@ -154,12 +142,56 @@ def prepare(
             if config.guidance.cold_start >= order.steps:
                 log.warning("guidance.cold_start covers all %d steps, so none is guided", order.steps)
         _log_summary(config, problems, stored, order)
-        needs_details = (lambda problem: True) if bonuses else grader.reads_columns
         data = RunData(
-            order, eval_sets, prompts, limit.tokens, hashes, checks, Sources.of(problems), needs_details, reader
+            order=order,
+            eval_sets=eval_sets,
+            prompts=prompts,
+            prompt_limit=limit.tokens,
+            hashes=hashes,
+            checks=checks,
+            sources=Sources.of(problems),
+            needs_details=(lambda problem: True) if bonuses else grader.reads_columns,
+            reader=reader,
         )
         connections = Connections(background, database, grader, eval_grader, bonuses, hints, fresh, inference)
-        yield PreparedRun(config, functions, data, connections, previous)
+        yield PreparedRun(config, folder, functions, data, connections, previous)
+
+
+def _effective_config(config: Config, functions: UserFunctions, previous: RunManifest | None) -> Config:
+    """Drops a reward that a Python function replaces. A resume keeps its run's date and its way of reading data."""
+    if functions.reward and config.reward.function:
+        log.warning("reward.function does nothing: the function that was passed to train() grades")
+        config = config.model_copy(update={"reward": config.reward.model_copy(update={"function": None})})
+    if previous:
+        config = _dated(config, previous.settings.get("prompt", {}).get("date"))
+        config = config.model_copy(update={"data": config.data.with_reading_of(previous.settings)})
+        resuming.check_settings(previous.settings, config.public())
+    return config
+
+
+def _open_audit(stack: ExitStack, url: str | None, folder: RunFolder) -> Database:
+    """Checks a database that the config names. The run's own file is not created yet."""
+    database = stack.enter_context(closing(Database(parse_database_url(url) if url else sqlite_url(folder.audit))))
+    if url:
+        database.check()
+    return database
+
+
+def _checked_inputs(
+    problems: Sequence[Problem],
+    eval_sets: Sequence[EvalSet],
+    grader: Grader,
+    functions: UserFunctions,
+    previous: RunManifest | None,
+    *,
+    has_bonuses: bool,
+) -> dict[str, str]:
+    """Returns the hashes of the data and the functions' names. Raises if a resume has changed any."""
+    hashes = resuming.data_inputs(problems, eval_sets) | {FUNCTIONS_KEY: repr(functions.names())}
+    others_read_them = bool(functions.guidance) or has_bonuses
+    hashes |= resuming.column_inputs(problems, eval_sets, grader, others_read_them=others_read_them)
+    resuming.check_inputs(previous.inputs if previous else {}, hashes)
+    return hashes
 
 
 async def _fresh_hints(

@@ -85,15 +85,12 @@ class Connections:
 @dataclass(frozen=True)
 class PreparedRun:
     config: Config
+    folder: RunFolder
     functions: UserFunctions
     data: RunData
     connections: Connections
     previous: RunManifest | None
     """The manifest of the run that this one resumes."""
-
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.config.output)
 
     def generator(self, sampler: Sampler) -> RolloutGenerator:
         grader, bonuses = self.connections.grader, self.connections.bonuses

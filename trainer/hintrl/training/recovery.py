@@ -12,8 +12,9 @@ from hintrl.learner.zero import DivergedError
 from hintrl.runtime.progress import Progress
 from hintrl.runtime.stopping import StoppedError, StopRequest, handle_signals
 from hintrl.training.checkpoints import Checkpoints
-from hintrl_client import HintrlError
+from hintrl_client import HintrlError, ServiceError
 from hintrl_engine.sampler import BrokenWeightsError
+from hintrl_services.common.database import OutageError
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +43,11 @@ class Recovery:
     @contextmanager
     def updating(self, step: int) -> Iterator[None]:
         """Marks the block in which the weights change. A failure before its first update leaves the step before."""
-        zero, self._completed = self.workers.local.learner.zero, None
-        before = zero.updates
+        before, self._completed = self.workers.updates, None
         try:
             yield
         except BaseException:
-            if zero.updates == before:
+            if self.workers.updates == before:
                 self._completed = step - 1
             else:
                 log.warning("the weights are not saved, since step %d had begun to change them", step)
@@ -82,10 +82,17 @@ class Recovery:
                 raise
 
     def _real_cause(self, error: HintrlError) -> HintrlError:
-        """Returns any stop request in place of the error, since a signal to all processes ends the services too."""
+        """Returns the stop request in place of an error that it may have caused.
+
+        A signal to all processes ends the services too, whereas the time limit only cuts short the wait for a database.
+        """
+        if not (self.stop.is_signalled or isinstance(error, OutageError)):
+            return error
         try:
             self.stop.check()
         except StoppedError as stopped:
+            if not isinstance(error, StoppedError | ServiceError | OutageError):
+                log.warning("%s", error)
             return stopped
         return error
 

@@ -28,7 +28,7 @@ def find_resume_point(
     folder: RunFolder, previous: RunManifest, steps: int, database: Database, progress: Progress
 ) -> ResumePoint:
     """Raises unless the newest checkpoint, the audit and the run's length of `steps` fit together. It only reads."""
-    folder.read_best()
+    folder.read_best()  # raises if best/ is damaged
     if previous.finished_steps == steps and folder.model.is_dir():
         point = ResumePoint(steps, finished=True)
     else:
@@ -77,8 +77,7 @@ def _verified_state(folder: RunFolder, previous: RunManifest, progress: Progress
             return state
         way_on = f"That of step {step} is whole. To go on from it"
         break
-    faults = " ".join(f"The checkpoint {path} is damaged: {error}." for path, error in damaged.items())
-    faults = faults.replace("The", "the", 1)
+    faults = "; ".join(f"the checkpoint {path} is damaged: {error}" for path, error in damaged.items()) + "."
     if previous.finished_steps and folder.model.is_dir() and len(damaged) == len(folder.saved_steps()):
         raise InputError(f"{faults} No whole one is left, so the finished run cannot go on. {_new_run(folder)}")
     removal = shlex.join(["rm", "-r", *(str(path.absolute()) for path in damaged)])

@@ -11,7 +11,7 @@ from hintrl.config.sections import flatten_settings
 from hintrl.data.order import DataOrder
 from hintrl.evaluation.eval_sets import EvalSet, question_key
 from hintrl.records.problem import Problem
-from hintrl.rewards.recorded import SOURCE_OF
+from hintrl.rewards.recorded import FUNCTIONS_KEY, SOURCE_OF
 from hintrl.training.run_folder import RunFolder, RunManifest
 from hintrl_client import InputError
 from hintrl_client.grading import Grader
@@ -148,4 +148,6 @@ def extend_order(order: DataOrder, previous: RunManifest, folder: RunFolder) -> 
 def check_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> None:
     for name, value in now.items():
         if before.get(name, value) != value and not name.startswith(SOURCE_OF):  # of which a change has been warned
-            raise InputError(f"cannot resume, because of a change in {name} ({before[name][:16]}, now {value[:16]})")
+            width = None if name == FUNCTIONS_KEY else 16  # all the others are hashes
+            change = f"{before[name][:width]}, now {value[:width]}"
+            raise InputError(f"cannot resume, because of a change in {name} ({change})")

@@ -29,9 +29,11 @@ from hintrl.training.checkpoints import Checkpoints, adapts_experts
 from hintrl.training.copies import claim_run
 from hintrl.training.health import HealthMonitor
 from hintrl.training.loop import Loop
+from hintrl.training.model_writer import ModelWriter
 from hintrl.training.periodic_eval import PeriodicEval
+from hintrl.training.policy_sampler import PolicySampler, open_policy_sampler
 from hintrl.training.prepared_run import PreparedRun
-from hintrl.training.recorder import Recorder
+from hintrl.training.recorder import Recorder, RecorderConfig
 from hintrl.training.recovery import Recovery
 from hintrl.training.resume_point import ResumePoint, find_resume_point
 from hintrl.training.run_folder import BASE_CHECKSUM, BestScore, RunFolder, RunManifest
@@ -40,7 +42,7 @@ from hintrl.training.streaming import Streamer
 from hintrl.training.trackers import Trackers, open_trackers
 from hintrl.training.update import Updater
 from hintrl.training.user_functions import UserFunctions
-from hintrl.training.weight_sync import PolicySampler, WeightSync, open_policy_sampler
+from hintrl.training.weight_sync import WeightSync
 from hintrl.training.workers import build_worker
 from hintrl_client.inference_wire import checksum
 from hintrl_engine import model_files
@@ -90,12 +92,13 @@ def run_main_rank(run: PreparedRun, progress: Progress) -> RunResult:
         policy = open_policy_sampler(stack, run, workers, key, inputs[BASE_CHECKSUM])
         folder.write_manifest(manifest)
         hints, memory = run.connections.hints, GuidanceMemory(config.rollout.staleness)
-        checkpoints = Checkpoints(config.checkpoint, folder, workers, data, hints, memory, progress)
+        models = ModelWriter(folder, workers, data.prompts, progress)
+        checkpoints = Checkpoints(config.checkpoint, folder, workers, models, data.order.steps, hints, memory, progress)
         with record_run(database, info, config.services.retry_for) as audit:
             if previous:
                 checkpoints.restore(point, audit)
             with open_trackers(config, key, folder.path, point.step) as trackers:
-                loop = _build_loop(run, policy, checkpoints, audit, trackers)
+                loop = _build_loop(run, policy, workers, checkpoints, audit, trackers, progress)
                 with loop.recovery.checkpoint_on_failure(), closing(loop.rollouts):
                     loop.run(point.step)
                     folder.update_manifest(finished_steps=data.order.steps)
@@ -151,11 +154,16 @@ def _manifest(run: PreparedRun) -> RunManifest:
 
 
 def _build_loop(
-    run: PreparedRun, policy: PolicySampler, checkpoints: Checkpoints, audit: AuditWriter, trackers: Trackers
+    run: PreparedRun,
+    policy: PolicySampler,
+    workers: WorkerGroup,
+    checkpoints: Checkpoints,
+    audit: AuditWriter,
+    trackers: Trackers,
+    progress: Progress,
 ) -> Loop:
     """Makes the loop's parts, each with its own sections of the settings."""
     config, data, connections = run.config, run.data, run.connections
-    workers, progress = checkpoints.workers, checkpoints.progress
     background, stop, timer = connections.background, StopRequest(config.checkpoint.time_limit), StepTimer()
     connections.database.stopping = lambda: stop.is_due
     recovery = Recovery(checkpoints, workers, stop, progress, is_stale=config.rollout.staleness > 0)
@@ -179,6 +187,7 @@ def _build_loop(
     builder = SampleBuilder(config.rollout, config.objective, config.imitation, config.ratio, config.optimizer.updates)
     lr_of_step = partial(learning_rate, config.optimizer, data.order.steps)
     health = HealthMonitor(config.rollout, config.objective)
+    recorded = RecorderConfig(config.guidance.distils, recovery.is_stale, config.audit.tokens)
     at_once = samples_at_once(config)
     evaluator = Evaluator(policy.sampler, connections.eval_grader, data.prompts, progress, config.seed, at_once)
     return Loop(
@@ -188,8 +197,9 @@ def _build_loop(
         Streamer(builder, data.order.batch_size, workers, timer),
         Updater(builder, lr_of_step, workers, recovery, progress, timer, spot_check=config.samples_remotely),
         sync,
-        Recorder(config, audit, data, trackers, health, sync, recovery, progress, timer, queue.busy_time),
-        PeriodicEval(config.eval, evaluator, data, sync, audit, trackers, checkpoints, background, stop),
+        Recorder(recorded, audit, data, trackers, health, sync, recovery, progress, timer, queue.busy_time),
+        PeriodicEval(config.eval, evaluator, data, sync, audit, trackers, checkpoints.models, background, stop),
         checkpoints,
+        checkpoints.models,
         recovery,
     )

@@ -43,7 +43,7 @@ class RunManifest:
     position: tuple[int, int] | None = None
     """The start and the step that this folder has written to the audit, or was about to."""
     short_batches: dict[int, PositiveInt] = field(default_factory=dict)
-    """As in `DataOrder`."""
+    """The sizes of the smaller batches on which the run had ended before it was made longer, by their steps."""
 
     @property
     def kept_last_step(self) -> bool:
@@ -126,8 +126,9 @@ class RunFolder:
 
     def update_manifest(self, **changes: Any) -> None:
         """Changes some fields of the manifest that was last written."""
-        if self._written:
-            self.write_manifest(replace(self._written, **changes))
+        if self._written is None:
+            raise RuntimeError("no manifest has been written yet")
+        self.write_manifest(replace(self._written, **changes))
 
     def read_best(self) -> BestScore | None:
         """Returns the score of the model in best/, if there is one."""

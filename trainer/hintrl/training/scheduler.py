@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.1
 class _PendingBatch:
     task: BackgroundTask[list[Group]]
     outcomes: SimpleQueue[SlotOutcome | None]
-    """Each slot's, as it finishes. None follows the last."""
+    """Each slot's outcome, as it finishes. None follows the last."""
 
 
 @dataclass
@@ -49,7 +49,8 @@ class RolloutScheduler:
                 continue
             # Partial batches run side by side once the weights have arrived. Whole ones follow one another.
             earlier = self._pending[ahead - 1].task if ahead > step else None
-            after, outcomes = self.weight_sync.sending if config.is_partial else earlier, SimpleQueue[Any]()
+            after = self.weight_sync.sending if config.is_partial else earlier
+            outcomes = SimpleQueue[SlotOutcome | None]()
             task = self.background.start(self._collect(ahead, self.order.batch(ahead), after, outcomes))
             self._pending[ahead] = _PendingBatch(task, outcomes)
             if not config.is_partial:

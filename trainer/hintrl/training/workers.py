@@ -21,7 +21,7 @@ def workload_of(config: Config) -> Workload:
         kl_reference=config.objective.kl > 0,
         entropy=config.objective.entropy_bonus > 0,
         builtin_sampler=not config.samples_remotely,
-        distils=config.guidance.name == "distil",
+        distils=config.guidance.distils,
     )
 
 

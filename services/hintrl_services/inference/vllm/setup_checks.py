@@ -3,7 +3,7 @@
 import math
 
 from hintrl_client import InputError
-from hintrl_services.inference.base_model import BaseCheckpoint
+from hintrl_services.inference.base_checkpoint import BaseCheckpoint
 from hintrl_services.inference.vllm.replica import Replica, ReplicaRefusedError
 
 _TEXT = "Let x = \\frac{12345}{7} + 3.14.\n\n  So the answer, naïvely, is \\boxed{42}!"

@@ -8,7 +8,7 @@ from hintrl_client.wire import Verdict, VerdictStatus
 from hintrl_services.reward.code.inside.checker import PROGRAM_GONE_STATUS, failure_of
 from hintrl_services.reward.code.inside.confinement import MAX_FILES
 from hintrl_services.reward.code.inside.descriptions import shorten
-from hintrl_services.reward.code.sandbox import Ending
+from hintrl_services.reward.code.sandbox import ProcessExit
 from hintrl_services.reward.code.settings import CodeSettings
 from hintrl_services.reward.code.suite import Example, Suite
 from hintrl_services.reward.code.worker import Worker
@@ -103,7 +103,7 @@ class Submission:
     def _too_slow(self) -> str:
         return f"The program was still running after {self.settings.code_seconds:g} s."
 
-    def _cause_of(self, ending: Ending) -> str:
+    def _cause_of(self, ending: ProcessExit) -> str:
         if ending.too_many_files:
             return f"The program made too many files: the limit is {MAX_FILES:,}."
         if ending.code == -signal.SIGXFSZ:

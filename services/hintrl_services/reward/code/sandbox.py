@@ -21,7 +21,7 @@ _START_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessExit:
     code: int
     """The exit status, or minus the signal."""
     seconds: float
@@ -90,8 +90,8 @@ class Sandbox:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
 
-    async def wait(self) -> Ending:
-        ending = Ending(**(await self._receive())[0])
+    async def wait(self) -> ProcessExit:
+        ending = ProcessExit(**(await self._receive())[0])
         self._forget_process()
         if ending.left_traces:
             await self.aclose()

@@ -14,7 +14,7 @@ from hintrl_client.wire import VerdictStatus
 from hintrl_services.reward.code.clock import Clock
 from hintrl_services.reward.code.errors import SandboxLostError
 from hintrl_services.reward.code.inside.checker import PROGRAM_GONE_STATUS
-from hintrl_services.reward.code.sandbox import Ending, Sandbox, memory_file
+from hintrl_services.reward.code.sandbox import ProcessExit, Sandbox, memory_file
 from hintrl_services.reward.code.settings import CodeSettings
 
 _MAX_ERROR_BYTES = 4096
@@ -23,7 +23,7 @@ _MAX_ERROR_BYTES = 4096
 @dataclass(frozen=True)
 class ScriptRun:
     timed_out: bool
-    ending: Ending
+    ending: ProcessExit
     stdout: bytes
     error: str
     """The script's own account of the exception that ended it."""
@@ -32,8 +32,8 @@ class ScriptRun:
 @dataclass(frozen=True)
 class TestsRun:
     timed_out: bool
-    tests_ending: Ending
-    ending: Ending
+    tests_ending: ProcessExit
+    ending: ProcessExit
     """How the program's process ended."""
     test: int = 0
     """The number of the test that was reached. The setup is 0."""
@@ -84,7 +84,7 @@ class Worker:
     async def aclose(self) -> None:
         await asyncio.gather(self._program.aclose(), self._tests.aclose())
 
-    async def _watch(self, sandboxes: list[Sandbox], seconds: float) -> tuple[bool, list[Ending]]:
+    async def _watch(self, sandboxes: list[Sandbox], seconds: float) -> tuple[bool, list[ProcessExit]]:
         """Waits until the first sandbox's process ends or the time is up, and ends all. Returns whether it was up."""
         clock = Clock(seconds, lambda: [sandbox.pid() for sandbox in sandboxes])
         waits = [asyncio.create_task(sandbox.wait()) for sandbox in sandboxes]

@@ -16,13 +16,13 @@ from huggingface_hub import constants, try_to_load_from_cache
 
 from hintrl.cli.doctor.sandbox import check_sandbox
 from hintrl.config.settings import Config, ModelConfig
-from hintrl.stack.services import own_sandbox
+from hintrl.stack.child_process import own_sandbox
 from hintrl_client import AsyncHintClient, AsyncInferenceClient, AsyncRewardClient, HintrlError
 from hintrl_client.redaction import without_secrets
 from hintrl_client.transport import AsyncClient
-from hintrl_services.common.database import Database, parse_url
+from hintrl_services.common.database import Database
 from hintrl_services.common.settings import usable_cores
-from hintrl_services.common.urls import check_redis_url
+from hintrl_services.common.urls import check_redis_url, parse_database_url
 from hintrl_services.hints.settings import HintSettings
 from hintrl_services.hints.teacher import HttpTeacher
 from hintrl_services.reward.code.errors import NoSandboxError
@@ -91,7 +91,7 @@ def _ping(peer: AsyncClient | HttpTeacher, url: str) -> str:
 
 
 def _database(url: str) -> str:
-    with closing(Database(parse_url(url))) as database:
+    with closing(Database(parse_database_url(url))) as database:
         database.check()
         return database.name
 

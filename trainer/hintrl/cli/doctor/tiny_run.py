@@ -24,7 +24,7 @@ from hintrl.config.settings import Config
 from hintrl.learner.ranks import init_distributed
 from hintrl.learner.zero import zero_stage
 from hintrl.runtime.stopping import StoppedError
-from hintrl.stack.services import open_service
+from hintrl.stack.child_process import open_service
 from hintrl.training.launch import launch
 from hintrl.training.preflight import StartMode
 from hintrl.training.run_folder import RunFolder

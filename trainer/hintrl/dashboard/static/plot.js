@@ -127,7 +127,6 @@ export class Chart {
     area.addEventListener("mousemove", (event) => this.#show(this.#under(event)));
     area.addEventListener("mouseleave", () => this.#show(null));
     area.addEventListener("mousedown", (event) => (pressedAt = event.clientX));
-    area.addEventListener("dblclick", () => this.#zoomTo(null));
     area.addEventListener("click", (event) => {
       if (Math.abs(event.clientX - pressedAt) < DRAG_PIXELS) this.#follow(this.#under(event));
     });

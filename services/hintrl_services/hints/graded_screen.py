@@ -7,10 +7,10 @@ from itertools import islice
 
 from hintrl_client import HintrlError
 from hintrl_client.grading import Gradable, Grader, as_response
+from hintrl_client.wire import GRADER_FAILED
 from hintrl_services.hints.snippets import programs
 
 MAX_CHARACTERS = 4000
-GRADER_FAILED = "the grader failed while screening the hint"
 
 _MAX_RESPONSES = 33
 _FORMATS = ("{}", "\\boxed{{{}}}", "<answer>{}</answer>", "Answer: {}")
@@ -37,7 +37,7 @@ def _copies(problem: Gradable, hint: str) -> Iterator[tuple[str, str]]:
         yield from ((piece, each.format(piece)) for each in _FORMATS if piece)
 
 
-async def earning_rejections(grader: Grader, pairs: Sequence[tuple[Gradable, str]]) -> list[str | HintrlError | None]:
+async def graded_rejections(grader: Grader, pairs: Sequence[tuple[Gradable, str]]) -> list[str | HintrlError | None]:
     """Returns for each problem and hint why it is rejected, the error that kept it from being screened, or None."""
     copies = await asyncio.to_thread(
         lambda: [list(islice(_copies(problem, hint[:MAX_CHARACTERS]), _MAX_RESPONSES)) for problem, hint in pairs]
