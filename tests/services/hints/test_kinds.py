@@ -4,10 +4,11 @@ import gzip
 import hashlib
 import json
 
-import httpx
 import pytest
 
 from hintrl_client import HintClient
+from hintrl_client.transport import Call
+from hintrl_client.wire import BatchRequest, HintItem, Screenings
 from hintrl_services.hints.snippets import repeats_solution
 from tests.support.faults import says, scripted_teacher
 from tests.support.processes import serve
@@ -163,5 +164,5 @@ def test_a_solution_of_unclosed_definitions_is_screened_like_any():
 
 def test_the_screens_version_follows_the_graders_that_it_runs(client):
     source_hash = hashlib.sha256(b"solved" + CHECKER.encode()).hexdigest()[:12]
-    reply = httpx.post(f"{client.url}/v1/hints/screen", json={"items": []})
-    assert f"factors={source_hash}" in reply.json()["version"]
+    reply = client.send(Call("POST", "/v1/hints/screen", Screenings, BatchRequest[HintItem](items=[])))
+    assert f"factors={source_hash}" in reply.version
