@@ -106,6 +106,6 @@ class ScriptedVllm:
 if __name__ == "__main__":
     options = dict(zip(sys.argv[2::2], sys.argv[3::2], strict=True))
     if "--fail" in options:
-        sys.exit("ValueError: no room on the GPU")
+        sys.exit("ValueError: no room on the GPU\n  For further information visit errors.pydantic.dev/v/value_error")
     with ScriptedVllm(sys.argv[1], mode=options["--logprobs-mode"]).serving(int(options["--port"])):
         threading.Event().wait()

@@ -84,7 +84,7 @@ def test_a_sweep_has_a_row_and_a_band_over_seeds_for_each_arm(page):
     page.goto("/sweeps")
     with loading(page):
         page.get_by_label("Folder").select_option("study")
-    expect(page.locator(".finding")).to_have_text("1 runs are left out, as they have not finished: unfinished")
+    expect(page.locator(".finding")).to_have_text("left out, as not finished (1): unfinished")
     assert [row[1:7] for row in cells(page)] == [
         ["grpo", "3", "10.0", "33.3 (-4.6 to 71.3)", "–", "–"],
         [MARKUP, "3", "10.0", "73.3 (35.4 to 111.3)", "+40.0 (+15.2 to +64.8)", "0.02"],

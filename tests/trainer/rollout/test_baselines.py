@@ -52,6 +52,15 @@ def test_retry_goes_on_until_a_round_has_a_right_answer_and_pools_them_all(colle
     assert groups[-1].rollouts[0].advantage == pytest.approx(1 - 1 / (8 * stages) if succeeds_at < 4 else 0)
 
 
+def test_a_pooled_baseline_has_the_failed_trys_length_penalty_too(collector):
+    def script(prompt, _):
+        return ALL_RIGHT if "CLUE" in prompt else [[50] * 39] * 8  # with the stop token, as long as allowed
+
+    settings = {"rollout__max_tokens": 40, "objective__overlong": 0.25, "objective__advantage": "centred"}
+    _, retry = advantages_of(collect(collector(script, method="hint-pooled", **settings), [HARD]))
+    assert retry == [1 - (1 + -1) / 2] * 8
+
+
 def test_maxrl_refuses_a_negative_reward_by_its_row(collector):
     made = collector(lambda *_: ONE_RIGHT, method="maxrl", reward=lambda text, _: 1 if "1" in text else -1)
     with pytest.raises(HintrlError, match=r"no negative reward, and an answer to a\.jsonl, row 3 has -1"):

@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from hintrl.metrics.step import lag_metrics
 from hintrl.records.training_sample import Role
 from hintrl.rollout.samples import split_updates
+from hintrl_engine.sampler import Sample
 from tests.support.groups import make_config, make_group, sample_builder
 
 
@@ -40,3 +42,10 @@ def test_a_sample_says_how_the_sampler_enters_its_loss(ratio, hinted, ratio_to_s
     assert own.role == Role.SAMPLED
     assert (own.ratio_to_sampler, own.importance_sampled) == (ratio_to_sampler, importance_sampled)
     assert (taught.role, taught.importance_sampled) == (Role.SOLUTION, False)
+
+
+def test_a_groups_version_is_the_oldest_that_drew_any_of_its_tokens():
+    group = make_group(0, [0, 1, 0])
+    samples = [Sample((5, 6), (-1, -1), "stop", *versions) for versions in ((4,), (2, ((5, 1),)), (3,))]
+    rollouts = tuple(replace(rollout, sample=sample) for rollout, sample in zip(group.rollouts, samples, strict=True))
+    assert lag_metrics(6, [replace(group, rollouts=rollouts)]) == {"lag": 3, "lag_max": 3}

@@ -64,7 +64,7 @@ def test_students_interval_and_test_are_the_textbooks():
 
 def test_arms_are_paired_by_seed_and_an_unfinished_run_is_left_out(study):
     result = succeeded(compare(study, "--by=method", "--format=json"))
-    assert ("have not finished: hint-3" in result.stderr, "also differ" in result.stderr) == (True, False)
+    assert ("not finished (1): hint-3" in result.stderr, "also differ" in result.stderr) == (True, False)
     grpo, hint = json.loads(result.stdout)
     assert (grpo["method"], grpo["seeds"], grpo["mean"], grpo["gain"]) == ("grpo", 4, pytest.approx(0.475), None)
     assert hint["by_seed"] == pytest.approx({"0": 0.7, "1": 0.9, "2": 0.6})

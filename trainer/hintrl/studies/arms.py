@@ -88,7 +88,7 @@ def group_runs(
         _check_key(key, list(settings.values()))
     chosen = [run for run in trained if all(is_value(v, _text(settings[run.key].get(k))) for k, v in conditions)]
     if unfinished := [run.name for run in chosen if run.status != "finished"]:
-        warn(f"{len(unfinished)} runs are left out, as they have not finished: {', '.join(unfinished[:10])}")
+        warn(f"left out, as not finished ({len(unfinished)}): {', '.join(unfinished[:10])}")
     if not (finished := [run for run in chosen if run.status == "finished"]):
         raise InputError(f"no run {'with ' + ' and '.join(where) + ' ' if where else ''}has finished")
     by_value = map_reduce(finished, lambda run: ", ".join(_text(settings[run.key].get(key)) for key in keys))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -26,6 +27,8 @@ VARIABLES = {
     "VLLM_RELOAD_MODE": "direct",  # the mode in which a good reload repairs a failed one
     "VLLM_NO_USAGE_STATS": "1",
 }
+_NAMES_ERROR = re.compile(r"Error\b|\berror\b")
+"""It finds `ValueError: ...` and pydantic's `Value error, ...`, but not the link that pydantic prints last."""
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "HINTRL_")
 
 
@@ -105,7 +108,7 @@ class VllmProcess:
     def check_alive(self) -> None:
         if self._process.poll() is not None:
             lines = self._log_file.read_text(errors="replace").strip().splitlines()
-            cause = next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))
+            cause = next((line for line in reversed(lines) if _NAMES_ERROR.search(line)), "".join(lines[-1:]))
             cause = hide(cause.strip()[-3000:], self._secrets())[-300:]
             raise HintrlError(f"vLLM has stopped: {cause} (its log is {self._log_file})")
 
