@@ -1,4 +1,4 @@
-"""Repacks a model's matrices in oneDNN's layout. MKL repacks on each call, which is slow for decoding's few rows."""
+"""Repacks a model's matrices in oneDNN's layout. Otherwise each product does, which is slow for decoding's few rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,8 @@ from functools import cached_property, partial
 
 import torch
 from torch import Tensor
+
+from hintrl_engine.model.cpu_bfloat16 import lacks_bfloat16_kernels
 
 _MIN_ELEMENTS = 2**16
 """A smaller matrix is left alone: the call would cost more than it saves."""
@@ -22,12 +24,14 @@ class RepackedWeights:
     """Repacked copies of the linear layers' weights. They miss later updates, so they must not outlive a batch."""
 
     def __init__(self, model: torch.nn.Module) -> None:
+        dtypes = [torch.float32] if lacks_bfloat16_kernels() else [torch.float32, torch.bfloat16]
         layers = [
             layer
             for layer in model.modules()
             if type(layer) is torch.nn.Linear
             and "forward" not in vars(layer)
-            and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
+            and layer.weight.device.type == "cpu"
+            and layer.weight.dtype in dtypes
             and layer.weight.numel() >= _MIN_ELEMENTS
         ]
         usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
