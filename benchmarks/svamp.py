@@ -1,6 +1,6 @@
 """The SVAMP study: a sweep of SmolLM2-135M-Instruct, scored on held-out stories without hints.
 
-Run it again to continue. The runs take about 12 minutes each, on one core.
+Run it again to continue. The runs take 8 to 18 minutes each, on one core.
 """
 
 from pathlib import Path

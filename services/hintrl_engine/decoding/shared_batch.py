@@ -136,7 +136,7 @@ class _DecodeAttention:
 
         def joined(cached: _Cached, bucket: slice, length: int) -> Tensor:
             prompts, responses = cached
-            return torch.cat([prompts[self._prompt[bucket]], responses[bucket, :, :length]], 2)
+            return torch.cat([prompts.index_select(0, self._prompt[bucket]), responses[bucket, :, :length]], 2)
 
         output = query.new_empty(*query.shape[:-1], values[1].shape[-1])
         for bucket, length in self._buckets:

@@ -52,6 +52,17 @@ def test_repacked_weights_follow_an_update_and_leave_the_model_as_it_was(monkeyp
             parameter.data *= 1.1
 
 
+def test_repacked_bfloat16_weights_give_the_same_products_to_rounding(monkeypatch):
+    monkeypatch.setattr(cpu_weights, "_MIN_ELEMENTS", 1)
+    layer, inputs = torch.nn.Linear(64, 96, dtype=torch.bfloat16), torch.randn(1, 5, 64, dtype=torch.bfloat16)
+    if not (weights := cpu_weights.RepackedWeights(layer))._layers:
+        pytest.skip("this processor has no bfloat16 kernels")
+    with torch.inference_mode(), weights.in_use():
+        product = layer(inputs)
+    exact = torch.nn.functional.linear(inputs.float(), layer.weight.float(), layer.bias.float())
+    torch.testing.assert_close(product, exact.bfloat16(), rtol=2**-7, atol=1e-3)
+
+
 def test_rows_are_admitted_by_the_caches_budget_and_refill_those_that_finish(monkeypatch):
     model = models.model()
     assert kv_bytes_per_token(model.network) == 2 * 2 * 2 * 8 * 4
