@@ -74,7 +74,7 @@ def loss(method, rows, *, max_tokens, step=1, kl=0.0, beta=1e-4):
         rest = (1 - mu) * loss("grpo", sampled, max_tokens=max_tokens) if sampled else 0
         return rest + mu * token_mean([-weight * row.lp for weight, row in zip(phi, shown, strict=True)])
     if method == "luffy":
-        parts = [-r.advantage * (r.lp.exp() / (r.lp.exp() + 0.1) if r.role == "teacher" else r.w) for r in rows]
+        parts = [-r.advantage * (r.lp.exp() / (r.lp.exp() + 0.1) if r.role == "solution" else r.w) for r in rows]
         return (torch.cat(parts).sum() - 0.001 * sum(row.entropy.sum() for row in rows)) / (len(rows) * max_tokens)
     if method.startswith("rpg"):
         return token_mean([_rpg(method, row, beta) for row in rows])

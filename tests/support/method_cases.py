@@ -87,7 +87,7 @@ def _rows(network, start, group, advantages):
         lo, reference = (
             _distribution(each, group.policy_prompt, rollout.sample.tokens)[0] for each in (network, start)
         )
-        role = "demonstration" if len(group.rollouts) == 1 else "sampled" if rollout.seed is not None else "teacher"
+        role = "demonstration" if len(group.rollouts) == 1 else "sampled" if rollout.seed is not None else "solution"
         rows.append(formulas.Row(None, lo, advantage, role, reference))
     affinity = _affinity(rows, group) if group.hint else 1.0
     return [

@@ -22,7 +22,7 @@ def test_list_show_and_compare(database_url):
         ("cut", 1, 0.25, 1),
         ("story", 3, 0.5, 0.5),
     ]
-    assert runs("show", "--db", database_url).rstrip().endswith("Look at rollout.max_tokens.")
+    assert "75% are cut off. Raise rollout.max_tokens" in " ".join(runs("show", "--db", database_url).split())
     shown = json.loads(runs("show", listed[1]["key"], "--db", database_url, "--format=json"))
     assert (shown["name"], shown["environments"][0]["packages"]["math-verify"][:2]) == ("story", "0.")
     compared = {

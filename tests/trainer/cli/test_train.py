@@ -85,7 +85,7 @@ def test_progress_goes_to_stderr_and_the_summarys_commands_work(finished):
     out, err = finished.result.stdout, finished.result.stderr
     assert len(re.findall(r"^step \d/3  reward ", err, re.MULTILINE)) == 3
     assert "1 of 9 problems have no hint" in err
-    assert "most first answers" not in err
+    assert "cannot earn a reward" not in err
     assert "\x1b" not in err
     assert out.startswith("Finished 3 steps")
     assert f"Model: {finished.output}/model\nAudit: {finished.output}/audit.db" in out
@@ -145,7 +145,7 @@ def test_a_base_model_that_never_answers_is_told_so_at_step_one_and_still_ends(t
     result = succeeded(project.train("epochs=1", "method=retry", "data.keep_repeats=true"))
 
     assert re.search(
-        r"step 1/2.*\nwarning: most first answers .* cut off .*rollout\.max_tokens.*\nstep 2/2", result.stderr
+        r"step 1/2.*\nwarning: \d+% of first tries .* cut off.*rollout\.max_tokens.*\nstep 2/2", result.stderr
     )
     assert "the weights are unchanged" in result.stdout
     assert torch.equal(weights(project.output / "model"), weights(tmp_path / "base"))

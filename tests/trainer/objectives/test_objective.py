@@ -28,7 +28,7 @@ def objective_of(method, **settings):
 def random_rows(method, spread):
     """Uneven lengths, both signs of advantage and none, and ratios on all sides of every clip."""
     torch.manual_seed(0)
-    roles = {"sft": ["demonstration"], "luffy": ["sampled", "teacher"]}.get(method, ["sampled"])
+    roles = {"sft": ["demonstration"], "luffy": ["sampled", "solution"]}.get(method, ["sampled"])
     roles = ["sampled", "sampled", "demonstration"] if method.startswith("chord") else roles
     rows = []
     for index, length in enumerate([1, 40, 7, 13, 2, 29, 5, 31, 3, 17, 11, 23]):

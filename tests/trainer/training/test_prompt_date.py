@@ -13,11 +13,11 @@ from tests.support.runs import Project, select
 # Each look at the clock, hintrl's or transformers', finds a later day.
 CLOCK = """
 import datetime, itertools, types
-import hintrl.rollout.prompts, transformers.utils.chat_template_utils as templates
+import hintrl.evaluation.standalone, hintrl.rollout.prompts, transformers.utils.chat_template_utils as templates
 days = (datetime.date({year}, 1, 1) + datetime.timedelta(n) for n in itertools.count())
 clock = types.SimpleNamespace(today=lambda: next(days), now=lambda: next(days))
 templates.datetime = clock
-hintrl.rollout.prompts.datetime = hintrl.cli.evaluate.datetime = types.SimpleNamespace(date=clock)
+hintrl.rollout.prompts.datetime = hintrl.evaluation.standalone.datetime = types.SimpleNamespace(date=clock)
 """
 
 

@@ -42,13 +42,14 @@ def advice_on_lost_answers(
     unboxed = metrics.get("unboxed_rate", 0)
     if cut_off + unboxed <= 0.5:
         return None
-    shares = f"{cut_off:.0%} are cut off and " if cut_off else ""
+    shares = {"are cut off": cut_off, "give no final answer": unboxed}
+    causes = " and ".join(f"{share:.0%} {cause}" for cause, share in shares.items() if share)
     remedy = (
         f"Raise rollout.max_tokens (now {max_tokens})."
         if cut_off >= unboxed
         else "Show the model a few well-formed answers with prompt.examples, and look at prompt.system."
     )
-    return f"Most first tries cannot earn a reward: {shares}{unboxed:.0%} give no final answer. {remedy}"
+    return f"{cut_off + unboxed:.0%} of first tries cannot earn a reward: {causes}. {remedy}"
 
 
 class HealthMonitor:
