@@ -26,7 +26,7 @@ def test_the_example_replaces_the_guidance_the_loss_and_the_reward(project, monk
     assert select(project.output, retried_though_right)[0][0] > 0
     # On fresh samples PPO's loss is the mean advantage, which is 0.
     assert select(project.output, "SELECT min(value) > 0.05 FROM metrics WHERE name = 'loss'") == [(1,)]
-    with pytest.raises(InputError, match="a change in the Python functions .*'with_credit_for_a_box'}, now {}"):
+    with pytest.raises(InputError, match=r"a change in the Python functions .*'with_credit_for_a_box'}, now {}"):
         hintrl.train(hintrl.load_config(project.config), resume=True)
 
 
