@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hintrl_engine.decoding.cpu_threads import release_cpu_threads
 from hintrl_engine.decoding.cpu_weights import RepackedWeights
 from hintrl_engine.decoding.plain_batch import PlainBatch
 from hintrl_engine.decoding.rows import DecodeRow
@@ -60,6 +61,7 @@ class Engine:
         """While this is set, every request is answered with the tokens that it has so far."""
         self._loop_task: asyncio.Task[None] | None = None
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        release_cpu_threads()  # those that loaded the model
 
     async def sample(self, request: SampleRequest) -> list[Sample]:
         if not request.prompt or not request.seeds or request.max_tokens < 1:

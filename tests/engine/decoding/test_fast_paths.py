@@ -1,5 +1,9 @@
 """Each of the engine's shortcuts against the plain computation, and its limits on memory."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -82,3 +86,22 @@ def test_running_out_of_memory_names_the_settings():
     model.network.get_input_embeddings().register_forward_hook(lambda *_: torch.empty(2**55))
     with pytest.raises(HintrlError, match=r"out of memory while sampling.*rollout\.max_rows.*rollout\.cache_tokens"):
         sample_all(Engine(model), [request()])
+
+
+RELEASE_THREADS = """
+import psutil, torch
+from hintrl_engine.decoding.cpu_threads import release_cpu_threads
+from tests.support.waiting import wait_for
+
+torch.set_num_threads(2)
+values = torch.rand(10**6)
+total, busy = values.sum(), psutil.Process().num_threads()
+release_cpu_threads()
+wait_for(lambda: psutil.Process().num_threads() < busy)
+assert (values.sum(), psutil.Process().num_threads()) == (total, busy)
+"""
+
+
+def test_released_threads_end_and_come_back_for_the_next_operation():
+    result = subprocess.run([sys.executable, "-c", RELEASE_THREADS], cwd=Path(__file__).parents[3], capture_output=True)
+    assert result.returncode == 0, result.stderr

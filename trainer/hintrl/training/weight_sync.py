@@ -10,6 +10,7 @@ from hintrl.runtime.stopping import StopRequest
 from hintrl.runtime.timers import StepTimer
 from hintrl.sampling.remote import RemoteSampler
 from hintrl.training.policy_sampler import PolicySampler
+from hintrl_engine.decoding.cpu_threads import release_cpu_threads
 
 
 @dataclass
@@ -49,6 +50,8 @@ class WeightSync:
             self._exported_updates = updates
         if self.policy.sleeps:
             self.workers.call_all(Worker.free_memory)
+        if not isinstance(self.policy.sampler, RemoteSampler):
+            release_cpu_threads()
 
     def _await_arrival(self) -> None:
         if self.sending:
