@@ -157,7 +157,7 @@ class _ServiceGrader(Grader):
     async def can_grade(self, problems: Sequence[Gradable]) -> list[bool]:
         """A gold must be right as a response's answer. For the other kinds, an empty response shows broken tests."""
         golds = {(p.answer, p.kind): (p, p.answer) for p in problems if not self.reads_columns(p)}
-        strict = _ServiceGrader(self.backend, "boxed")
+        strict = get_grader(self.backend, "boxed")
         verdicts = dict(zip(golds, await strict.grade_answers([*golds.values()]), strict=True))
         others = iter(await self.grade([(problem, "") for problem in problems if self.reads_columns(problem)]))
         return [

@@ -42,7 +42,6 @@ def evaluate(
     from hintrl.cli.saved_model import open_baseline, open_saved_model
     from hintrl.cli.task import TaskOrigin, eval_reader, open_eval_grading
     from hintrl.config import unread
-    from hintrl.config.loading import read_settings
     from hintrl.data.suites import load_benchmarks
     from hintrl.evaluation.eval_sets import prepare_eval_sets
     from hintrl.evaluation.scores import compare, score
@@ -57,7 +56,6 @@ def evaluate(
     unread.warn_of_eval_overrides(config, overrides or ())
     base = open_baseline(baseline, config_file or run_settings, overrides or []) if baseline else None
     models, baseline_settings = ([base.source, saved.source], base.manifest) if base else ([saved.source], None)
-    of_run = read_settings(run_settings) if run_settings else {}
     origin = TaskOrigin(config_file, overrides or (), run_settings, baseline_settings)
 
     with ExitStack() as stack:
@@ -76,7 +74,7 @@ def evaluate(
 
         builders = load_eval_prompts(models, config, eval_sets)
         database = stack.enter_context(closing(Database(locate_or_create(db))))
-        builders = dated_prompts(builders, models, config, of_run.get("prompt", {}).get("date"), database)
+        builders = dated_prompts(builders, models, config, origin.run_settings.get("prompt", {}).get("date"), database)
         progress = stack.enter_context(show_progress())
         results = [
             evaluate_model(each, config, prompts, eval_sets, grader, sources, database, background, progress)

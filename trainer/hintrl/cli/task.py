@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hintrl.config import unread
 from hintrl.config.data_settings import ReaderConfig
@@ -51,6 +53,11 @@ class TaskOrigin:
     run_manifest: Path | None
     baseline_manifest: Path | None
 
+    @cached_property
+    def run_settings(self) -> dict[str, Any]:
+        """The settings of the model's run, or none if it has no run."""
+        return read_settings(self.run_manifest) if self.run_manifest else {}
+
     @property
     def manifests(self) -> list[Path]:
         """The runs' run.json files, the one that decides first."""
@@ -66,10 +73,9 @@ class TaskOrigin:
 
 def eval_reader(flags: ReaderConfig, config: SamplingConfig, origin: TaskOrigin, *, has_function: bool) -> ReaderConfig:
     """Returns how `hintrl eval` reads its data."""
-    of_run = read_settings(origin.run_manifest) if origin.run_manifest else {}
     # A run's rules for reading may drop the columns that another reward function needs.
-    if of_run and not (origin.has_chosen_reward(config) and has_function):
-        flags = flags.with_reading_of(of_run)
+    if origin.run_settings and not (origin.has_chosen_reward(config) and has_function):
+        flags = flags.with_reading_of(origin.run_settings)
     for file in filter(None, (origin.config_file, origin.run_manifest or origin.baseline_manifest)):
         flags = _reader_of_task(flags, file, has_function=has_function)
     return flags

@@ -11,7 +11,7 @@ from hintrl.evaluation.statistics import Estimate, t_estimate
 from hintrl.reports.catalogue import StoredRun
 from hintrl.reports.overview import Overview, held_out
 from hintrl.studies.arms import Arm, Warn, is_value, runs_of
-from hintrl.studies.curves import HELD_OUT, accuracy_names, check_measure, costs, measure
+from hintrl.studies.curves import HELD_OUT, check_measure, costs, measure
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def _at_tokens(run: StoredRun, name: str, budget: float) -> float | None:
 
 
 def _is_accuracy(run: StoredRun, name: str) -> bool:
-    return name in accuracy_names([run])
+    return name == HELD_OUT or name in held_out(run)
 
 
 def _has_curve(run: StoredRun, name: str) -> bool:
@@ -119,7 +119,7 @@ def compare(arms: Mapping[str, Arm], against: str | None, name: str | None, warn
         )
         for value, arm in arms.items()
     }
-    return Comparison(name, name in accuracy_names(runs), baseline, results, budget)
+    return Comparison(name, name in (HELD_OUT, *sets), baseline, results, budget)
 
 
 def _test_sets(arm: Arm, titles: list[str]) -> dict[str, float | None]:
