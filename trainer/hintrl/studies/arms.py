@@ -4,7 +4,6 @@ import difflib
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
 from typing import Any
 
 from more_itertools import map_reduce
@@ -12,6 +11,7 @@ from more_itertools import map_reduce
 from hintrl.config.methods import METHODS
 from hintrl.config.sections import flatten_settings
 from hintrl.reports.catalogue import StoredRun
+from hintrl.studies.confounders import OF_ONE_RUN, ComparedRun, confounders
 from hintrl_client import InputError
 
 log = logging.getLogger(__name__)
@@ -19,14 +19,6 @@ log = logging.getLogger(__name__)
 Arm = dict[int, list[StoredRun]]
 """The runs with one value of the setting, by seed. A seed has several if another setting varies too."""
 Warn = Callable[[str], None]
-
-_OF_ONE_RUN = ("seed", "name", "output", "arm", "prompt.date", "services.", "audit.", "checkpoint.", "tracking.")
-_INPUT = "the hash of "
-_OF_A_METHOD = ("ratio", "guidance.", "objective.", "imitation.", "optimizer.updates")
-_IMPLIED = dict.fromkeys(["method", "guidance", "objective"], _OF_A_METHOD) | dict.fromkeys(
-    ["data", "model"], (_INPUT,)
-)
-"""What may change along with a key, by the key's section."""
 
 
 def runs_of(arms: Mapping[str, Arm]) -> list[StoredRun]:
@@ -72,7 +64,7 @@ def varied_keys(runs: Sequence[StoredRun]) -> list[str]:
     def follows_seed(key: str) -> bool:
         return all(len({_text(each.get(key)) for each in own}) == 1 for own in seeds)
 
-    return sorted((key for key in varied if key == "arm" or not key.startswith(_OF_ONE_RUN)), key=follows_seed)
+    return sorted((key for key in varied if key == "arm" or not key.startswith(OF_ONE_RUN)), key=follows_seed)
 
 
 def group_runs(
@@ -99,7 +91,13 @@ def group_runs(
             f"--by {by},{other} tells them apart, and --where {other}=VALUE picks some" if other else "They are repeats"
         )
         warn(f"runs with the same {by} and seed are averaged, such as {mixed[0].name} and {mixed[1].name}. {advice}")
-    elif others := _confounders(arms, settings, keys):
+        return arms
+    compared = [
+        ComparedRun(value, seed, settings[run.key], run.inputs or {})
+        for value, arm in arms.items()
+        for seed, (run,) in arm.items()
+    ]
+    if others := confounders(compared, keys):
         warn(f"these runs also differ in {', '.join(others[:10])}, which may be the cause of a gain")
     return arms
 
@@ -115,29 +113,9 @@ def _by_seed(value: str, runs: Sequence[StoredRun], warn: Warn) -> Arm:
 
 
 def _experiment(run: StoredRun) -> str:
-    return repr([item for item in _settings(run).items() if not item[0].startswith(_OF_ONE_RUN)])
-
-
-def _confounders(arms: dict[str, Arm], settings: dict[str, dict[str, Any]], keys: Sequence[str]) -> list[str]:
-    """Returns the settings and inputs that differ between runs which are paired, and that `keys` do not explain."""
-    explained = (*_OF_ONE_RUN, *keys, *(implied for key in keys for implied in _IMPLIED.get(key.split(".")[0], ())))
-    facts = [
-        (value, seed, settings[run.key] | {f"{_INPUT}{name}": digest for name, digest in (run.inputs or {}).items()})
-        for value, arm in arms.items()
-        for seed, (run, *_) in arm.items()
-    ]
-
-    def varies(name: str, *, within_arm: bool) -> bool:
-        found = map_reduce(
-            (fact for fact in facts if name in fact[2]), itemgetter(0 if within_arm else 1), lambda f: repr(f[2][name])
-        )
-        return any(len(set(values)) > 1 for values in found.values())
-
-    names = dict.fromkeys(name for *_, own in facts for name in own if not name.startswith(explained))
-    # A named arm may set anything, as long as it does so for all its seeds.
-    return [n for n in names if varies(n, within_arm=False) and ("arm" not in keys or varies(n, within_arm=True))]
+    return repr([item for item in _settings(run).items() if not item[0].startswith(OF_ONE_RUN)])
 
 
 def _differing_key(settings: Sequence[dict[str, Any]]) -> str | None:
     keys = [key for key in settings[0] if len({repr(each.get(key)) for each in settings}) > 1]
-    return "arm" if "arm" in keys else next((key for key in keys if not key.startswith(_OF_ONE_RUN)), None)
+    return "arm" if "arm" in keys else next((key for key in keys if not key.startswith(OF_ONE_RUN)), None)
