@@ -1,18 +1,22 @@
 import json
+from pathlib import Path
 
 import psutil
 import pytest
 
+from hintrl.studies.sweep import gpus_of_jobs
+from hintrl_client import InputError
 from tests.support.forks import start_hintrl
 from tests.support.processes import alive, hintrl, refusal, succeeded
 from tests.support.runs import ROLLOUTS, Project, select
 from tests.support.waiting import wait_for
 
 CHECKER = """
-import time
+import os, time
 from pathlib import Path
 
 def solved(completion, problem):
+    Path(f"gpus {os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
     return "{" + problem.answer in completion
 
 def waits(completion, problem):
@@ -38,10 +42,12 @@ def project(tmp_path, guesser, monkeypatch):
 def test_a_sweep_outlasts_a_failed_run_and_continues_after_a_kill(project, tmp_path):
     arms = [f"--arm={name}: reward.function=checker.py:{name}" for name in ("fails", "solved", "waits")]
     command = ["sweep", "run.toml", *arms, "--seeds=4", "--jobs=2", "--set=data.eval=problems.jsonl", "-o", "study"]
-    first = start_hintrl(*command)
+    unusable_gpus = "from hintrl.studies import sweep; sweep.gpus_of_jobs = lambda *_: ['-1', '-2']"
+    first = start_hintrl(*command, prelude=unusable_gpus)
     first.await_text("fails_seed-4 has failed, and the others go on: the reward function")
     first.await_text("solved_seed-4 has finished")
     wait_for((tmp_path / "reached").exists)
+    assert {"gpus -1", "gpus -2"} == {file.name for file in Path().glob("gpus *")}, "the third run gets a free one"
     children = psutil.Process(first.pid).children(recursive=True)
     first.kill()
     wait_for(lambda: not alive(children))
@@ -56,6 +62,29 @@ def test_a_sweep_outlasts_a_failed_run_and_continues_after_a_kill(project, tmp_p
     rows = json.loads(succeeded(hintrl("runs", "compare", "--db=study", "--by=arm", "--format=json")).stdout)
     assert sorted((row["arm"], *row["by_seed"]) for row in rows) == [("fails", "4"), ("solved", "4"), ("waits", "4")]
     assert "holds another experiment: optimizer.lr was 0.001" in refusal(hintrl(*command, "--set=optimizer.lr=0.1"))
+
+
+@pytest.mark.parametrize(
+    ("count", "visible", "jobs", "ranks", "expected"),
+    [
+        (8, None, 3, 2, ["0,1", "2,3", "4,5"]),
+        (2, "7,5", 2, 1, ["7", "5"]),
+        (2, "7,5", 1, 1, []),
+        (0, "0", 4, 1, []),
+    ],
+)
+def test_each_job_has_gpus_of_its_own(count, visible, jobs, ranks, expected, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: count)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert gpus_of_jobs(jobs, ranks) == expected
+
+
+def test_jobs_that_would_share_a_gpu_are_refused(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    with pytest.raises(InputError, match="needs 4 GPUs, of which 3"):
+        gpus_of_jobs(2, 2)
 
 
 def test_nothing_starts_unless_every_run_passes_its_checks(project, tmp_path):

@@ -22,7 +22,7 @@ def sweep(
     seeds: Annotated[str | None, Option(metavar="0,1,2", help="Or a range, as 0-5. Default: the config's.")] = None,
     overrides: Overrides = None,
     ranks: Annotated[int, Option(min=1, max=1024, help="Start each run under torchrun, with so many ranks.")] = 1,
-    jobs: Annotated[int, Option(min=1, max=1024, help="Runs at one time, which share the CPU's cores.")] = 1,
+    jobs: Annotated[int, Option(min=1, max=1024, help="Runs at one time, which divide the cores and GPUs.")] = 1,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs, and start none.")] = False,
 ) -> None:
     """Train every combination of settings and seeds into one audit. Run it again to continue.
@@ -32,7 +32,7 @@ def sweep(
     from hintrl.audit.query import AUDIT_FILE
     from hintrl.runtime.display import show_progress
     from hintrl.studies.plan import parse_arm, parse_seeds, parse_variation, plan
-    from hintrl.studies.sweep import Sweep, check, is_finished
+    from hintrl.studies.sweep import Sweep, check, gpus_of_jobs, is_finished
     from hintrl.training.run_folder import RunFolder
     from hintrl_client import HintrlError, InputError
 
@@ -43,6 +43,7 @@ def sweep(
         raise InputError(f"{output} is a run's folder. Give the sweep a folder of its own.")
     if jobs > 1 and any(run.config.samples_remotely for run in runs):
         raise InputError("--jobs: an inference service, or vLLM's GPUs, can serve only one run at a time")
+    gpus = gpus_of_jobs(jobs, ranks)
     pending = [run for run in runs if not is_finished(run)]
     with show_progress() as progress:
         check([run for run in pending if run.needs_checks], progress)
@@ -50,7 +51,7 @@ def sweep(
     if dry_run:
         print(*(run.config.output for run in pending), sep="\n")
         return
-    runner = Sweep(config_file, output, ranks, jobs)
+    runner = Sweep(config_file, output, ranks, jobs, gpus)
     with RunFolder(str(output)).locked():
         runner.run(pending)
     if runner.failed:

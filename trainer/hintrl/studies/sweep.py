@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from more_itertools import chunked
+
 from hintrl.runtime.progress import Progress
 from hintrl.studies.plan import PlannedRun
 from hintrl.training import resuming
@@ -18,6 +20,7 @@ from hintrl.training.preflight import StartMode, prepare
 from hintrl.training.run_folder import RunFolder
 from hintrl_client import HintrlError, InputError
 from hintrl_services.common.settings import usable_cores
+from hintrl_services.inference.vllm.launcher import visible_gpus
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +57,38 @@ def check(runs: Sequence[PlannedRun], progress: Progress) -> None:
             raise kind(f"{run.name}: {error}") from error
 
 
+def gpus_of_jobs(jobs: int, ranks: int) -> list[str]:
+    """Returns each job's CUDA_VISIBLE_DEVICES, or none if there is one job or no GPU."""
+    if jobs == 1:
+        return []
+    import torch
+
+    if 0 < (count := torch.cuda.device_count()) < jobs * ranks:
+        raise InputError(
+            f"--jobs {jobs} with --ranks {ranks} needs {jobs * ranks} GPUs, of which {count} can be seen. "
+            "Runs cannot share one, since each sizes its batches for all of the free memory."
+        )
+    gpus = (visible_gpus() or [str(number) for number in range(count)])[:count]
+    return [",".join(own) for own in chunked(gpus[: jobs * ranks], ranks)]
+
+
+@dataclass(frozen=True)
+class _Job:
+    run: PlannedRun
+    began: float
+    gpus: str | None
+
+
 @dataclass
 class Sweep:
     config_file: Path
     folder: Path
     ranks: int
     jobs: int
+    free_gpus: list[str]
+    """The entries of `gpus_of_jobs` that no run is using."""
     failed: list[str] = field(default_factory=list)
-    _running: dict[subprocess.Popen[bytes], tuple[PlannedRun, float]] = field(default_factory=dict)
+    _running: dict[subprocess.Popen[bytes], _Job] = field(default_factory=dict)
 
     def run(self, runs: Sequence[PlannedRun]) -> None:
         """If it is interrupted, the runs under way save a checkpoint first."""
@@ -70,7 +97,8 @@ class Sweep:
                 self._wait_until_fewer(self.jobs)
                 RunFolder(run.config.output).wait_until_unlocked()
                 log.info("%d/%d %s begins; its log is %s", number, len(runs), run.name, self._log_of(run))
-                self._running[process := self._start(run)] = run, time.monotonic()
+                gpus = self.free_gpus.pop(0) if self.free_gpus else None
+                self._running[process := self._start(run, gpus)] = _Job(run, time.monotonic(), gpus)
                 # The first run to reach the audit is a comparison's default baseline, so no other may overtake it.
                 while number == 1 and process.poll() is None and not RunFolder(run.config.output).manifest.exists():
                     time.sleep(_POLL_SECONDS)
@@ -84,7 +112,7 @@ class Sweep:
     def _log_of(self, run: PlannedRun) -> Path:
         return self.folder / f"{run.name}.log"
 
-    def _start(self, run: PlannedRun) -> subprocess.Popen[bytes]:
+    def _start(self, run: PlannedRun, gpus: str | None) -> subprocess.Popen[bytes]:
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={self.ranks}"]
         command = [sys.executable, "-P", *(launcher if self.ranks > 1 else []), "-m", "hintrl", "train"]
         command += ["--auto-resume", *(f"--set={override}" for override in run.overrides), "--", str(self.config_file)]
@@ -98,7 +126,7 @@ class Sweep:
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
-                env=threads | _PATIENT_TORCHRUN | dict(os.environ),
+                env=threads | _PATIENT_TORCHRUN | dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}),
                 start_new_session=True,  # Ctrl-C reaches it once, from the sweep
                 # After a kill -9 of the sweep, the run saves and ends too.
                 preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM),
@@ -108,12 +136,14 @@ class Sweep:
         while len(self._running) >= count:
             time.sleep(_POLL_SECONDS)
             for process in [process for process in self._running if process.poll() is not None]:
-                run, began = self._running.pop(process)
+                job = self._running.pop(process)
+                if job.gpus:
+                    self.free_gpus.append(job.gpus)
                 if process.returncode:
-                    self.failed.append(run.name)
-                    log.warning("%s has failed, and the others go on: %s", run.name, self._cause(run, process))
+                    self.failed.append(job.run.name)
+                    log.warning("%s has failed, and the others go on: %s", job.run.name, self._cause(job.run, process))
                 else:
-                    log.info("%s has finished, in %.1f minutes", run.name, (time.monotonic() - began) / 60)
+                    log.info("%s has finished, in %.1f minutes", job.run.name, (time.monotonic() - job.began) / 60)
 
     def _cause(self, run: PlannedRun, process: subprocess.Popen[bytes]) -> str:
         if process.returncode < 0:
