@@ -70,6 +70,23 @@ def test_sample_asks_under_the_runs_prompt_with_or_without_a_hint(run):
     assert "a question is empty" in refusal(sample(run.model, " "))
 
 
+@pytest.mark.parametrize(
+    ("row", "asked"),
+    [
+        ({"kind": "code", "tests": ["assert f()"]}, "one fenced code block at the end.<|end|>"),
+        ({"choices": ["x", "y"], "answer": "B"}, "letter of the right option.<|end|>"),
+        ({}, "step by step.<|end|>"),
+    ],
+)
+def test_sample_asks_as_the_runs_usual_problem_was_asked(row, asked, tmp_path, guesser):
+    project = Project(tmp_path, guesser, prompts=1)
+    project.config.write_text(project.config.read_text().replace("prompt.system = 'Box it.'", "method = 'grpo'"))
+    write_jsonl(tmp_path / "problems.jsonl", [{"question": f"Q{n}?"} | row for n in range(2)])
+    (tmp_path / "checker.py").write_text("def solved(completion, problem): return False")
+    succeeded(project.train("steps=1", "reward.function=checker.py:solved"))
+    assert asked in succeeded(start_hintrl("sample", project.output, "Q?", "--show-prompt").result()).stdout
+
+
 def test_the_papers_table_for_a_checkpoint_uses_its_runs_prompt(run, evaluate, tmp_path):
     hinted = write_jsonl(tmp_path / "hinted.jsonl", PROBLEMS)
     data = [f"mmlu-pro={hinted}", f"aime24={run.ones}", f"MATH-500={hinted}", f"arc-challenge={run.ones}"]

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -29,7 +30,7 @@ def sample(
     temperature: Temperature = None,
     top_p: TopP = None,
     top_k: TopK = None,
-    kind: Annotated[str | None, Option(help="Ask as a problem of this kind. Default: data.kind, or math.")] = None,
+    kind: Annotated[str | None, Option(help="Ask as a problem of this kind. Default: the run's usual one.")] = None,
     config_file: Annotated[
         Path | None, Option("--config", help="Take the prompt from it. Default: MODEL's run's.")
     ] = None,
@@ -44,43 +45,46 @@ def sample(
     from hintrl.evaluation.asking import Asker
     from hintrl.runtime.background import BackgroundLoop
     from hintrl.stack.services import Connector
+    from hintrl.training.run_folder import RunFolder
 
     flags = {"samples": samples, "max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
     saved = open_saved_model(model, config_file, overrides or [], flags)
-    kind = kind or load_task_config(config_file or saved.manifest).data.kind or "math"
+    run = RunFolder(str(saved.manifest.parent)).read_manifest() if saved.manifest else None
+    kind = kind or load_task_config(config_file or saved.manifest).data.kind or (run and run.usual_kind) or "math"
+    as_problem = partial(_problem, kind=kind, has_answer=run.has_answers if run else True)
     unread.warn_of_sample_overrides(overrides or ())
     if "eval.samples" in unread.overridden_keys(overrides or ()):  # a config's own number is for its test sets
         samples = saved.config.eval.samples
     asker = Asker(saved.source, saved.config, samples or 1)
-    given = [_problem(question, kind) for question in questions or ()]
+    given = list(map(as_problem, questions or ()))
     for problem in given:
         asker.prompt(problem, hint)  # so that one too long is refused before the weights load
     with ExitStack() as stack:
         background = stack.enter_context(BackgroundLoop())
         sampler = asker.open_sampler(Connector(stack, background, saved.config.services.retry_for))
-        for batch in [given] if given else _typed_problems(kind):
+        for batch in [given] if given else _typed_problems(as_problem):
             rows = background.run(asker.ask(sampler, batch, hint))
             _print(rows, fmt, show_prompt=show_prompt, with_heads=len(rows) > 1)
 
 
-def _problem(question: str, kind: str) -> "Problem":
+def _problem(question: str, *, kind: str, has_answer: bool) -> "Problem":
     from hintrl.records.problem import Problem
     from hintrl_client import InputError
     from hintrl_client.text import storable
 
     if not question.strip():
         raise InputError("a question is empty")
-    return Problem(storable(question.strip()), answer="?", kind=kind)
+    return Problem(storable(question.strip()), answer="?" if has_answer else "", kind=kind)
 
 
-def _typed_problems(kind: str) -> Iterator[list["Problem"]]:
+def _typed_problems(as_problem: Callable[[str], "Problem"]) -> Iterator[list["Problem"]]:
     """Yields each line as soon as it has been typed, or all the lines of a file at once."""
     lines = get_text_stream("stdin", errors="replace")
     if lines.isatty():
         log.info("type a question on each line, and Ctrl-D to end")
-        yield from ([_problem(line, kind)] for line in lines if line.strip())
+        yield from ([as_problem(line)] for line in lines if line.strip())
     else:
-        yield [_problem(line, kind) for line in lines if line.strip()]
+        yield [as_problem(line) for line in lines if line.strip()]
 
 
 def _print(rows: Sequence[dict[str, Any]], fmt: str, *, show_prompt: bool, with_heads: bool) -> None:

@@ -6,6 +6,7 @@ import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import mode
 
 from hintrl.audit.writer import AuditWriter, RunInfo, record_run
 from hintrl.config.settings import Config
@@ -150,6 +151,8 @@ def _manifest(run: PreparedRun) -> RunManifest:
         folder=str(run.folder.path.resolve()),
         position=(0, 0),
         short_batches=dict(run.data.order.short_batches),
+        usual_kind=mode(problem.kind for problem in run.data.order.problems),
+        has_answers=mode(bool(problem.answer) for problem in run.data.order.problems),
     )
 
 

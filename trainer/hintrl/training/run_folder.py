@@ -44,6 +44,10 @@ class RunManifest:
     """The start and the step that this folder has written to the audit, or was about to."""
     short_batches: dict[int, PositiveInt] = field(default_factory=dict)
     """The sizes of the smaller batches on which the run had ended before it was made longer, by their steps."""
+    usual_kind: str | None = None
+    """The commonest kind of the training problems."""
+    has_answers: bool = True
+    """Whether most of them have a gold. The default system message depends on this and on the kind."""
 
     @property
     def kept_last_step(self) -> bool:
