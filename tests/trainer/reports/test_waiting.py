@@ -23,12 +23,16 @@ def remote(**rollout):
     ],
 )
 def test_the_advice_names_what_would_help(settings, learner, sampler, grading, named):
-    assert named in advise(settings, learner, sampler, grading)
+    assert named in advise(settings, learner, sampler, grading, 0.1)
 
 
 def test_a_vllm_that_sleeps_is_not_told_to_work_during_updates():
-    assert "same hardware" in advise(remote(), 0.5, 0.5, 0, sleeps=True)
+    assert "same hardware" in advise(remote(), 0.5, 0.5, 0, 0.3, sleeps=True)
+
+
+def test_a_slow_sync_is_not_blamed_on_the_update():
+    assert "Syncing the weights took 60%" in advise(remote(staleness=1), 0.05, 0.7, 0, 0.6)
 
 
 def test_two_busy_sides_need_no_advice():
-    assert not advise(remote(staleness=4), 0.05, 0.05, 0.5)
+    assert not advise(remote(staleness=4), 0.05, 0.05, 0.5, 0.1)

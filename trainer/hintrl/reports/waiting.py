@@ -24,31 +24,37 @@ class Waiting:
     @classmethod
     def of(cls, run: StoredRun) -> Self | None:
         """Returns None if no step has recorded it."""
-        series = curves(run, ["time_step", "time_sample", "time_grade", "time_sampler_idle", "sampler_sleeps"])
+        parts = ["time_sample", "time_sampler_idle", "time_grade", "time_sync"]
+        series = curves(run, ["time_step", "sampler_sleeps", *parts])
         steps = series["time_sampler_idle"]
         if not (total := sum(series["time_step"].get(step, 0) for step in steps)):
             return None
-        learner, sampler, grading = (
-            min(1.0, sum(series[name].get(step, 0) for step in steps) / total)
-            for name in ("time_sample", "time_sampler_idle", "time_grade")
+        learner, sampler, grading, syncing = (
+            min(1.0, sum(series[name].get(step, 0) for step in steps) / total) for name in parts
         )
-        return cls(
-            learner, sampler, advise(run.config, learner, sampler, grading, sleeps=bool(series["sampler_sleeps"]))
-        )
+        advice = advise(run.config, learner, sampler, grading, syncing, sleeps=bool(series["sampler_sleeps"]))
+        return cls(learner, sampler, advice)
 
     def __str__(self) -> str:
         shares = f"The learner waited {self.learner:.0%} of the time, and the sampler {self.sampler:.0%}."
         return f"{shares} {self.advice}".strip()
 
 
-def advise(settings: dict[str, Any], learner: float, sampler: float, grading: float, *, sleeps: bool = False) -> str:
-    """Names what would help, from the shares of the time in which each side waited and a grader worked."""
+def advise(
+    settings: dict[str, Any], learner: float, sampler: float, grading: float, syncing: float, *, sleeps: bool = False
+) -> str:
+    """Names what would help, from the shares of the time in which each side waited, and of grading and syncing."""
     rollout = RolloutConfig.model_construct(**settings.get("rollout", {}))
     if learner + sampler - 1 > _NOTABLE:  # for at least this long, both waited at once
         if grading > _NOTABLE:
             return "Both waited for the grader: raise HINTRL_REWARD_WORKERS, or reward.concurrency for a function."
         return "Both waited at once, perhaps for hints: write those beforehand, with `hintrl hints generate`."
     is_remote = settings.get("vllm", {}).get("replicas") or settings.get("services", {}).get("inference_url")
+    if is_remote and not sleeps and syncing > _NOTABLE:  # waking a vLLM counts as syncing
+        return (
+            f"Syncing the weights took {syncing:.0%}: share a folder with services.weights_dir, "
+            "and send less, with lora.rank or with model.precision = bfloat16, whose patches are small."
+        )
     if sleeps or not is_remote:
         return (
             "They take turns on the same hardware. With vllm.replicas on GPUs of their own, "
