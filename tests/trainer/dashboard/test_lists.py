@@ -143,6 +143,7 @@ def test_held_out_has_a_row_for_each_problem_with_before_and_after(page, http):
     expect(page.locator("#totals")).to_contain_text("40.0% were right at step 0 and 50.0% at step 2. 1 went from wrong")
     assert [row[-1] for row in cells(page)] == ["+50%", "-50%", "0", "0", "+50%"]
     choose(page, "Show", "wrong to right")
+    expect(page.locator("#totals")).to_contain_text("problems that match the filter, 0.0% were right")
     ((_, question, _, before, after, _),) = cells(page)
     assert (question, before[:3], after[:3]) == ("Test 0", "0/2", "1/2")
     assert (before[-13:], after[-13:]) == ("Step 0 says 2", "Step 2 says 1")
