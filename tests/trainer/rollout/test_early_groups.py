@@ -30,6 +30,6 @@ def test_a_slow_first_slot_holds_up_only_the_groups_whose_update_it_could_change
     early = EarlyGroups(8, 2, refills=False)
     for slot in range(1, 7):
         early.add(slot, group(slot))
-    assert early.take(at_least=7) is None
+    assert early.take(at_least=4) is None, "the ranks divide each part, so six groups would not fill four"
     assert [[each.slot for each in part] for part in early.take()] == [[1, 2, 3], [4, 5, 6]]
     assert early.take() is None

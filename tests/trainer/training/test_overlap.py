@@ -74,6 +74,21 @@ def test_a_streamed_run_is_the_plain_run_to_rounding(project, tmp_path):
     assert (0 < shown["learner"] < 1, 0 < shown["sampler"] < 1) == (True, True)
 
 
+@pytest.mark.slow
+def test_two_ranks_stream_the_plain_run_and_go_on_with_stale_samples(project, tmp_path):
+    settings = [f"rollout.prompts={3 * MANY}", "optimizer.updates=2", "optimizer.eps=0.1", "optimizer.lr=0.01"]
+    succeeded(project.train(*settings, "steps=1", f"output={tmp_path}/plain"))
+    streamed = [*settings, "rollout.streaming=true", "rollout.staleness=2", "steps=4", "checkpoint.every=1"]
+    pair = project.launch("torchrun", *streamed, "checkpoint.keep=4")
+    output = pair.communicate()[0]
+    assert pair.returncode == 0, output
+    assert max(most for *_, most in select(project.output, LAGS)) in (1, 2)
+    first = weights(project.output / "checkpoints/step-000001")
+    base, plain = map(weights, (project.model, tmp_path / "plain/model"))
+    assert torch.dist(first, plain) < 1e-2 * torch.dist(plain, base)
+    verified(project)
+
+
 def test_without_partial_rollouts_every_batch_is_exactly_as_old_as_allowed(project):
     succeeded(project.train("rollout.staleness=4", "rollout.partial_rollouts=false", "steps=7"))
     assert select(project.output, LAGS) == [(step, *[min(step - 1, 4)] * 2) for step in range(1, 8)]

@@ -40,7 +40,7 @@ class EarlyGroups:
             self._used[slot] = group
 
     def take(self, at_least: int = 1) -> EarlyWork | None:
-        """Returns the work that has not been taken yet, if it has so many groups."""
+        """Returns the work that has not been taken yet. Either of its parts waits until it has so many groups."""
         work = EarlyWork([], [])
         places = {slot: slot - sum(dropped < slot for dropped in self._dropped) for slot in sorted(self._used)}
         surely_used = [slot for slot, place in places.items() if place < self.batch_size]  # a refill may bring too many
@@ -55,7 +55,8 @@ class EarlyGroups:
                 work.first.append(self._used[slot])
             elif most_before * self.updates >= most_groups and slot not in self._taken_later:
                 work.later.append(self._used[slot])
-        if len(work.first) + len(work.later) < at_least:
+        work = EarlyWork(*(part if len(part) >= at_least else [] for part in work))
+        if not any(work):
             return None
         self._taken_first.update(group.slot for group in work.first)
         self._taken_later.update(group.slot for group in work.later)
