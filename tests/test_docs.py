@@ -22,6 +22,11 @@ def test_the_configuration_page_is_what_the_settings_say():
     assert "| None |" not in reference.page()
 
 
+def test_the_starter_is_the_quickstart():
+    files = [file for file in (ROOT / "trainer/hintrl/starter").rglob("*") if file.is_file()]
+    assert [file.resolve().is_relative_to(ROOT.resolve() / "examples") for file in files] == [True] * 3
+
+
 def test_the_readme_counts_the_methods():
     assert f"{len(METHODS) - 1} other methods" in (ROOT / "README.md").read_text()
 
