@@ -1,4 +1,4 @@
-"""Configs and groups, written by hand."""
+"""Configs and groups, built directly."""
 
 import random
 from functools import cache

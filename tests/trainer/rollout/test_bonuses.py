@@ -42,7 +42,7 @@ def groups_of(hints_url, config, script=by_prompt, problems=(EASY, HARD), weight
     return collect(collector, problems)
 
 
-# Worked out by hand as reward + 0.5 tidy - 0.05 length. A cut-off response has the worst of each in its group.
+# Computed independently as reward + 0.5 tidy - 0.05 length. A cut-off response has the worst of each in its group.
 TOTALS = {
     "easy": [0.9 + 0.5 - 0.2, -0.2 - 0.1, 0.3 + 0.5 - 0.5, -0.2 - 0.5],
     "CLUE": [0.9 - 0.6, 0.9 + 0.5 - 0.2, -0.2 - 0.1, -0.2 - 0.6],

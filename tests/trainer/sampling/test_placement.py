@@ -1,5 +1,5 @@
 import shlex
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
@@ -7,8 +7,11 @@ import pytest
 from hintrl.sampling import service, standalone
 from hintrl.sampling.placement import Placement
 from hintrl_client import InputError
-from hintrl_services.inference.vllm.launcher import warn_of_hidden_gpus
+from hintrl_engine.model_source import ModelSource
+from hintrl_services.inference.settings import InferenceSettings
+from hintrl_services.inference.vllm.launcher import VllmProcess, warn_of_hidden_gpus
 from tests.support.groups import make_config
+from tests.support.waiting import wait_for
 
 UUID, OTHER = "GPU-8932f937-d72c", "GPU-51aa0c1e-77b0"
 
@@ -121,3 +124,16 @@ def test_a_shared_card_is_always_capped(command, settings, cap, sleep, see, gues
     assert flags["--max-model-len"] == "1124"
     assert "trainer" not in variables["vllm_replicas"]
     assert command != "train" or Placement.of(config).memory_share() == float(cap or 1)
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_revision_and_trust_reach_the_vllm_that_a_run_starts(trusted, guesser, tmp_path):
+    config = make_config(vllm__replicas=["cpu"], vllm__command="echo")
+    connector = SimpleNamespace(connect=lambda client_class, url, **variables: lambda: variables)
+    model = ModelSource(str(guesser), "v1", trusted)
+    variables = service.start_service(connector, config, model, tmp_path, tmp_path, lora_rank=0, use="training")
+    with closing(VllmProcess(InferenceSettings(**variables), "cpu", log := tmp_path / "log")):
+        wait_for(log.read_text)
+    words = set(log.read_text().split())
+    assert {"--revision=v1", "--tokenizer-revision=v1", "--code-revision=v1"} <= words
+    assert ("--trust-remote-code" in words) == trusted

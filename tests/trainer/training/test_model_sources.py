@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import httpx
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -57,6 +58,12 @@ def test_imitation_and_then_rl_are_two_commands_and_a_schedule_resumes_exactly(p
     assert "the learning rate jumps" in succeeded(longer).stderr
     succeeded(project.train("model.name=sft", "steps=1", "optimizer.lr=0"))
     assert torch.equal(weights(project.output / "model"), weights(Path("sft/model")))
+
+    with serve("inference", "--model", Path("sft").absolute()) as served:
+        assert httpx.get(f"{served.url}/v1/models").json()["data"][0]["id"].endswith("sft/model")
+    unhinted = write_jsonl(Path("unhinted.jsonl"), [{"question": "Q?", "answer": "77", "solution": "Add."}])
+    succeeded(hintrl("hints", "generate", unhinted, "--model=sft", "--max-tokens=2", "--db=sqlite:///hints.db"))
+    assert select("hints.db", "SELECT teacher FROM hints") == [("sft/model",)]
 
 
 def test_a_run_with_an_adapter_works_after_it_is_moved_with_or_without_its_base(project):
