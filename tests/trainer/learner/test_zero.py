@@ -1,4 +1,4 @@
-"""What hintrl needs of DeepSpeed in bfloat16. Releases below the floor in pyproject.toml fail these."""
+"""What hintrl needs of DeepSpeed. Releases below the floor in pyproject.toml fail the tests in bfloat16."""
 
 import pytest
 import torch
@@ -35,3 +35,13 @@ def test_small_gradients_of_many_micro_batches_add_up(stage, offload, ranks):
         inputs = torch.full((1, 4), value, dtype=torch.bfloat16)
         zero.backward(zero.forward(inputs).sum(), last=count == len(values))
     assert zero.step(0.0) == pytest.approx(2 * sum(values), rel=1e-3)
+
+
+def test_a_weight_that_an_update_does_not_use_still_decays_on_one_rank(ranks):
+    layers = torch.nn.ModuleList(torch.nn.Linear(2, 1, bias=False) for _ in range(2))
+    layers.forward = layers[0].forward
+    before = layers[1].weight.detach().clone()
+    zero = engine(layers, ranks, optimizer__weight_decay=0.5)
+    zero.backward(zero.forward(torch.ones(1, 2)).sum(), last=True)
+    zero.step(0.1)
+    torch.testing.assert_close(layers[1].weight.detach(), 0.95 * before)

@@ -204,7 +204,7 @@ class Footprint:
         """Gradients are flattened for the all-reduce or for Adam, and ZeRO takes each one's norm in float64."""
         shape, zero, part = self.shape, self.zero, self._partition
         if zero.stage == 0 or (zero.stage == 1 and self._bf16 and not zero.offload):
-            return shape.itemsize * min(sum(shape.trained), zero.all_reduce)
+            return shape.itemsize * min(sum(shape.trained), zero.all_reduce) * zero.reduces
         norm = 8 * (max(shape.trained) // zero.ranks if zero.stage == 3 else min(part, max(shape.trained)))
         if zero.offload or (self._bf16 and zero.stage == 2):
             return norm

@@ -51,6 +51,11 @@ class ZeroSettings:
     all_reduce: int = 500_000_000
     """The bucket where gradients are not partitioned. DeepSpeed has no setting for it."""
 
+    @property
+    def reduces(self) -> bool:
+        """Whether DeepSpeed reduces gradients. On one rank at stage 0, that would only copy them out and back."""
+        return self.stage > 0 or self.ranks > 1
+
     @classmethod
     def of(cls, learner: LearnerConfig, ranks: int, trained: int, *, bf16: bool) -> Self:
         return cls(zero_stage(learner, ranks, bf16=bf16), learner.offload, ranks, bucket=min(50_000_000, trained))
@@ -65,6 +70,13 @@ def _import_deepspeed(device: torch.device) -> Any:
     # Otherwise a first start on a CPU compiles a shared-memory all-reduce for over a minute. gloo's will do.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed
+
+
+def _gradient_or_zeros(parameter: Tensor) -> Tensor:
+    """Gives an unused parameter a gradient, as a reduction does. Otherwise Adam would skip its momentum and decay."""
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
 
 
 class ZeroEngine:
@@ -114,6 +126,7 @@ class ZeroEngine:
         with redirect_stdout(sys.stderr):
             self.engine, *_ = self._deepspeed.initialize(model=module, optimizer=self._adam, config=settings)
         self.engine.eval()
+        self.engine.enable_backward_allreduce = zero.reduces
         self._max_grad_norm, self._gradient_factor = optimizer.max_grad_norm, 1.0
         self._adam.register_step_pre_hook(self._apply_gradient_factor)
 
@@ -143,7 +156,7 @@ class ZeroEngine:
         for group in self.engine.optimizer.param_groups:
             group["lr"] = lr
         if self._stage == 0:  # DeepSpeed reports no norm at this stage
-            norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
+            norm = torch.nn.utils.get_total_norm(list(map(_gradient_or_zeros, self._parameters)))
         else:
             norm = self._gradient_sum
         if not all(self._ranks.all_gather(bool(norm.isfinite()))):
