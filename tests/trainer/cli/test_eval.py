@@ -70,6 +70,17 @@ def test_sample_asks_under_the_runs_prompt_with_or_without_a_hint(run):
     assert "a question is empty" in refusal(sample(run.model, " "))
 
 
+def test_at_a_terminal_sample_goes_on_after_a_question_that_is_too_long(run):
+    typing = """
+import os, pty, sys
+keyboard, terminal = pty.openpty()
+os.write(keyboard, b"Q" * 3000 + b"\\nQ1?\\n\\x04")
+sys.stdin = open(terminal)
+"""
+    result = succeeded(start_hintrl("sample", run.output, prelude=typing).result())
+    assert (result.stdout, "the model's context is" in result.stderr) == ("\\boxed{1}\n", True)
+
+
 @pytest.mark.parametrize(
     ("row", "asked"),
     [

@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -51,14 +50,17 @@ def sample(
     saved = open_saved_model(model, config_file, overrides or [], flags)
     run = RunFolder(str(saved.manifest.parent)).read_manifest() if saved.manifest else None
     kind = kind or load_task_config(config_file or saved.manifest).data.kind or (run and run.usual_kind) or "math"
-    as_problem = partial(_problem, kind=kind, has_answer=run.has_answers if run else True)
     unread.warn_of_sample_overrides(overrides or ())
     if "eval.samples" in unread.overridden_keys(overrides or ()):  # a config's own number is for its test sets
         samples = saved.config.eval.samples
     asker = Asker(saved.source, saved.config, samples or 1)
+
+    def as_problem(question: str) -> "Problem":
+        problem = _problem(question, kind=kind, has_answer=run.has_answers if run else True)
+        asker.prompt(problem, hint)  # refuses one that is too long, before anything is sampled
+        return problem
+
     given = list(map(as_problem, questions or ()))
-    for problem in given:
-        asker.prompt(problem, hint)  # so that one too long is refused before the weights load
     with ExitStack() as stack:
         background = stack.enter_context(BackgroundLoop())
         sampler = asker.open_sampler(Connector(stack, background, saved.config.services.retry_for))
@@ -79,12 +81,18 @@ def _problem(question: str, *, kind: str, has_answer: bool) -> "Problem":
 
 def _typed_problems(as_problem: Callable[[str], "Problem"]) -> Iterator[list["Problem"]]:
     """Yields each line as soon as it has been typed, or all the lines of a file at once."""
+    from hintrl_client import InputError
+
     lines = get_text_stream("stdin", errors="replace")
-    if lines.isatty():
-        log.info("type a question on each line, and Ctrl-D to end")
-        yield from ([as_problem(line)] for line in lines if line.strip())
-    else:
+    if not lines.isatty():
         yield [as_problem(line) for line in lines if line.strip()]
+        return
+    log.info("type a question on each line, and Ctrl-D to end")
+    for line in filter(str.strip, lines):
+        try:
+            yield [as_problem(line)]
+        except InputError as error:  # the model stays loaded for the next one
+            log.warning("%s", error)
 
 
 def _print(rows: Sequence[dict[str, Any]], fmt: str, *, show_prompt: bool, with_heads: bool) -> None:
