@@ -122,6 +122,31 @@ def test_hints_written_for_a_failed_response_are_screened_audited_and_not_stored
     assert select(teaching.store, "SELECT count(*) FROM hints") == [(0,)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method",
+    [
+        "method=retry guidance.rounds=3 objective.baseline=pooled",
+        "method=hint-pooled guidance.source=attempt",
+        "method=hint-distil guidance.source=feedback",
+    ],
+)
+def test_two_ranks_take_the_update_of_one(project, tmp_path, method):
+    # With this epsilon Adam follows the gradient's scale, and does not magnify its rounding.
+    settings = [*method.split(), "steps=1", "rollout.prompts=60", "optimizer.eps=0.1", "optimizer.lr=0.01"]
+    pair = project.launch("torchrun", *settings)
+    succeeded(project.train(*settings, f"output={tmp_path}/alone"))
+    output = pair.communicate()[0]
+    assert pair.returncode == 0, output
+    hints = "SELECT slot, stage, used, hint, teacher_hint FROM rollout_groups ORDER BY 1, 2"
+    for statement in (ROLLOUTS, hints):
+        assert select(project.output, statement) == select(tmp_path / "alone", statement)
+    assert select(project.output, "SELECT 1 FROM rollout_groups WHERE stage > 1 OR teacher_hint IS NOT NULL")
+    base, one, two = map(weights, (project.model, tmp_path / "alone/model", project.output / "model"))
+    assert torch.dist(two, one) < 1e-2 * torch.dist(one, base)
+    succeeded(verify(project))
+
+
 def test_a_source_that_could_give_no_hint_is_refused(tmp_path, guesser, reward_url, hints_url):
     project = Project(tmp_path, guesser).use(reward_url=reward_url, hints_url=hints_url)
     assert "the hint service has no teacher" in refusal(project.train("guidance.source=attempt"))
