@@ -40,12 +40,13 @@ def megabytes(pid: int) -> float:
 
 
 async def load(url: str, pid: int, clients: int, seconds: float) -> None:
+    connections = [AsyncRewardClient(url, retry_for=0) for _ in range(clients)]
     numbers, counts, deadline = itertools.count(1), Counter[str](), time.monotonic() + seconds
     waits: list[float] = []
     memory: list[float] = []
 
-    async def client() -> None:
-        async with AsyncRewardClient(url, retry_for=0) as rewards:
+    async def client(rewards: AsyncRewardClient) -> None:
+        async with rewards:
             while (started := time.monotonic()) < deadline:
                 item, expected = case(next(numbers))
                 try:
@@ -56,7 +57,7 @@ async def load(url: str, pid: int, clients: int, seconds: float) -> None:
                 counts[verdict.status if verdict.status == expected else "wrong"] += 1
                 waits.extend([time.monotonic() - started] * (expected != "timeout"))
 
-    tasks = asyncio.gather(*(client() for _ in range(clients)))
+    tasks = asyncio.gather(*map(client, connections))
     while not tasks.done():
         memory.append(megabytes(pid))
         await asyncio.wait([tasks], timeout=1)

@@ -1,4 +1,4 @@
-"""Warms up the parser and SymPy, on import, in the process that workers are forked from.
+"""Warms up a worker's job, on import, in the process that workers are forked from.
 
 The parser builds its tables, and SymPy imports its parts, on first use. That takes seconds, and must neither
 count against an answer's deadline nor be repeated by each new worker.
@@ -6,7 +6,8 @@ count against an answer's deadline nor be repeated by each new worker.
 
 import gc
 
-from hintrl_services.reward.equivalence import equal, grade_with_math_verify
+from hintrl_services.reward.equivalence import equal
+from hintrl_services.reward.jobs import Job, grade
 
 for _gold, _answer in (
     ("\\frac{3\\sqrt{2}}{4} - 1.5", "-\\frac{3}{2} + \\frac{\\sqrt{18}}{4}"),
@@ -17,5 +18,5 @@ for _gold, _answer in (
     ("\\sin^2 x + \\log_2 8", "4 - \\cos(x)^2"),
 ):
     equal(_gold, _answer)
-grade_with_math_verify("1", "The final answer is $\\boxed{1}$.")
+grade(Job("math_verify", "1", "The final answer is $\\boxed{1}$."))
 gc.freeze()  # or each worker's first collection would go through all of this, and copy its pages

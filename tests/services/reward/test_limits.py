@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,6 +14,7 @@ import pytest
 
 from hintrl_client import RewardClient
 from hintrl_services.common.workers import OverLimitError, WorkerError, WorkerPool
+from hintrl_services.reward import jobs
 from hintrl_services.reward.answers import grader_version
 from tests.support.grading import boxed, hanging, statuses
 from tests.support.processes import metric, serve
@@ -69,6 +72,17 @@ def test_after_more_hung_jobs_than_workers_they_are_replaced_and_no_timeout_is_c
     assert set(cache.client.keys()) == keys
     assert statuses(service.url, [slow(1)]) == ["correct"]
     assert not before & workers(service)
+
+
+def test_a_workers_replacement_has_nothing_left_to_import():
+    """Or the right answers would queue behind those imports, after every answer that hangs."""
+    worker = f"""
+import sys, {jobs.PRELOAD}
+forked = set(sys.modules)
+from hintrl_services.reward.jobs import Job, grade
+print(grade(Job("boxed", r"3\\sqrt{{2}}", r"\\sqrt{{18}}"))[0], *set(sys.modules) - forked)
+"""
+    assert subprocess.check_output([sys.executable, "-c", worker], text=True).split() == ["correct"]
 
 
 def test_waiting_for_the_processor_is_no_timeout(service):
