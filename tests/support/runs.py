@@ -18,6 +18,8 @@ PROBLEMS = [{"question": f"Problem {n}?", "answer": str(n % 4), "hint": f"Clue {
 PROBLEMS += [{"question": "Beyond reach?", "answer": "77"}]
 # Each step then has every problem three times. That no group of it is mixed has a chance of 0.44 ** 24, or 3e-9.
 MANY = 27
+# With this epsilon Adam follows the gradient's scale, and does not magnify its rounding.
+LINEAR_ADAM = ["optimizer.eps=0.1", "optimizer.lr=0.01"]
 
 CONFIG = """
 steps = 3

@@ -8,12 +8,15 @@ from hintrl.data.leaks import screen_hints
 from hintrl.rollout.fresh_hints import FreshHints
 from hintrl_client import AsyncHintClient
 from tests.support.collecting import collect, generator_of
+from tests.support.servers import find_program
 
 PASSES, FAILS = (f"```python\ndef double(n): return {body}\n```" for body in ("2 * n", "n + 2"))
 TESTS = ["assert double(2) == 4", "assert double(3) == 6"]
 
 
 def test_the_failed_test_reaches_the_sampler_and_not_the_learner(collector, hints_url):
+    find_program("bwrap")
+
     def script(prompt, _):
         return [PASSES] * 8 if TESTS[1] in prompt else ["No code.", *[FAILS] * 7]
 

@@ -9,7 +9,7 @@ import torch
 from tests.support.faults import says, scripted_teacher
 from tests.support.history import execute
 from tests.support.processes import hintrl, refusal, serve, succeeded
-from tests.support.runs import ROLLOUTS, Project, select, weights, write_jsonl
+from tests.support.runs import LINEAR_ADAM, ROLLOUTS, Project, select, weights, write_jsonl
 
 CHECKER = """
 import re
@@ -132,8 +132,7 @@ def test_hints_written_for_a_failed_response_are_screened_audited_and_not_stored
     ],
 )
 def test_two_ranks_take_the_update_of_one(project, tmp_path, method):
-    # With this epsilon Adam follows the gradient's scale, and does not magnify its rounding.
-    settings = [*method.split(), "steps=1", "rollout.prompts=60", "optimizer.eps=0.1", "optimizer.lr=0.01"]
+    settings = [*method.split(), "steps=1", "rollout.prompts=60", *LINEAR_ADAM]
     pair = project.launch("torchrun", *settings)
     succeeded(project.train(*settings, f"output={tmp_path}/alone"))
     output = pair.communicate()[0]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.processes import hintrl, refusal, serve, succeeded
-from tests.support.runs import MANY, PROBLEMS, ROLLOUTS, Project, select, weights
+from tests.support.runs import LINEAR_ADAM, MANY, PROBLEMS, ROLLOUTS, Project, select, weights
 
 LAGS = "SELECT step, min(step - 1 - weight_version), max(step - 1 - weight_version) FROM rollout_groups GROUP BY 1"
 VISITS = "SELECT step, slot, problem_id FROM rollout_groups WHERE used ORDER BY 1, 2"
@@ -61,8 +61,7 @@ def verified(project):
 
 
 def test_a_streamed_run_is_the_plain_run_to_rounding(project, tmp_path):
-    # With this epsilon Adam follows the gradient's scale, and does not magnify its rounding.
-    settings = [f"rollout.prompts={3 * MANY}", "optimizer.updates=2", "optimizer.eps=0.1", "optimizer.lr=0.01"]
+    settings = [f"rollout.prompts={3 * MANY}", "optimizer.updates=2", *LINEAR_ADAM]
     settings += ["objective.aggregation=token", "steps=2"]
     succeeded(project.train(*settings, f"output={tmp_path}/plain"))
     succeeded(project.start(*settings, "rollout.streaming=true", prelude=LATE_FIRST_SLOT).result())
@@ -76,7 +75,7 @@ def test_a_streamed_run_is_the_plain_run_to_rounding(project, tmp_path):
 
 @pytest.mark.slow
 def test_two_ranks_stream_the_plain_run_and_go_on_with_stale_samples(project, tmp_path):
-    settings = [f"rollout.prompts={3 * MANY}", "optimizer.updates=2", "optimizer.eps=0.1", "optimizer.lr=0.01"]
+    settings = [f"rollout.prompts={3 * MANY}", "optimizer.updates=2", *LINEAR_ADAM]
     succeeded(project.train(*settings, "steps=1", f"output={tmp_path}/plain"))
     streamed = [*settings, "rollout.streaming=true", "rollout.staleness=2", "steps=4", "checkpoint.every=1"]
     pair = project.launch("torchrun", *streamed, "checkpoint.keep=4")
