@@ -25,17 +25,21 @@ def test_generation_continues_where_it_stopped_and_writes_the_problems_out(tmp_p
     own = {"question": "Mine?", "answer": "1", "hint": "My own."}
     file, output = write_jsonl(tmp_path / "in.jsonl", [*ROWS, ROWS[0], own]), tmp_path / "out.jsonl"
     command = ["hints", "generate", file, "--db", store, "--concurrency", 2, "-o", output]
-    with scripted_teacher(lambda _, number: says("Look closely.") if number < 10 else (401, {})) as teacher:
+    with scripted_teacher(lambda _, number: says("Look closely.") if number < 8 else (401, {})) as teacher:
         assert "run the command again" in refusal(hintrl(*command, **teacher.variables), 1)
     assert not output.exists()
+    # Either worker may overtake the other, and may stop the command while the other's hint is on its way.
+    stored = {question for (question,) in select(store, "SELECT question FROM hints")}
+    assert len(stored) >= 7
+    assert stored <= {re.search("Problem: (.*)", asked)[1] for asked in teacher.asked[:8]}
 
     with scripted_teacher(lambda asked, _: says("It is 139." if "Problem 39?" in asked else "Look again.")) as teacher:
         result = succeeded(hintrl(*command, **teacher.variables))
-    assert len(teacher.asked) == 29 + 3
-    assert "29 generated, 10 stored, 1 rejected" in result.stderr
+    assert len(teacher.asked) == 39 - len(stored) + 3
+    assert f"{39 - len(stored)} generated, {len(stored)} stored, 1 rejected" in result.stderr
     assert "row 40: the hint is rejected: it states the answer" in result.stderr
-    hints = [row.get("hint") for row in parsed(output.read_text())]
-    assert (len(hints), hints[0], hints[-3:]) == (42, "Look closely.", [None, "Look closely.", "My own."])
+    hints = ["Look closely." if row["question"] in stored else "Look again." for row in ROWS[:39]]
+    assert [row.get("hint") for row in parsed(output.read_text())] == [*hints, None, hints[0], "My own."]
 
 
 def test_a_teacher_that_was_cut_off_is_asked_again_only_with_more_room(tmp_path, store):
