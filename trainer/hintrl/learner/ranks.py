@@ -19,7 +19,7 @@ from hintrl_engine.model.loading import local_device
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ranks:
     rank: int
     size: int
@@ -53,6 +53,15 @@ class Ranks:
                 error = HintrlError(theirs) if is_message else RuntimeError(f"rank {rank} has failed:\n{theirs}")
         return error
 
+    def close(self) -> None:
+        """Ends the control group's threads, which destroying a group does only with its last reference.
+
+        One may still be freeing the last message. That takes the GIL, and aborts a Python that is shutting down.
+        """
+        if self.control_group is not None and dist.is_initialized():
+            dist.destroy_process_group(self.control_group)
+        self.control_group = None
+
 
 @contextmanager
 def _explain_lost_rank() -> Iterator[None]:
@@ -77,4 +86,6 @@ def init_distributed() -> Ranks:
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     # The other ranks wait here while rank 0 samples, which may outlast any timeout fit for a collective.
     control_group = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if dist.get_world_size() > 1 else None
-    return Ranks(dist.get_rank(), dist.get_world_size(), device, control_group)
+    ranks = Ranks(dist.get_rank(), dist.get_world_size(), device, control_group)
+    atexit.register(ranks.close)
+    return ranks
