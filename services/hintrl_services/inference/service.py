@@ -84,7 +84,7 @@ class InferenceService:
                 else:
                     weights = await asyncio.to_thread(self.store.assemble, update, self._weights)
                 async with self._weights_lock.writer:
-                    self.lease.take(update.run)
+                    self.lease.renew(update.run)
                     if weights.checksum == self._weights.checksum:
                         self._weights = weights.flattened_if_written()
                     else:

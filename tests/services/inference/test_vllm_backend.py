@@ -126,6 +126,22 @@ def test_an_update_also_interrupts_a_replica_that_went_out_with_samples_in_progr
     assert token_of(new.parent) in drawn
 
 
+def test_an_update_that_outlasts_its_run_does_not_take_the_lease_back(pair):
+    service, *replicas = pair
+    held, released = [], threading.Event()
+    for replica in replicas:
+        replica.faults["/v1/completions"] = [lambda: (held.append(True), released.wait(60))]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(service.generate, max_tokens=1)  # the update must wait for this sample
+        wait_for(lambda: held)
+        update = pool.submit(service.update, None)
+        wait_for(lambda: service.http.get("/v1/weights").json()["lease"] == "ours")
+        service.http.post("/v1/lease", json={"run": "ours", "release": True})
+        released.set()
+    assert (update.result().json()["run"], update.result().json()["lease"]) == ("ours", None)
+    assert service.http.post("/v1/lease", json={"run": "next"}).is_success
+
+
 def test_a_group_is_one_request_and_groups_spread_over_the_replicas(pair):
     service, *replicas = pair
     for replica in replicas:
