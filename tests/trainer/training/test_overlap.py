@@ -7,6 +7,7 @@ import torch
 
 from tests.support.processes import hintrl, refusal, serve, succeeded
 from tests.support.runs import LINEAR_ADAM, MANY, PROBLEMS, ROLLOUTS, Project, select, weights
+from tests.support.waiting import wait_for_no_lease
 
 LAGS = "SELECT step, min(step - 1 - weight_version), max(step - 1 - weight_version) FROM rollout_groups GROUP BY 1"
 VISITS = "SELECT step, slot, problem_id FROM rollout_groups WHERE used ORDER BY 1, 2"
@@ -53,6 +54,7 @@ def inference_url(guesser):
 
 @pytest.fixture
 def project(tmp_path, guesser, reward_url, hints_url, inference_url):
+    wait_for_no_lease(inference_url)
     return Project(tmp_path, guesser).use(reward_url=reward_url, hints_url=hints_url, inference_url=inference_url)
 
 

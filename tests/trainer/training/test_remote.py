@@ -12,6 +12,7 @@ from tests.support import models
 from tests.support.forks import start_hintrl
 from tests.support.processes import metric, refusal, serve, succeeded
 from tests.support.runs import NO_SYNC, PROBLEMS, ROLLOUTS, Project, select, weights, write_jsonl
+from tests.support.waiting import wait_for_no_lease
 
 GAPS = "SELECT value FROM metrics WHERE name = 'logprob_gap_max' ORDER BY step"
 
@@ -26,6 +27,7 @@ def service(tmp_path_factory, guesser):
 
 @pytest.fixture
 def project(tmp_path, guesser, reward_url, hints_url, service):
+    wait_for_no_lease(service.url)
     return Project(tmp_path, guesser).use(reward_url=reward_url, hints_url=hints_url, inference_url=service.url)
 
 
