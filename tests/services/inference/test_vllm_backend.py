@@ -112,6 +112,22 @@ def test_an_update_interrupts_a_partial_sample_which_goes_on_from_its_tokens_wit
     assert len({seed + index for _, _, n, seed in asked for index in range(n)}) == 6
 
 
+def test_vllm_is_sent_top_p_and_top_k_even_when_they_keep_every_token(tmp_path, guesser):
+    """Left out, they would come from the model's generation_config.json."""
+
+    class Recording(ScriptedVllm):
+        def answer(self, path, body):
+            if path == "/v1/completions" and body["prompt"][0] == 7:
+                asked.append((body["top_p"], body["top_k"]))
+            return super().answer(path, body)
+
+    asked = []
+    with Recording(guesser).serving() as vllm, serve("inference", vllm_urls=vllm.url, shared_dir=tmp_path) as served:
+        for truncation in ({"top_p": 0.7, "top_k": 5}, {}):
+            Driven(served.url, guesser, tmp_path).samples(prompts=[[7]], max_tokens=1, **truncation)
+    assert asked == [(0.7, 5), (1, 0)]
+
+
 def test_an_update_also_interrupts_a_replica_that_went_out_with_samples_in_progress(pair):
     service, _, two = pair
     service.update(None, 0).raise_for_status()

@@ -75,6 +75,15 @@ def test_arms_are_paired_by_seed_and_an_unfinished_run_is_left_out(study):
     assert (hint["equal_tokens_mean"], hint["equal_tokens_gain"]) == pytest.approx((1 / 3, 0))
 
 
+def test_a_seed_that_one_arm_lacks_shifts_no_pair(tmp_path):
+    with closing(Database(parse_database_url(f"sqlite:///{tmp_path}/audit.db"))) as database:
+        for method, seeds in {"grpo": {0: 9, 2: 2, 3: 4}, "hint": {1: 0, 2: 3, 3: 7}}.items():
+            for seed, right in seeds.items():
+                write(database, method, seed, right)
+    _, hint = json.loads(succeeded(compare(tmp_path, "--by=method", "--format=json")).stdout)
+    assert (hint["pairs"], hint["gain"]) == (2, pytest.approx(0.2))
+
+
 def test_another_baseline_measure_and_format(study):
     table = succeeded(compare(study, "--by=arm", f"--against={NASTY}", "--format=markdown")).stdout.splitlines()
     assert table[2].startswith("| unset | 4 (3 paired) | 10.0 | 47.5 (-1.8 to 96.8) | -40.0 (-64.8 to -15.2) | 0.02 |")

@@ -132,3 +132,14 @@ def test_a_repeated_evaluation_comes_from_the_cache(project, service, tmp_path):
         return json.loads(result.stdout), metric(service.url, "hintrl_generated_tokens_total", path="model")
 
     assert evaluate("one") == evaluate("two")
+
+
+def test_an_evaluations_top_k_and_top_p_reach_the_service(project, service, tmp_path):
+    command = ["eval", project.model, "--config", project.config, "--data", project.folder / "problems.jsonl"]
+    command += ["--db", tmp_path, "--limit", 1, "--max-tokens", 3, "--samples", 32, "--temperature", 2]
+    for narrow in (["--top-k", 1], ["--top-p", 1e-6], []):
+        generated = metric(service.url, "hintrl_generated_tokens_total", path="model")
+        succeeded(start_hintrl(*command, *narrow).result())
+        assert metric(service.url, "hintrl_generated_tokens_total", path="model") > generated
+    distinct = "SELECT count(DISTINCT completion) FROM evaluation_samples GROUP BY run_id ORDER BY run_id"
+    assert [count > 1 for (count,) in select(tmp_path, distinct)] == [False, False, True]
