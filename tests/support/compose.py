@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -60,12 +61,15 @@ def running(folder, model, postgres_url, redis_url, vllm_url, prelude=""):
             variables = {key: local(value) for key, value in services[name]["environment"].items()}
             faulty = [HINTRL[0], "-c", f"{prelude}\nfrom hintrl.cli import main; main()"]
             program = faulty if prelude and name == "inference" else HINTRL
-            process = subprocess.Popen([*program, *map(local, services[name]["command"])], env=os.environ | variables)
+            command, log = [*program, *map(local, services[name]["command"])], folder / f"{name}.log"
+            with log.open("w") as stderr:
+                process = subprocess.Popen(command, env=os.environ | variables, stderr=stderr)
+            stack.callback(lambda log=log: sys.stderr.write(log.read_text()))
             stack.callback(process.wait)
             stack.callback(process.terminate)
-            started.append((process, local(services[name]["healthcheck"]["test"][-1])))
-        for process, probe in started:
+            started.append((process, log, local(services[name]["healthcheck"]["test"][-1])))
+        for process, log, probe in started:
             check = [HINTRL[0], "-c", probe]
             wait_for(lambda p=process, c=check: p.poll() or not subprocess.run(c, capture_output=True).returncode, 600)
-            assert process.poll() is None
+            assert process.poll() is None, f"{log.stem} exited: {log.read_text()}"
         yield [local(argument) for argument in services["trainer"]["entrypoint"][1:]]

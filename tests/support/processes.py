@@ -33,9 +33,16 @@ def refusal(result, status=2):
     return message
 
 
+_given_ports = set()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port is given once, since the kernel may offer it again before its server has started."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            if (port := listener.getsockname()[1]) not in _given_ports:
+                _given_ports.add(port)
+                return port
 
 
 @contextmanager
