@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -14,7 +13,7 @@ from hintrl.audit.arrays import unpack_ids, unpack_logprobs
 from tests.support import compose, vllm
 from tests.support.forks import start_hintrl
 from tests.support.models import solo_logprobs
-from tests.support.processes import alive, free_port, refusal, serve, succeeded
+from tests.support.processes import alive, refusal, serve, succeeded, torchrun
 from tests.support.runs import NO_SYNC, select
 from tests.support.served import Driven, nudged
 from tests.support.waiting import wait_for
@@ -65,10 +64,9 @@ def test_two_ranks_train_packed_in_bfloat16_and_their_patches_give_the_weights_o
     settings = [f"model.name={model}", f"output={tmp_path}/bfloat16", "model.precision=bfloat16", "optimizer.lr=1e-6"]
     settings += [f"steps={steps}", f"checkpoint.every={steps - 1}", "rollout.prompts=2", "prompt.max_tokens=400"]
     settings += ["objective.entropy_bonus=1e-3"]  # so that a step without a right answer changes the weights too
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     before = vllm.patches_taken(bfloat16_url)
     with compose.running(tmp_path, model, postgres_url, redis_server.url, bfloat16_url, prelude) as trainer:
-        command = [*torchrun, f"--master-port={free_port()}", "-m", "hintrl", *trainer, QUICKSTART]
+        command = torchrun("-m", "hintrl", *trainer, QUICKSTART)
         result = succeeded(
             subprocess.run([*command, *(f"--set={s}" for s in settings)], capture_output=True, text=True)
         )

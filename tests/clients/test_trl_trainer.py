@@ -12,7 +12,7 @@ from tests.support import models, trl_case
 from tests.support.collecting import collect, make_collector
 from tests.support.faults import says, scripted_teacher
 from tests.support.groups import learn, make_config, make_worker
-from tests.support.processes import free_port, serve
+from tests.support.processes import serve, torchrun
 from tests.support.runs import write_jsonl
 
 
@@ -38,8 +38,7 @@ def test_on_the_same_samples_trls_gradient_is_ours(ours, tmp_path, reward_url, h
 
 @pytest.mark.slow
 def test_also_on_two_processes_that_split_a_group_of_retries(ours, tmp_path, reward_url, hints_url):
-    launcher = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*launcher, f"--master-port={free_port()}", "-m", trl_case.__name__, tmp_path, reward_url, hints_url]
+    command = torchrun("-m", trl_case.__name__, tmp_path, reward_url, hints_url)
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     assert (torch.load(tmp_path / "gradient.pt") - ours).norm() < 1e-4 * ours.norm()
 

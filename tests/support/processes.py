@@ -45,6 +45,12 @@ def free_port():
                 return port
 
 
+def torchrun(*arguments):
+    """The command for two ranks."""
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return [sys.executable, "-m", "torch.distributed.run", *options, *arguments]
+
+
 @contextmanager
 def dead_url():
     """A port of ours on which nothing listens."""

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from hintrl.audit.query import locate, query
 from tests.support.forks import start_hintrl
-from tests.support.processes import free_port
+from tests.support.processes import free_port, torchrun
 
 # The guesser boxes a digit below 4, so it can never get the last problem right.
 PROBLEMS = [{"question": f"Problem {n}?", "answer": str(n % 4), "hint": f"Clue {'abcdefgh'[n]}."} for n in range(8)]
@@ -77,16 +77,12 @@ class Project:
 
     def launch(self, launcher, *overrides, flags=()):
         """On two ranks."""
-        options = {
-            "torchrun": ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m"],
-            "deepspeed": [
-                "--num_accelerators=2",
-                "--master_addr=127.0.0.1",
-                f"--master_port={free_port()}",
-                "--module",
-            ],
-        }[launcher]
-        command = [Path(sys.executable).with_name(launcher), *options, "hintrl", *self.arguments(*overrides), *flags]
+        module = ["hintrl", *self.arguments(*overrides), *flags]
+        if launcher == "torchrun":
+            command = torchrun("-m", *module)
+        else:
+            options = ["--num_accelerators=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+            command = [Path(sys.executable).with_name(launcher), *options, "--module", *module]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def use(self, **urls):

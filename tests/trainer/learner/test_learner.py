@@ -1,7 +1,6 @@
 import json
 import math
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -13,7 +12,7 @@ from hintrl_engine.model.causal_model import CausalModel
 from hintrl_engine.model.loading import load_network
 from tests.support import method_cases, models, state_cases, streaming_cases
 from tests.support.groups import learn, make_config, make_group, make_worker
-from tests.support.processes import free_port
+from tests.support.processes import torchrun
 from tests.support.update_cases import CASES, check
 
 
@@ -55,8 +54,7 @@ def test_a_restored_learner_goes_on_exactly_and_exports_whole_weights(name, rank
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_all_of_that_holds_on_two_ranks(pytestconfig, tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*torchrun, f"--master-port={free_port()}", "-m", "tests.support.state_cases", tmp_path]
+    command = torchrun("-m", "tests.support.state_cases", tmp_path)
     result = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert result.returncode == 0, result.stderr[-5000:]
     cases = (CASES, method_cases.CASES, streaming_cases.CASES, state_cases.CASES)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import free_port, succeeded
+from tests.support.processes import succeeded, torchrun
 
 # The first exit handler to be registered is the last to run.
 COUNTS_GLOO_THREADS = """
@@ -23,6 +23,5 @@ ranks.broadcast(None)
 @pytest.mark.skipif(sys.platform != "linux", reason="the names of threads are read from /proc")
 def test_no_gloo_thread_is_left_to_abort_a_rank_as_python_shuts_down(tmp_path):
     (script := tmp_path / "exits.py").write_text(COUNTS_GLOO_THREADS)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    result = subprocess.run([*torchrun, f"--master-port={free_port()}", script], capture_output=True, text=True)
+    result = subprocess.run(torchrun(script), capture_output=True, text=True)
     assert succeeded(result).stdout.split() == ["True,0"] * 2

@@ -1,8 +1,6 @@
 """Any exception leaves a checkpoint of the last whole step, and shows its traceback."""
 
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +8,7 @@ import torch
 import hintrl
 from hintrl.objectives.losses import ppo
 from hintrl.training.trackers import Trackers
-from tests.support.processes import free_port
+from tests.support.processes import torchrun
 from tests.support.runs import ROLLOUTS, Project, select, weights
 
 ON_TWO_RANKS = """
@@ -123,8 +121,7 @@ def test_a_bug_after_a_step_is_recorded_saves_that_step(train, tmp_path, monkeyp
 def test_a_bug_in_the_loss_on_another_rank_is_shown_and_leaves_a_checkpoint(tmp_path, guesser, reward_url, hints_url):
     project = Project(tmp_path, guesser).use(reward_url=reward_url, hints_url=hints_url)
     (script := tmp_path / "method.py").write_text(ON_TWO_RANKS)
-    launcher = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*launcher, f"--master-port={free_port()}", script, project.config]
+    command = torchrun(script, project.config)
     said = subprocess.run(command, capture_output=True, text=True, check=False).stderr
     for text in ("rank 1 has failed", "next(calls)", "StopIteration", "--resume continues after step 2."):
         assert text in said, said
